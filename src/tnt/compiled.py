@@ -1,0 +1,46 @@
+"""How TNT compiles its kernels and spreads them over threads."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
+
+
+def kernel(function: Function) -> Function:
+    """Strict IEEE arithmetic: a value does not depend on its place in a vector, or on the processor."""
+    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def fast_kernel(function: Function) -> Function:
+    """May reorder sums, which lets them vectorise. NaN keeps its meaning, since it marks missing values."""
+    flags = {"reassoc", "contract", "nsz", "arcp"}
+    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=flags)(function))
+
+
+def threads() -> int:
+    """The usable cores, or fewer where OMP_NUM_THREADS asks, as Spark does for each task."""
+    return int(os.environ.get("OMP_NUM_THREADS") or numba.config.NUMBA_NUM_THREADS)
+
+
+@cache
+def _pool(process: int, size: int) -> ThreadPoolExecutor:
+    # Keyed by process, since a forked child inherits the pool but not its threads.
+    return ThreadPoolExecutor(size, thread_name_prefix="tnt")
+
+
+def in_threads(function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
+    """Map over threads. Unlike numba's own parallel loops, this is safe to call from several threads at once."""
+    items = list(items)
+    if len(items) <= 1 or threads() == 1:
+        return [function(item) for item in items]
+    return list(_pool(os.getpid(), threads()).map(function, items))
+
+
+def spans(size: int, step: int) -> list[tuple[int, int]]:
+    return [(start, min(start + step, size)) for start in range(0, size, step)]

@@ -1,0 +1,1 @@
+"""Exact explanations of the saved model, by raw input column."""

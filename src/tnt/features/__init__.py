@@ -1,0 +1,1 @@
+"""From raw columns to numbers: types, vocabularies, encodings and bins."""

@@ -1,0 +1,81 @@
+"""Count and mean-label (CTR) encodings, from integer sums kept by (value, block)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# Weights average 1 and labels have unit scale, so sums in these units stay in int64 up to 10^12 rows.
+FIXED_POINT = 2**20
+
+
+def fixed(values: np.ndarray) -> np.ndarray:
+    """Integers add up to the same total in any order, which floats do not."""
+    return np.asarray(np.rint(values * FIXED_POINT), np.int64)
+
+
+def row_sums(weights: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each row's share of a sum, (n, 2 + outputs): one row, its weight, and its weighted labels."""
+    return np.column_stack([np.ones(len(weights), np.int64), fixed(weights), fixed(weights[:, None] * labels)])
+
+
+def sum_by_value(table: pa.Table) -> pa.Table:
+    """Add up every other column by (value, block)."""
+    sums = [name for name in table.column_names if name not in ("value", "block")]
+    summed = table.group_by(["value", "block"], use_threads=False).aggregate([(name, "sum") for name in sums])
+    return summed.select(["value", "block", *(f"{name}_sum" for name in sums)]).rename_columns(["value", "block", *sums])
+
+
+def least_count(values_by_count: dict[int, int], budget: int, floor: int) -> int:
+    """The smallest count at which all values that frequent fit the budget. Ties go together, so none is favoured."""
+    kept = 0
+    for count in sorted(values_by_count, reverse=True):
+        kept += values_by_count[count]
+        if kept > budget:
+            return max(count + 1, floor)
+    return floor
+
+
+@dataclass
+class Encodings:
+    """One column's values, most frequent first. A table's last axis is (log(1 + count), mean of each output)."""
+
+    values: pa.Array
+    counts: np.ndarray  # (slots,)
+    scoring: np.ndarray  # (slots, width), from all training rows
+    training: np.ndarray  # (slots, blocks, width), for a training row of that block
+
+
+def encode(sums: pa.Table, totals: np.ndarray, prior_rows: float, min_count: int, ordered: bool) -> Encodings:
+    """Turn one column's sums into encodings. `totals` (blocks, 2 + outputs) covers all training rows.
+
+    A training row never sees its own block: it gets the other blocks or, if `ordered`, the earlier ones.
+    """
+    named = sums.filter(pc.not_equal(sums["value"], ""))
+    ranked = named.group_by("value", use_threads=False).aggregate([("s0", "sum")])
+    values = ranked.sort_by([("s0_sum", "descending"), ("value", "ascending")])["value"].combine_chunks()
+    slots = pc.add(pc.index_in(sums["value"], values), 2).fill_null(0).to_numpy()
+    cells = np.zeros((len(values) + 2, *totals.shape), np.int64)
+    for i in range(totals.shape[1]):
+        cells[slots, sums["block"].to_numpy(), i] = sums[f"s{i}"].to_numpy()
+
+    def visible(by_block: np.ndarray) -> np.ndarray:
+        return (by_block.cumsum(axis=-2) if ordered else by_block.sum(axis=-2, keepdims=True)) - by_block
+
+    def table(counts: np.ndarray, own: np.ndarray, overall: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):  # nothing precedes the first block of time, so its means are missing
+            prior = overall[..., 2:] / overall[..., 1:2]
+        means = (own[..., 2:] / FIXED_POINT + prior_rows * prior) / (own[..., 1:2] / FIXED_POINT + prior_rows)
+        return np.concatenate([np.log1p(counts)[..., None], means], axis=-1).astype(np.float32)
+
+    whole, seen, overall = cells.sum(axis=1), visible(cells), visible(totals)
+    counts = whole[:, 0]
+    others = seen[..., 0] if ordered else np.repeat(np.maximum(counts - 1, 0)[:, None], len(totals), axis=1)
+    # A new row whose value had so few other rows would find it unseen, so a training row does too.
+    known = others >= min_count
+    known[0] = True
+    if ordered:  # earlier rows are fewer, so their counts are scaled up to what scoring will see
+        others = others * (totals[:, 0].sum() / np.maximum(overall[:, 0], 1))
+    training = table(others * known, seen * known[..., None], overall)
+    return Encodings(values, counts, table(counts, whole, totals.sum(axis=0)), training)

@@ -1,0 +1,79 @@
+"""Deciding a text column's kind from counts that add up over any pieces of the table."""
+
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tnt.errors import InputError, shown
+from tnt.features.values import DATE, NUMBER, Kind, folded
+
+_EXAMPLES = 25
+# 12 kg, $5, 7%: people mean a number, but only they know in what unit.
+_WITH_UNIT = r"^([$€£¥]\s?-?\d[\d.,]*|-?\d[\d.,]*(\s?[%$€£¥]|\s[^\d\s]{1,6}))$"
+
+
+@dataclass
+class TextProfile:
+    present: int = 0
+    numbers: int = 0
+    dates: int = 0
+    booleans: int = 0
+    padded: int = 0  # 007 and 19-digit ids, which a float would damage
+    with_unit: int = 0
+    # The first few distinct values in sort order: the same however the table is cut.
+    parsed: set[str] = field(default_factory=set)
+    others: set[str] = field(default_factory=set)
+
+    def add(self, text: pa.Array) -> None:
+        counted = pc.value_counts(text)
+        values, counts = folded(counted.field("values")), counted.field("counts")
+
+        def rows(mask: pa.Array) -> int:
+            return int(pc.sum(counts.filter(mask)).as_py() or 0)
+
+        def first(mask: pa.Array) -> set[str]:
+            chosen = values.filter(mask).unique()
+            return set(chosen.take(pc.bottom_k_unstable(chosen, _EXAMPLES)).to_pylist()) if len(chosen) else set()
+
+        is_number, is_date = pc.match_substring_regex(values, NUMBER), pc.match_substring_regex(values, DATE)
+        is_parsed = pc.or_(is_number, is_date)
+        self.merge(
+            TextProfile(
+                present=rows(values.is_valid()),
+                numbers=rows(is_number),
+                dates=rows(is_date),
+                booleans=rows(pc.is_in(values, pa.array(["true", "false"], values.type))),
+                padded=rows(pc.match_substring_regex(values, r"^(0\d+|\d{17,})$")),
+                with_unit=rows(pc.match_substring_regex(values, _WITH_UNIT)),
+                parsed=first(is_parsed),
+                others=first(pc.invert(is_parsed)),
+            )
+        )
+
+    def merge(self, other: "TextProfile") -> None:
+        for name, value in vars(other).items():
+            mine = getattr(self, name)
+            setattr(self, name, set(sorted(mine | value)[:_EXAMPLES]) if isinstance(mine, set) else mine + value)
+
+    def decide(self, name: str) -> tuple[Kind, str | None]:
+        """The column's kind, and a warning if its owner may have expected another."""
+        if self.present in (self.numbers, self.booleans):
+            return ("category" if self.padded else "number"), None
+        if self.present == self.dates:
+            return "date", None
+        what, parsed = ("numbers", self.numbers) if self.numbers > self.dates else ("dates", self.dates)
+        example = shown(min(self.others or self.parsed))
+        if parsed >= 0.9 * self.present and len(self.others) <= 3 and len(self.parsed) >= _EXAMPLES:
+            raise InputError(
+                f"Column {shown(name)} holds {what}, except in {self.present - parsed:,} rows, such as {example}. "
+                "Correct them, list such values in input.missing, or list the column in columns.categorical."
+            )
+        if parsed > 0.5 * self.present:
+            return "category", f"Column {shown(name)} is mostly {what}, but is read as categories because of {example}."
+        if self.with_unit > 0.5 * self.present:
+            return "category", (
+                f"Column {shown(name)} has units in its cells, such as {example}, so it is read as categories. "
+                "Remove the units to have it read as numbers."
+            )
+        return "category", None

@@ -1,0 +1,127 @@
+"""The label: which task it sets, and how its values become numbers."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tnt.errors import InputError, shown
+from tnt.features.values import MISSING_MARKERS, NUMBER, loose_spelling, plain, tidy, to_categories, to_numbers
+
+Task = Literal["binary", "multiclass", "regression"]
+Label = bool | int | float | str
+MAX_CLASSES = 500
+_MOST_INTEGER_CLASSES = 20
+_NO_LABEL = [marker for marker in MISSING_MARKERS if marker not in ("none", "-")]
+
+
+def label_text(name: str, column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Labels as canonical text, null where there is none."""
+    text = to_categories(name, plain(column))
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(_NO_LABEL, text.type)), None, text)
+
+
+def _typed(text: str) -> Label:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if re.match(NUMBER, text.lower()) and not re.match(r"0\d", text):
+        return int(text) if text.lstrip("+-").isdigit() else int(v) if (v := float(text)).is_integer() else v
+    return text
+
+
+@dataclass(frozen=True)
+class Target:
+    """`classes` is in the order of the probabilities; for a binary task it is (negative, positive)."""
+
+    name: str
+    task: Task
+    classes: tuple[Label, ...] = ()
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) if self.task == "multiclass" else 1
+
+    def index(self, text: str) -> int | None:
+        value = text if isinstance(self.classes[0], str) else _typed(text)
+        return self.classes.index(value) if value in self.classes else None
+
+    def encode(self, column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        """Class positions or values (n,), float64, NaN where the label is null."""
+        if self.task == "regression":
+            values = to_numbers(self.name, plain(column))
+            if np.isinf(values).any():
+                raise InputError(f"Label {shown(self.name)} has infinite values. Remove those rows.")
+            return values
+        coded = label_text(self.name, column).dictionary_encode()
+        texts = coded.dictionary.to_pylist()
+        positions = [self.index(text) for text in texts]
+        if None in positions:
+            raise InputError(
+                f"Label {shown(self.name)} has the value {shown(texts[positions.index(None)])}, "
+                "which the training data does not. Correct or remove those rows."
+            )
+        return np.asarray(pa.array(positions, pa.float64()).take(coded.indices).to_numpy(zero_copy_only=False))
+
+    def matrix(self, labels: np.ndarray) -> np.ndarray:
+        """Encoded labels (n,) as (n, outputs)."""
+        if self.task == "multiclass":
+            return (labels[:, None] == np.arange(self.outputs)).astype(labels.dtype)
+        return labels[:, None]
+
+
+def infer_target(name: str, counts: Counter[str], numeric: bool, task: Task | None, positive: Label | None) -> Target:
+    """`counts` holds rows per label text, cut short once it is past MAX_CLASSES; `numeric` speaks of all rows."""
+    typed = {text: _typed(text) for text in counts}
+    if any(isinstance(value, str) for value in typed.values()):
+        typed = {text: text for text in counts}
+    classes = sorted(set(typed.values()))  # type: ignore[type-var]
+    label = f"Label {shown(name)}"
+    if len(classes) < 2:
+        raise InputError(f"{label} has only one class, {shown(classes[0])}. Training needs at least two values.")
+    if task != "multiclass":
+        _refuse_stray_labels(label, counts, numeric)
+    if task is None:
+        codes = len(classes) <= _MOST_INTEGER_CLASSES and all(isinstance(value, int) for value in classes)
+        task = "binary" if len(classes) == 2 else "regression" if numeric and not codes else "multiclass"
+    if task == "regression" and not numeric:
+        raise InputError(f"{label} holds text, so task cannot be regression. Correct the label, or unset task.")
+    if task == "binary" and len(classes) > 2:
+        raise InputError(f"{label} has more than two values, so task cannot be binary. Recode it, or unset task.")
+    if task == "multiclass" and len(classes) > MAX_CLASSES:
+        raise InputError(f"{label} has more than {MAX_CLASSES} classes, which is the limit. Merge the rare ones.")
+    if positive is not None:
+        if task != "binary":
+            raise InputError(f"Setting positive applies to binary tasks, and this one is {task}.")
+        classes.sort(key=lambda value: _names_class(positive, value))
+        if not _names_class(positive, classes[1]):
+            raise InputError(f"Setting positive is {shown(positive)}, but the classes are {shown(classes)}.")
+    return Target(name, task, () if task == "regression" else tuple(classes))
+
+
+def _refuse_stray_labels(label: str, counts: Counter[str], numeric: bool) -> None:
+    """A typing slip in a label would otherwise become a class of its own, and change the task."""
+    if numeric:
+        return
+    strays = sorted(text for text in counts if isinstance(_typed(text), str))
+    if 0 < len(strays) <= 2 and sum(counts[text] for text in strays) < 0.05 * counts.total():
+        raise InputError(
+            f"{label} holds numbers, except for {shown(strays[0])}. Correct those rows, or set task=multiclass."
+        )
+    seen: dict[str, str] = {}
+    for text in strays:
+        twin = seen.setdefault(loose_spelling(text), text)
+        if twin != text:
+            raise InputError(
+                f"{label} has both {shown(twin)} and {shown(text)}. Spell them alike, "
+                "or set task=multiclass if they are different classes."
+            )
+
+
+def _names_class(positive: Label, value: Label) -> bool:
+    if isinstance(positive, bool) and isinstance(value, str):  # YAML reads a bare yes or no as a boolean
+        return value.lower() in (("yes", "on") if positive else ("no", "off"))
+    return tidy(str(positive)) == str(value) or _typed(tidy(str(positive))) == value

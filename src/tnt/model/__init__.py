@@ -1,0 +1,1 @@
+"""The saved model: its files, and scoring with it."""

@@ -1,0 +1,130 @@
+"""Reading and writing format 1, which docs/model-format.md describes."""
+
+import dataclasses
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import safetensors.numpy
+
+import tnt
+from tnt import settings, storage
+from tnt.errors import InputError
+from tnt.explain.shapley import Explainer
+from tnt.features.encoder import Column, Encoder, Feature
+from tnt.features.hashing import text_buffers
+from tnt.features.target import Target
+from tnt.features.vocabulary import Vocabulary
+from tnt.model.model import Model
+from tnt.trees.forest import Forest
+from tnt.trees.soft import GATE, SoftTrees
+
+FORMAT = 1
+POINTER, DESCRIPTION, ARRAYS = "current.json", "model.json", "arrays.safetensors"
+_LINKS = {"binary": "logistic", "multiclass": "softmax", "regression": "identity"}
+_PARTS = {"encoder": "columns", "forest": "forest", "predictor": "soft-trees"}
+
+
+def _files(model: Model) -> dict[str, bytes]:
+    encoder, explainer = model._encoder, model._explainer
+    parts: dict[str, dict[str, Any]] = {name: {"type": kind} for name, kind in _PARTS.items()}
+    parts["encoder"] |= {
+        "columns": [dataclasses.asdict(column) for column in encoder.columns],
+        "features": [dataclasses.asdict(feature) for feature in encoder.features],
+        "missing": model._missing,
+    }
+    parts["predictor"]["gate"] = GATE
+    description = {
+        "format": FORMAT,
+        "written_by": tnt.__version__,
+        "target": dataclasses.asdict(model._target),
+        "link": _LINKS[model.task],
+        "parts": parts,
+        "reasons": dataclasses.asdict(model._reasons),
+        "training_rows": model._training_rows,
+    }
+    offsets, text = text_buffers(encoder.vocabulary.text)
+    groups = {
+        "encoder": {"starts": encoder.vocabulary.starts, "text_offsets": offsets, "text": text[: offsets[-1]], "encodings": encoder.encodings},
+        "forest": vars(model._forest),
+        "predictor": explainer.trees._asdict(),
+        "background": {"gate_means": explainer.gate_means, "offset_means": explainer.offset_means},
+    }
+    arrays = {f"{group}.{name}": np.ascontiguousarray(array) for group in groups for name, array in groups[group].items()}
+    return {DESCRIPTION: json.dumps(description, indent=1, allow_nan=False).encode(), ARRAYS: safetensors.numpy.save(arrays)}
+
+
+def save(model: Model, folder: str) -> None:
+    """Write a new version beside any earlier ones, then point to it. Until that last write, readers get the old one."""
+    files = _files(model)
+    digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    version = _version(digests)
+    for name, content in files.items():
+        storage.write(f"{folder}/{version}/{name}", content)
+    storage.write_json(f"{folder}/{POINTER}", {"format": FORMAT, "version": version, "sha256": digests})
+
+
+def _version(digests: dict[str, str]) -> str:
+    return hashlib.sha256((digests[DESCRIPTION] + digests[ARRAYS]).encode()).hexdigest()[:16]
+
+
+def _checked_files(path: str) -> dict[str, bytes]:
+    folder = next((each for each in (f"{path}/model", path) if storage.exists(f"{each}/{POINTER}")), None)
+    if folder is None:
+        raise InputError(f"There is no model in {path}. Give the folder that `tnt train --out` wrote.")
+    try:
+        pointer = storage.read_json(f"{folder}/{POINTER}")
+        _check_format(pointer["format"], folder)
+        if pointer["version"] != _version(pointer["sha256"]):
+            raise ValueError("its version does not match its checksums")
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder}/{POINTER} is damaged ({error}). Copy the model again.") from None
+    files = {}
+    for name in (DESCRIPTION, ARRAYS):
+        file = f"{folder}/{pointer['version']}/{name}"
+        if not storage.exists(file):
+            raise InputError(f"The model is incomplete: {file} is missing. Copy the whole folder.")
+        files[name] = storage.read(file)
+        if hashlib.sha256(files[name]).hexdigest() != pointer["sha256"][name]:
+            raise InputError(f"{file} does not match its checksum: it was truncated or edited. Copy the model again.")
+    return files
+
+
+def _check_format(found: int, where: str) -> None:
+    if found != FORMAT:
+        raise InputError(f"The model in {where} has format {found}, newer than this TNT reads ({FORMAT}). Upgrade TNT.")
+
+
+def load(path: str) -> Model:
+    files = _checked_files(path)
+    description, groups = json.loads(files[DESCRIPTION]), {}
+    _check_format(description["format"], path)
+    for key, array in safetensors.numpy.load(files.pop(ARRAYS)).items():
+        group, name = key.split(".")
+        groups.setdefault(group, {})[name] = np.require(array, requirements=["C", "A", "W"])
+    parts, stored, target = description["parts"], groups["encoder"], description["target"]
+    if {name: part["type"] for name, part in parts.items()} != _PARTS or parts["predictor"]["gate"] != GATE:
+        raise InputError(f"The model in {path} has parts that this TNT does not know. Upgrade TNT.")
+    buffers = [None, pa.py_buffer(stored["text_offsets"]), pa.py_buffer(stored["text"])]
+    text = pa.Array.from_buffers(pa.large_string(), len(stored["text_offsets"]) - 1, buffers)
+    encoder = Encoder(
+        [Column(each["name"], each["kind"], tuple(each["special"])) for each in parts["encoder"]["columns"]],
+        [Feature(**each) for each in parts["encoder"]["features"]],
+        Vocabulary(stored["starts"], text),
+        stored["encodings"],
+    )
+    texts = {text: tuple(names) for text, names in description["reasons"]["texts"].items()}
+    model = Model(
+        Target(target["name"], target["task"], tuple(target["classes"])),
+        Explainer(SoftTrees(**groups["predictor"]), encoder, **groups["background"]),
+        Forest(**groups["forest"]),
+        description["training_rows"],
+        settings.Reasons(description["reasons"]["direction"], texts),
+        tuple(parts["encoder"]["missing"]),
+    )
+    model.predict(dict.fromkeys(encoder.names))  # loads the kernels now, so that no request waits for them
+    return model

@@ -1,0 +1,1 @@
+"""Teachers, and what the training loop asks of any network."""

@@ -1,0 +1,215 @@
+"""Every setting, one frozen dataclass per stage. `None` means "chosen from the data's size and shape"."""
+
+import dataclasses
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+
+from tnt.errors import InputError, shown
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str | int | float) else v)]
+Codes = Annotated[tuple[float, ...], BeforeValidator(lambda v: [v] if isinstance(v, int | float) else v)]
+
+
+class _Section:
+    __pydantic_config__ = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+@dataclass(frozen=True)
+class Input(_Section):
+    """How text files are read."""
+
+    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    encoding: str = "utf-8"
+    decimal: Literal[".", ","] | None = None
+    date_format: str | None = None  # strptime style, for dates that are not ISO 8601
+    missing: Names = ()  # cells to read as missing, beside the usual markers
+    drop_null_labels: bool = False
+
+
+@dataclass(frozen=True)
+class Columns(_Section):
+    """Roles. A column without one is an input."""
+
+    id: str | None = None
+    weight: str | None = None
+    time: str | None = None  # the latest rows validate and test, and encodings see only the past
+    group: str | None = None  # rows that share a value stay on one side of every split
+    ignore: Names = ()
+    categorical: Names = ()
+    special: dict[str, Codes] = field(default_factory=dict)  # codes that stand outside a column's order
+
+
+@dataclass(frozen=True)
+class Split(_Section):
+    validation: Annotated[float, Field(gt=0, le=0.5)] = 0.1
+    test: Annotated[float, Field(ge=0, le=0.4)] = 0.1  # unused when test data is given
+    stratify: bool = True
+
+
+@dataclass(frozen=True)
+class Features(_Section):
+    vocabulary: Count = 2_000_000  # category values kept, over all columns
+    min_count: Count = 1  # rarer values score as unseen
+    folds: Annotated[int, Field(ge=2, le=64)] = 10
+    prior_rows: Positive = 20  # how many average rows are mixed into a category's mean
+
+
+@dataclass(frozen=True)
+class Forest(_Section):
+    trees: Annotated[int, Field(ge=1, le=2000)] = 80
+    depth: Annotated[int, Field(ge=1, le=14)] = 9
+    bins: Annotated[int, Field(ge=3, le=256)] = 64  # the bin for missing values included
+    feature_share: Share | None = None  # drawn at each node; None is the square root of their number
+    bootstrap: bool = True
+    min_leaf_rows: Positive = 5
+    shrinkage: Literal["james-stein", "parent", "none"] = "james-stein"
+    strength: NonNegative = 25  # lambda of eq. 5, or the rows' worth of weight given to the parent
+    group_size: Count = 8  # trees that share one leaf embedding
+    memory_mb: Count = 256  # histograms that one task holds at a time
+
+
+@dataclass(frozen=True)
+class Teacher(_Section):
+    embedding: Count = 8
+    hidden: tuple[Count, ...] = (128, 64)
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    min_count: Count = 10  # rarer values share one embedding, and get no offset in the student
+    leaves: bool = True
+    members: Count | None = None  # networks averaged
+    blend: bool = True  # mix in boosted trees, in the share that does best on validation rows
+    learning_rate: Positive = 2e-3
+    weight_decay: NonNegative | None = None  # on embeddings
+    batch_size: Count | None = None  # over all workers
+    epochs: Count | None = None  # at most
+
+
+@dataclass(frozen=True)
+class Student(_Section):
+    trees: Annotated[int, Field(ge=1, le=5000)] | None = None  # at most
+    depth: Annotated[int, Field(ge=1, le=7)] | None = None
+    alpha: Annotated[float, Field(ge=0, le=1)] = 0.8  # the teacher's share of the loss
+    temperature: Positive = 1
+    max_features_per_tree: Count | None = None  # raw columns; 1 or 2 gives a glass box
+    monotone: dict[str, Literal[-1, 1]] = field(default_factory=dict)
+    undistilled: bool = True  # also train without the teacher, and keep whichever validates better
+    learning_rate: Positive = 0.02
+    batch_size: Count | None = None
+    epochs: Count | None = None
+    sample_rows: Count = 300_000  # for the greedy start
+
+
+@dataclass(frozen=True)
+class Training(_Section):
+    backend: Literal["ddp", "horovod"] = "ddp"
+    workers: Count = 1
+    reader: Literal["pyarrow"] = "pyarrow"
+    timeout_seconds: Positive = 600  # the longest a worker waits for the others
+    checkpoint_seconds: NonNegative = 60
+
+
+@dataclass(frozen=True)
+class Gate(_Section):
+    """Bounds on the student's test metrics (validation metrics when there are no test rows)."""
+
+    min_auc: float | None = None
+    min_pr_auc: float | None = None
+    min_accuracy: float | None = None
+    max_logloss: float | None = None
+    max_rmse: float | None = None
+
+
+@dataclass(frozen=True)
+class Reasons(_Section):
+    direction: Literal["raise", "lower"] = "raise"
+    texts: dict[str, Names] = field(default_factory=dict)  # reason text -> the columns it stands for
+
+
+@dataclass(frozen=True)
+class Settings(_Section):
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    pipeline: Literal["jsdf-deepfm-dgbdt"] = "jsdf-deepfm-dgbdt"
+    task: Literal["binary", "multiclass", "regression"] | None = None
+    positive: bool | int | float | str | None = None  # None is the class that sorts last
+    negative_rate: Share = 1  # the share of negatives that the training data kept
+    input: Input = Input()
+    columns: Columns = Columns()
+    split: Split = Split()
+    features: Features = Features()
+    forest: Forest = Forest()
+    teacher: Teacher = Teacher()
+    student: Student = Student()
+    training: Training = Training()
+    gate: Gate = Gate()
+    reasons: Reasons = Reasons()
+
+
+_SECTIONS = {f.name: f.default for f in dataclasses.fields(Settings) if dataclasses.is_dataclass(f.default)}
+KEYS = [f.name for f in dataclasses.fields(Settings) if f.name not in _SECTIONS] + [
+    f"{name}.{f.name}" for name, section in _SECTIONS.items() for f in dataclasses.fields(section)
+]
+
+
+def resolve(*layers: Mapping[str, Any] | None) -> Settings:
+    """Validate settings given as nested or dotted keys. Later layers win."""
+    tree: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in (layer or {}).items():
+            _put(tree, str(key), value)
+    try:
+        return TypeAdapter(Settings).validate_python(tree)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"][: 2 if first["loc"][0] in _SECTIONS else 1]))
+        raise InputError(f"Setting {key} cannot be {shown(first['input'])}. {first['msg']}.") from None
+
+
+def _put(tree: dict[str, Any], key: str, value: Any) -> None:
+    if key in _SECTIONS and isinstance(value, Mapping):
+        for name, inner in value.items():
+            _put(tree, f"{key}.{name}", inner)
+    elif key not in KEYS:
+        near = difflib.get_close_matches(key, KEYS, n=1)
+        raise InputError(f"Unknown setting {key}." + (f" Did you mean {near[0]}?" if near else " See docs/settings.md."))
+    elif "." in key:
+        section, name = key.split(".")
+        tree.setdefault(section, {})[name] = value
+    else:
+        tree[key] = value
+
+
+def read_config(name: str) -> dict[str, Any]:
+    """Read a YAML file, or the shipped preset of that name."""
+    preset = resources.files("tnt") / "presets" / f"{name}.yaml"
+    try:
+        text = (preset if preset.is_file() else Path(name)).read_text(encoding="utf-8-sig")
+        config = yaml.safe_load(text) or {}
+    except (OSError, UnicodeError, yaml.YAMLError) as error:
+        raise InputError(f"Cannot read the config {name}: {error}") from None
+    if not isinstance(config, dict):
+        raise InputError(f"The config {name} must be a YAML mapping, such as `forest: {{trees: 80}}`.")
+    return config
+
+
+def parse_assignments(assignments: list[str]) -> dict[str, Any]:
+    """Read `KEY=VALUE` flags, each value as YAML."""
+    values = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set takes KEY=VALUE, not {shown(assignment)}.")
+        try:
+            values[key.strip()] = yaml.safe_load(text)
+        except yaml.YAMLError:
+            raise InputError(f"The value of {key} is not YAML. Put it in quotes: --set '{key}=\"{text}\"'.") from None
+    return values

@@ -1,0 +1,1 @@
+"""TNT on Spark. This is the only package that imports pyspark."""

@@ -1,0 +1,81 @@
+"""Users' Spark frames as Arrow batches, whatever their columns are called."""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession, types
+
+from tnt.errors import InputError, shown
+
+RESULTS = "key long, value binary"
+FAILED = -1
+_READABLE = (
+    types.NumericType,
+    types.StringType,
+    types.BooleanType,
+    types.DateType,
+    types.TimestampType,
+    types.TimestampNTZType,
+    types.NullType,
+)
+
+
+def read(spark: SparkSession, source: str, format: str) -> DataFrame:
+    try:
+        frame = spark.read.table(source) if format == "table" else spark.read.format(format).load(source)
+        frame.schema  # noqa: B018 - Connect resolves a plan only when asked about it
+    except Exception as error:  # py4j and pyspark share no base class
+        reason = str(error) if isinstance(error, PySparkException) else str(error).splitlines()[1]
+        raise InputError(f"Spark cannot read {source} with --format {format}: {reason.splitlines()[0][:300]}") from None
+    return frame
+
+
+def positional(frame: DataFrame, names: list[str], unchecked: Iterable[str] = ()) -> DataFrame:
+    """The named columns, called c0, c1, ...: Spark would read dots and backticks in names as syntax."""
+    places = {name: i for i, name in enumerate(frame.columns)}
+    for name in set(names) - set(unchecked):
+        dtype = frame.schema.fields[places[name]].dataType
+        if not isinstance(dtype, _READABLE):
+            raise InputError(
+                f"Column {shown(name)} has type {dtype.simpleString()[:60]}, which TNT cannot read. "
+                "Expand it into number, text or date columns, or list it in columns.ignore."
+            )
+    renamed = frame.toDF(*(f"p{i}" for i in range(len(frame.columns))))
+    return renamed.select(*(renamed[f"p{places[name]}"].alias(f"c{i}") for i, name in enumerate(names)))
+
+
+def as_batches(pairs: Iterable[tuple[int, bytes]]) -> Iterator[pa.RecordBatch]:
+    """Rows of RESULTS. An InputError travels as a row too, so that Spark neither retries it nor buries it."""
+
+    def batch(key: int, value: bytes) -> pa.RecordBatch:
+        return pa.record_batch([pa.array([key], pa.int64()), pa.array([value], pa.binary())], ["key", "value"])
+
+    try:
+        for key, value in pairs:
+            yield batch(key, value)
+    except InputError as error:
+        yield batch(FAILED, str(error).encode())
+
+
+def collect(results: DataFrame) -> dict[int, Any]:
+    rows = results.collect()
+    for row in rows:
+        if row["key"] == FAILED:
+            raise InputError(bytes(row["value"]).decode())
+    return {row["key"]: pickle.loads(row["value"]) for row in sorted(rows, key=lambda row: row["key"])}
+
+
+def each_partition(frame: DataFrame, names: list[str], function: Callable[[int, Iterable[pa.RecordBatch]], Any]) -> list[Any]:
+    """Call `function(partition number, batches)` once for each partition."""
+
+    def pairs(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, bytes]]:
+        context = TaskContext.get()
+        assert context is not None
+        named = (pa.record_batch(batch.columns, names) for batch in batches)
+        yield context.partitionId(), pickle.dumps(function(context.partitionId(), named))
+
+    return list(collect(positional(frame, names).mapInArrow(lambda batches: as_batches(pairs(batches)), RESULTS)).values())

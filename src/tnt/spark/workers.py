@@ -1,0 +1,89 @@
+"""Starting training workers in Spark's tasks, by a barrier stage (DDP) or by Horovod."""
+
+import os
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, TypeVar
+
+import pyarrow as pa
+from pyspark import BarrierTaskContext, TaskContext
+from pyspark.sql import SparkSession
+
+from tnt import settings
+from tnt.errors import InputError
+from tnt.spark.frames import RESULTS, as_batches, collect
+
+if TYPE_CHECKING:
+    from tnt.training.team import Team
+
+Result = TypeVar("Result")
+
+
+def _assigned_gpu(resources: dict[str, object] | None) -> int | None:
+    gpus = getattr((resources or {}).get("gpu"), "addresses", None)
+    if not gpus:
+        return None
+    # Spark names GPUs as the host does, and torch counts only the visible ones.
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    return visible.index(gpus[0]) if gpus[0] in visible else int(gpus[0])
+
+
+def run_ddp(spark: SparkSession, job: Callable[["Team"], Result], training: settings.Training) -> list[Result]:
+    size = training.workers
+
+    def work(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, bytes]]:
+        from tnt.training.team import Team, ddp_team
+
+        for _ in batches:
+            pass
+        task = TaskContext.get()
+        assert task is not None
+        rank, gpu = task.partitionId(), _assigned_gpu(dict(task.resources()))
+        if size == 1:
+            yield rank, pickle.dumps(job(Team(gpu=gpu)))
+            return
+        barrier = BarrierTaskContext.get()
+        host = barrier.getTaskInfos()[0].address.rpartition(":")[0]
+        with ddp_team(rank, size, host, lambda text: barrier.allGather(text)[0], training.timeout_seconds, gpu) as team:
+            result = job(team)
+        yield rank, pickle.dumps(result)
+
+    tasks = spark.range(0, size, 1, size).mapInArrow(lambda batches: as_batches(work(batches)), RESULTS, barrier=size > 1)
+    return list(collect(tasks).values())
+
+
+def _horovod_worker(job: Callable[["Team"], Result]) -> Result | InputError:
+    from horovod.spark.task import get_available_devices
+
+    from tnt.training.team import HorovodTeam
+
+    gpus = get_available_devices()
+    try:
+        return job(HorovodTeam(int(gpus[0]) if gpus else None))
+    except InputError as error:
+        return error
+
+
+def run_horovod(spark: SparkSession, job: Callable[["Team"], Result], training: settings.Training, log: str) -> list[Result]:
+    import horovod.spark
+
+    seconds = max(1, round(training.timeout_seconds))
+    os.makedirs(os.path.dirname(log), exist_ok=True)
+    with open(log, "a") as output:
+        results = horovod.spark.run(
+            _horovod_worker,
+            args=(job,),
+            num_proc=training.workers,
+            start_timeout=seconds,
+            use_gloo=True,
+            nics=["lo"] if spark.sparkContext.master.startswith("local") else None,
+            # A step has one exchange, so there is nothing to gain by waiting for more to fuse with it.
+            env={"HOROVOD_GLOO_TIMEOUT_SECONDS": str(seconds), "HOROVOD_CYCLE_TIME": "0.2"},
+            stdout=output,
+            stderr=output,
+            verbose=0,
+        )
+    for result in results:
+        if isinstance(result, InputError):
+            raise result
+    return list(results)

@@ -1,0 +1,56 @@
+"""What a run tells its user on standard error: bars on a terminal, plain lines in a log."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+Update = Callable[[float, str], None]
+_SECONDS_BETWEEN_LINES = 10
+_HEADINGS = {"auc": "AUC", "pr_auc": "PR-AUC", "logloss": "log loss", "accuracy": "accuracy", "rmse": "RMSE", "mae": "MAE", "r2": "R2"}
+
+
+class Reporter:
+    def __init__(self, quiet: bool = False) -> None:
+        # Column names are users' text, so nothing is read as markup.
+        self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def say(self, text: str) -> None:
+        self.console.print(text if self.console.is_terminal else f"{time.strftime('%H:%M:%S')} {text}")
+
+    @contextlib.contextmanager
+    def stage(self, name: str) -> Iterator[Update]:
+        """Gives a function that takes the share done and a few words on it."""
+        if self.console.is_terminal:
+            words = TextColumn("{task.description}", markup=False)
+            with Progress(f"{name:<9}", BarColumn(), TimeElapsedColumn(), words, console=self.console) as bars:
+                task = bars.add_task("", total=1)
+                yield lambda done, text: bars.update(task, completed=min(done, 0.99), description=text)
+                bars.update(task, completed=1, description="")
+            return
+        started = last_line = time.monotonic()
+
+        def update(done: float, text: str) -> None:
+            nonlocal last_line
+            if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+                last_line = time.monotonic()
+                self.say(f"{name}: {text}")
+
+        yield update
+        self.say(f"{name}: done in {time.monotonic() - started:.1f} s")
+
+    def closing_table(self, split: str, metrics: dict[str, dict[str, Any]]) -> None:
+        student = metrics["student"]
+        shown = [name for name in _HEADINGS if name in student]
+        counts = ", ".join(f"{student[name]:,} {name}" for name in ("rows", "positives") if name in student)
+        table = Table("", *(_HEADINGS[name] for name in shown), title=f"On {split}: {counts}", box=box.SIMPLE_HEAD, min_width=48)
+        for model in ("forest", "teacher", "student", "undistilled"):
+            if model in metrics:
+                values = (metrics[model][name] for name in shown)
+                table.add_row(model, *("undefined" if value is None else f"{value:,.4f}" for value in values))
+        self.console.print(table)

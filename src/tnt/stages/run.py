@@ -1,0 +1,80 @@
+"""One training run: its folders, and the manifests that let a rerun skip finished stages."""
+
+import hashlib
+import pickle
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any, Generic, TypeVar, cast
+
+import tnt
+from tnt import storage
+from tnt.settings import Settings
+from tnt.stages.engine import Engine
+from tnt.stages.progress import Reporter, Update
+
+Value = TypeVar("Value")
+
+
+@cache
+def code_digest() -> str:
+    """Work files are scratch for one build of TNT, and no other may read them."""
+    sources = sorted(Path(tnt.__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Shared(Generic[Value]):
+    """A large value that tasks read from the work folder, once a process, in place of getting it with every task."""
+
+    path: str
+    digest: str
+
+    @classmethod
+    def write(cls, path: str, value: Value) -> "Shared[Value]":
+        content = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        storage.write(path, content)
+        return cls(path, hashlib.sha256(content).hexdigest())
+
+    def get(self) -> Value:
+        return cast(Value, _load(self))
+
+
+@lru_cache(maxsize=3)
+def _load(shared: Shared[Any]) -> Any:
+    return pickle.loads(storage.read(shared.path))
+
+
+@dataclass
+class Run:
+    engine: Engine
+    settings: Settings
+    work: str
+    reporter: Reporter
+    key: str = ""  # stands for the data and every setting that the stages so far depend on
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    def stage(self, name: str, depends_on: Any, compute: Callable[[str, Update], Value]) -> Value:
+        """Run `compute(folder, update)`, unless it has finished before on the same input."""
+        folder = f"{self.work}/{name}"
+        self.key = hashlib.sha256(repr((self.key, code_digest(), self.work, depends_on)).encode()).hexdigest()
+        path = f"{folder}/_manifest.json"
+        manifest = storage.read_json(path) if storage.exists(path) else {}
+        if manifest.get("key") != self.key:
+            storage.remove(folder)
+            manifest = {"key": self.key, "depends_on": repr(depends_on)}
+            storage.write_json(path, manifest)  # without "seconds", it vouches for checkpoints only
+        if "seconds" in manifest:
+            self.reporter.say(f"{name}: kept from an earlier run")
+            result = cast(Value, pickle.loads(storage.read(f"{folder}/_result.pickle")))
+        else:
+            started = time.monotonic()
+            with self.reporter.stage(name) as update:
+                result = compute(folder, update)
+            Shared.write(f"{folder}/_result.pickle", result)
+            manifest["seconds"] = time.monotonic() - started
+            storage.write_json(path, manifest)
+        self.seconds[name] = manifest["seconds"]
+        return result

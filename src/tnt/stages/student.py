@@ -1,0 +1,94 @@
+"""Training the student: a greedy start on a sample, then joint tuning on all rows."""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tnt import links, settings
+from tnt.compiled import in_threads
+from tnt.errors import InputError, shown
+from tnt.features.encoder import Column
+from tnt.features.target import Target
+from tnt.features.values import bind
+from tnt.stages import boosting, workers
+from tnt.stages.encode import Encoded
+from tnt.stages.progress import Update
+from tnt.stages.run import Run
+from tnt.stages.teacher import Taught
+from tnt.trees.boosting import Boosted, Recipe
+from tnt.trees.soft import SoftTrees
+
+if TYPE_CHECKING:
+    from tnt.training.team import Team
+
+
+@dataclass(frozen=True)
+class Trained:
+    trees: SoftTrees
+    curve: workers.Curve
+    alpha: float
+
+    @property
+    def validation_loss(self) -> float:
+        return min(check["loss"] for check in self.curve)
+
+
+def monotone_columns(config: settings.Student, columns: list[Column], target: Target) -> dict[int, int]:
+    """The direction of each constrained column, by its position."""
+    names, signs = [column.name for column in columns], {}
+    for name, sign in config.monotone.items():
+        position = names.index(bind(name, names, "Setting student.monotone: column"))
+        if columns[position].kind != "number":
+            raise InputError(f"Setting student.monotone needs number columns; {shown(name)} is a {columns[position].kind}.")
+        if target.task == "multiclass":
+            raise InputError(f"Setting student.monotone cannot hold {shown(name)} for a multiclass task. Remove it.")
+        signs[position] = sign
+    return signs
+
+
+def _recipe(config: settings.Student, suited: Recipe) -> Recipe:
+    recipe = dataclasses.replace(suited, depth=config.depth or suited.depth)
+    if config.max_features_per_tree in (1, 2) and not config.depth:
+        recipe = dataclasses.replace(recipe, depth=config.max_features_per_tree + 1, most_trees=1000)
+    if config.trees:  # few trees must each take a longer step
+        recipe = dataclasses.replace(recipe, most_trees=config.trees, rate=min(max(recipe.rate, 12 / config.trees), 0.7))
+    return recipe
+
+
+def _tune(
+    trainer: workers.Trainer, encoded: Encoded, signs: np.ndarray, plans: list[tuple[settings.Student, Boosted]], team: "Team"
+) -> list[Trained]:
+    from tnt.students.dgbdt import DGBDT
+
+    labels, trained = encoded.labels, []
+    for number, (config, start) in enumerate(plans):
+        build = partial(DGBDT, labels.target.task, start, encoded.bins, encoded.field_starts, signs, config)
+        student, curve = trainer.fit(team, build, "distilled" if config.alpha else "undistilled", number, len(plans))
+        assert isinstance(student, DGBDT)
+        trained.append(Trained(student.arrays(labels.center, labels.scale), curve, config.alpha))
+    return trained if team.rank == 0 else []
+
+
+def train_students(run: Run, encoded: Encoded, taught: Taught, folder: str, update: Update) -> list[Trained]:
+    """The student as configured and then, unless that is turned off, the same one without a teacher."""
+    config, encoder, target = run.settings.student, encoded.encoding.get().encoder, encoded.labels.target
+    by_column = monotone_columns(config, encoder.columns, target)
+    signs = np.array([by_column.get(f.column, 0) * (f.kind == "value") for f in encoder.features], np.int8)
+    recipe = _recipe(config, taught.recipe)
+    rows, validation = boosting.draw(run, encoded, "train", ["soft"]), boosting.draw(run, encoded, "validation", [])
+
+    def start(plan: settings.Student) -> Boosted:
+        if not plan.alpha and recipe == taught.recipe and not plan.max_features_per_tree and not signs.any():
+            return taught.boosted
+        labels = plan.alpha * links.predictions(target.task, rows["soft"]) + (1 - plan.alpha) * rows["label"]
+        train = boosting.as_sample(rows | {"label": labels})
+        return boosting.grow(run, encoded, train, boosting.as_sample(validation), recipe, plan.max_features_per_tree, signs)
+
+    update(0, "greedy start")
+    configs = [config, *([dataclasses.replace(config, alpha=0)] if config.undistilled and config.alpha else [])]
+    plans = list(zip(configs, in_threads(start, configs), strict=True))
+    trainer = workers.trainer(run, encoded, folder, "student", steps=int(boosting.X("STEPS", 2000)))
+    return workers.run_job(run, partial(_tune, trainer, encoded, signs, plans), folder, update)

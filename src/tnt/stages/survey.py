@@ -1,0 +1,245 @@
+"""The first pass over a table: each column's role and kind, the task, and a fingerprint of the content."""
+
+import dataclasses
+import itertools
+import zlib
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tnt import settings, storage
+from tnt.errors import InputError, shown
+from tnt.features.encoder import Column
+from tnt.features.hashing import hash_rows, salted
+from tnt.features.profile import TextProfile
+from tnt.features.target import MAX_CLASSES, Target, infer_target, label_text
+from tnt.features.values import NUMBER, Kind, bind, canonical, declared_kind, is_text, plain, tidy
+from tnt.sources import frames
+from tnt.sources.files import BATCH_ROWS, Files, Piece, blank_missing, check_names, is_index
+from tnt.stages.engine import Engine
+
+MAX_COLUMNS = 10_000
+MIN_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Columns by the names they have in the data."""
+
+    label: str
+    inputs: list[str]
+    categorical: set[str]
+    special: dict[str, tuple[float, ...]]
+    id: str | None
+    weight: str | None
+    time: str | None
+    group: str | None
+
+    @property
+    def used(self) -> list[str]:
+        named = (self.label, self.id, self.weight, self.time, self.group)
+        return list(dict.fromkeys([*self.inputs, *(name for name in named if name is not None)]))
+
+
+def assign_roles(names: list[str], label: str, config: settings.Columns) -> Roles:
+    check_names([name for name in names if name])
+
+    def one(setting: str) -> str | None:
+        name = getattr(config, setting)
+        return None if name is None else bind(name, names, f"Setting columns.{setting}: column")
+
+    def many(setting: str) -> list[str]:
+        return [bind(name, names, f"Setting columns.{setting}: column") for name in getattr(config, setting)]
+
+    label = bind(label, names, "Label")
+    single = {role: one(role) for role in ("id", "weight", "time", "group")}
+    for role, name in single.items():
+        if name == label:
+            raise InputError(f"Column {shown(label)} cannot be both the label and columns.{role}.")
+    if config.time and config.group:
+        raise InputError("Settings columns.time and columns.group ask for two different splits. Keep one of them.")
+    taken = {label, *single.values(), *many("ignore")}
+    inputs = [name for name in names if name not in taken and not is_index(name)]
+    if not inputs:
+        raise InputError("No column is left to learn from. Check columns.ignore, and that the table has more than a label.")
+    if len(inputs) > MAX_COLUMNS:
+        raise InputError(f"The table has {len(inputs):,} inputs; the limit is {MAX_COLUMNS:,}. List some in columns.ignore.")
+    special = dict(zip(many("special"), config.special.values(), strict=True))
+    return Roles(label, inputs, set(many("categorical")), special, **single)
+
+
+def _write_batches(path: str, batches: Iterable[pa.RecordBatch]) -> None:
+    batches = iter(batches)
+    for first in batches:
+        with storage.create(path) as stream, pq.ParquetWriter(stream, first.schema, write_statistics=False) as writer:
+            for batch in itertools.chain([first], batches):
+                writer.write_batch(batch)
+
+
+def land_batches(folder: str, config: settings.Input, number: int, batches: Iterable[pa.RecordBatch]) -> None:
+    _write_batches(f"{folder}/part-{number:05d}.parquet", (blank_missing(batch, config.missing) for batch in batches))
+
+
+def land(engine: Engine, data: Any, names: list[str], folder: str, config: settings.Input) -> Files:
+    """Read the input once into Parquet, which later passes can share out however it was compressed or computed."""
+    if isinstance(data, Files) and data.format == "parquet":
+        return data
+    storage.remove(folder)
+    if isinstance(data, Files):
+        engine.map(lambda job: land_batches(folder, config, job[0], data.read(job[1], names)), [*enumerate(data.pieces())])
+    elif frames.is_spark(data):
+        from tnt.spark.frames import each_partition
+
+        each_partition(data, names, partial(land_batches, folder, config))
+    else:
+        table = frames.to_table(data, names)
+        for each in table.schema:
+            declared_kind(each.name, each.type)
+        land_batches(folder, config, 0, table.to_batches(BATCH_ROWS))
+    return Files(folder, storage.files(folder), "parquet", config)
+
+
+@dataclass
+class Counts:
+    """What one piece of the table holds. Counts of pieces add up."""
+
+    rows: int = 0
+    fingerprint: int = 0
+    null_labels: int = 0
+    text_labels: int = 0
+    labels: Counter[str] = field(default_factory=Counter)
+    kinds: dict[str, set[Kind]] = field(default_factory=dict)
+    texts: dict[str, TextProfile] = field(default_factory=dict)
+
+    def add(self, batch: pa.RecordBatch, roles: Roles) -> None:
+        hashed = []
+        for name, column in zip(batch.schema.names, batch.columns, strict=True):
+            kind = declared_kind(name, column.type)
+            if kind:
+                self.kinds.setdefault(name, set()).add(kind)
+            elif name == roles.time or (name in roles.inputs and name not in roles.categorical):
+                self.texts.setdefault(name, TextProfile()).add(plain(column))
+            exact = is_text(column.type) or pa.types.is_integer(column.type) or pa.types.is_decimal(column.type)
+            hashed.append(canonical(name, column, "category" if exact or not kind else kind))
+        keys = salted(hash_rows(hashed, name_seeds(batch.schema.names)), 0)
+        labels = label_text(roles.label, batch[roles.label])
+        counted = pc.value_counts(labels.drop_null())
+        is_number = pc.match_substring_regex(pc.ascii_lower(counted.field("values")), NUMBER)
+        # Text comes first, so that a stray word among many numbers is still there to be named.
+        kept = counted.take(pc.sort_indices(is_number))[: MAX_CLASSES + 1]
+        tally = Counter({row["values"]: row["counts"] for row in kept.to_pylist()})
+        self.merge(Counts(len(batch), int(keys.sum()), labels.null_count, is_number.false_count, tally))
+
+    def merge(self, other: "Counts") -> None:
+        self.rows += other.rows
+        self.fingerprint = (self.fingerprint + other.fingerprint) % 2**64
+        self.null_labels += other.null_labels
+        self.text_labels += other.text_labels
+        if len(self.labels) <= MAX_CLASSES or (other.text_labels and len(self.labels) <= 4 * MAX_CLASSES):
+            self.labels.update(other.labels)
+        for name, kinds in other.kinds.items():
+            self.kinds.setdefault(name, set()).update(kinds)
+        for name, profile in other.texts.items():
+            self.texts.setdefault(name, TextProfile()).merge(profile)
+
+
+def name_seeds(names: Iterable[str]) -> list[int]:
+    return [zlib.crc32(tidy(name).casefold().encode()) for name in names]
+
+
+def count_batches(batches: Iterable[pa.RecordBatch], roles: Roles) -> Counts:
+    counts = Counts()
+    for batch in batches:
+        counts.add(batch, roles)
+    return counts
+
+
+def count(engine: Engine, files: Files, roles: Roles) -> Counts:
+    def one(piece: Piece) -> Counts:
+        return count_batches(read_roles(files, piece, roles), roles)
+
+    total = Counts()
+    for counts in engine.map(one, files.pieces()):
+        total.merge(counts)
+    return total
+
+
+def read_roles(files: Files, piece: Piece, roles: Roles) -> Iterable[pa.RecordBatch]:
+    """The used columns under their names in the training data, which test data may spell in another case."""
+    names = [bind(name, files.schema.names) for name in roles.used]
+    return (batch.rename_columns(roles.used) for batch in files.read(piece, names))
+
+
+@dataclass(frozen=True)
+class Survey:
+    roles: Roles
+    columns: list[Column]
+    target: Target
+    time_kind: Kind
+    rows: int  # with a label
+    labels: dict[str, int]
+    fingerprint: str
+    warnings: list[str]
+
+
+def labelled_rows(counts: Counts, label: str, config: settings.Input, what: str) -> int:
+    if counts.null_labels and not config.drop_null_labels:
+        raise InputError(
+            f"Label {shown(label)} is null in {counts.null_labels:,} of the {what}'s {counts.rows:,} rows. "
+            "Correct them, or set input.drop_null_labels=true."
+        )
+    if counts.rows == counts.null_labels:
+        raise InputError(f"The {what} has no rows{' with a label' if counts.rows else ''}.")
+    return counts.rows - counts.null_labels
+
+
+def decide(counts: Counts, roles: Roles, config: settings.Settings) -> Survey:
+    rows = labelled_rows(counts, roles.label, config.input, "data")
+    target = infer_target(roles.label, counts.labels, not counts.text_labels, config.task, config.positive)
+    if rows < MIN_ROWS:
+        raise InputError(f"The data has {rows} rows, and training needs at least {MIN_ROWS}.")
+    if config.negative_rate < 1 and target.task != "binary":
+        raise InputError(f"Setting negative_rate applies to binary tasks, and this one is {target.task}.")
+    warnings = [f"{counts.null_labels:,} rows without a label are left out."] if counts.null_labels else []
+
+    def kind_of(name: str) -> Kind:
+        if name in roles.categorical:
+            return "category"
+        kinds = set(counts.kinds.get(name, ()))
+        if name in counts.texts and (counts.texts[name].present or not kinds):
+            kind, warning = counts.texts[name].decide(name)
+            kinds.add(kind)
+            warnings.extend([warning] if warning else [])
+        if len(kinds) > 1:
+            raise InputError(f"Column {shown(name)} is a {' in some files and a '.join(sorted(kinds))} in others.")
+        return kinds.pop()
+
+    columns = [Column(name, kind_of(name)) for name in roles.inputs]
+    for i, column in enumerate(columns):
+        if column.name in roles.special:
+            if column.kind != "number":
+                raise InputError(f"Setting columns.special needs a number column; {shown(column.name)} is a {column.kind}.")
+            columns[i] = dataclasses.replace(column, special=tuple(sorted(set(roles.special[column.name]))))
+    time_kind = kind_of(roles.time) if roles.time else "number"
+    if time_kind == "category":
+        raise InputError(f"Setting columns.time needs dates or numbers, and {shown(roles.time)} holds other text.")
+    labels = dict(sorted(counts.labels.items())) if target.classes else {}
+    return Survey(roles, columns, target, time_kind, rows, labels, f"{counts.fingerprint:016x}", warnings)
+
+
+def weights_of(batch: pa.RecordBatch, roles: Roles) -> np.ndarray:
+    if roles.weight is None:
+        return np.ones(len(batch))
+    weights = np.asarray(canonical(roles.weight, batch[roles.weight], "number"))
+    bad = weights[~((weights >= 0) & np.isfinite(weights))]
+    if len(bad):
+        what = "a negative" if bad[0] < 0 else "a missing or infinite"
+        raise InputError(f"Column {shown(roles.weight)} has {what} weight ({bad[0]:g}). Weights must be zero or more.")
+    return weights

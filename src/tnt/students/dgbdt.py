@@ -1,0 +1,112 @@
+"""Boosted soft trees, started from greedy ones and then tuned as a whole."""
+
+import os
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from tnt import settings
+from tnt.features.bins import Bins
+from tnt.features.vocabulary import UNSEEN
+from tnt.networks.learner import Batch, Learner, lookup_table, row_losses
+from tnt.students.fused import FusedTrees, eager_trees
+from tnt.trees.boosting import Boosted
+from tnt.trees.greedy import make_monotone
+from tnt.trees.soft import SoftTrees
+
+X = lambda k, d: float(os.environ.get("X_" + k, d))
+
+
+class DGBDT(Learner):
+    """A gate's threshold is learned in units of its starting width, and its sharpness as a logarithm, so one
+    learning rate suits every column and no gate can turn round."""
+
+    feature: torch.Tensor
+    missing: torch.Tensor
+    origin: torch.Tensor
+    width: torch.Tensor
+    seen: torch.Tensor
+
+    def __init__(
+        self, task: str, start: Boosted, bins: Bins, field_starts: np.ndarray, signs: np.ndarray, config: settings.Student
+    ) -> None:
+        super().__init__(task)
+        self.bins, self.field_starts, self.config = bins, field_starts, config
+        self.reads = ("features", "fields", *(("soft",) if config.alpha else ()))
+        self.signs = signs[start.feature]
+        gates = start.feature, start.last_left
+        centers, scales = bins.centers[start.feature], bins.scales[start.feature]
+        seen = np.ones((field_starts[-1], 1))
+        seen[field_starts[:-1] + UNSEEN] = 0
+        self.register_buffer("feature", torch.tensor(start.feature, dtype=torch.int32))
+        for name, values in {
+            "missing": start.missing_right,
+            "origin": np.clip((bins.edges[gates] - centers) / scales, -1e6, 1e6),
+            "width": bins.widths[gates] / scales,
+            "seen": seen,
+        }.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
+        self.shift = nn.Parameter(torch.zeros(start.feature.shape))
+        self.log_sharpness = nn.Parameter(torch.full(start.feature.shape, float(np.log(X("SHARP", 2)))))
+        self.leaves = nn.Parameter(torch.tensor(start.leaves))
+        self.bias = nn.Parameter(torch.tensor(start.bias, dtype=torch.float32))
+        self.offsets = lookup_table(len(seen), len(start.bias), spread=0)
+
+    def _gates(self) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.origin + self.width * self.shift, self.log_sharpness.exp() / self.width
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        x, fields = batch["features"], batch["fields"]
+        trees = FusedTrees.apply if x.device.type == "cpu" else eager_trees
+        offsets = (self.offsets(fields) * self.seen[fields]).sum(dim=1)
+        return trees(x, self.feature, self.missing, *self._gates(), self.leaves) + offsets + self.bias
+
+    def losses(self, batch: Batch) -> torch.Tensor:
+        """Eq. 6. For classes its squared distances become cross-entropies of logits, which agree to second order."""
+        scores, alpha, temperature = self(batch), self.config.alpha, self.config.temperature
+        hard = row_losses(self.task, scores, batch["label"])
+        if alpha == 0:
+            return hard
+        soft = batch["soft"]
+        if self.task != "regression":
+            scores, soft = scores / temperature, soft / temperature
+            soft = soft.sigmoid() if self.task == "binary" else soft.softmax(dim=1)
+        return alpha * temperature**2 * row_losses(self.task, scores, soft) + (1 - alpha) * hard
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        rate = self.config.learning_rate
+        return [
+            {"params": [self.shift, self.log_sharpness], "lr": rate},
+            # A row meets every tree, so the more trees there are, the less each may move in one step.
+            {"params": [self.leaves, self.bias], "lr": X("LEAF", 0.1) / max(len(self.leaves), 50), "eps": X("EPS", 1e-8)},
+            {"params": [self.offsets.weight], "lr": X("OFF", 2e-3), "weight_decay": X("OFFWD", 1e-3)},
+        ]
+
+    def constrain(self) -> None:
+        self.log_sharpness.data.clamp_(-6, 6)
+        if self.signs.any():
+            leaves = self.leaves.detach().cpu()
+            make_monotone(leaves.numpy(), self.signs)
+            self.leaves.data.copy_(leaves)
+
+    @torch.no_grad()
+    def arrays(self, center: float, scale: float) -> SoftTrees:
+        """The model in the user's units. Scores were learned as (score - center) / scale."""
+        self.constrain()
+        threshold, sharpness, leaves, bias, offsets = (
+            part.detach().cpu().double().numpy()
+            for part in (*self._gates(), self.leaves, self.bias, self.offsets.weight * self.seen)
+        )
+        feature = self.feature.cpu().numpy()
+        return SoftTrees(
+            feature=feature,
+            threshold=threshold * self.bins.scales[feature] + self.bins.centers[feature],
+            sharpness=sharpness / self.bins.scales[feature],
+            missing_right=self.missing.cpu().numpy() > 0,
+            leaves=leaves * scale,
+            bias=bias * scale + center,
+            offset_starts=self.field_starts,
+            offsets=offsets * scale,
+        )

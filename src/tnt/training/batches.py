@@ -1,0 +1,76 @@
+"""Streaming one worker's rows from Parquet as batches."""
+
+import math
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+
+from tnt import shards
+from tnt.networks.learner import Batch
+from tnt.shards import Arrays, Shard
+
+_KEEP_BYTES = 512 * 2**20  # a worker keeps this much of its rows in memory between epochs
+
+
+def to_device(arrays: Arrays, device: torch.device) -> Batch:
+    return {name: torch.tensor(values, device=device) for name, values in arrays.items()}
+
+
+class Rows:
+    """One worker's part of a split. Parts are cut by row, so they are equal however unequal the shards."""
+
+    def __init__(self, work: str, split: list[Shard], columns: Iterable[str], rank: int, workers: int) -> None:
+        self.work, self.columns, self.rank, self.workers = work, list(columns), rank, workers
+        self.total = sum(shard.rows for shard in split)
+        first, stop = self.total * rank // workers, self.total * (rank + 1) // workers
+        self.parts = []
+        for shard in split:
+            if max(first, 0) < min(stop, shard.rows):
+                self.parts.append((shard, slice(max(first, 0), min(stop, shard.rows))))
+            first, stop = first - shard.rows, stop - shard.rows
+        self._any_shard = split[0]
+        self._kept: dict[int, Arrays] = {}
+
+    def steps(self, batch_size: int) -> int:
+        """The same on every worker, which collective operations need."""
+        return math.ceil(math.ceil(self.total / self.workers) / batch_size)
+
+    def _part(self, index: int) -> Arrays:
+        if index in self._kept:
+            return self._kept[index]
+        shard, rows = self.parts[index]
+        part = shards.take(shards.read(self.work, shard, self.columns), rows)
+        if sum(values.nbytes for kept in (part, *self._kept.values()) for values in kept.values()) < _KEEP_BYTES:
+            self._kept[index] = part
+        return part
+
+    def in_order(self, batch_size: int) -> Iterator[Arrays]:
+        for part in map(self._part, range(len(self.parts))):
+            for start in range(0, len(part["weight"]), batch_size):
+                yield shards.take(part, slice(start, start + batch_size))
+
+    def epoch(self, batch_size: int, seed: tuple[int, ...]) -> Iterator[Arrays]:
+        """Every row once, shuffled, in exactly `steps` batches; a worker that runs out gets a row of weight zero."""
+        random = np.random.default_rng([*seed, self.rank])
+
+        def shuffled(index: int) -> Arrays:
+            part = self._part(index)
+            return shards.take(part, random.permutation(len(part["weight"])))
+
+        order, given, rest = random.permutation(len(self.parts)), 0, []
+        with ThreadPoolExecutor(1) as reader:
+            upcoming = [reader.submit(shuffled, index) for index in order[:1]]
+            for position in range(len(order)):
+                part = shards.concatenate([*rest, upcoming.pop().result()])
+                upcoming = [reader.submit(shuffled, index) for index in order[position + 1 : position + 2]]
+                size = len(part["weight"])
+                whole = size - size % batch_size if upcoming else size
+                for start in range(0, whole, batch_size):
+                    given += 1
+                    yield shards.take(part, slice(start, start + batch_size))
+                rest = [shards.take(part, slice(whole, None))]
+        for _ in range(self.steps(batch_size) - given):
+            part = self._part(0) if self.parts else shards.read(self.work, self._any_shard, self.columns)
+            yield shards.take(part, slice(1)) | {"weight": np.zeros(1, np.float32)}

@@ -1,0 +1,81 @@
+"""The workers that train together: two collective operations over DDP's process groups or Horovod."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+
+class Team:
+    """A worker on its own. Subclasses add the others."""
+
+    def __init__(self, rank: int = 0, size: int = 1, gpu: int | None = None) -> None:
+        self.rank, self.size = rank, size
+        self.device = torch.device("cpu" if gpu is None else f"cuda:{gpu}")
+        if gpu is not None:
+            torch.cuda.set_device(self.device)
+
+    def sum(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor
+
+    def gather(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Every worker's rows, in rank order. Their numbers may differ."""
+        return tensor
+
+
+class _ProcessGroup(Team):
+    def sum(self, tensor: torch.Tensor) -> torch.Tensor:
+        dist.all_reduce(tensor)
+        return tensor
+
+    def gather(self, tensor: torch.Tensor) -> torch.Tensor:
+        sizes = torch.zeros(self.size, dtype=torch.int64, device=self.device)
+        sizes[self.rank] = len(tensor)
+        lengths = self.sum(sizes).tolist()
+        # NCCL gathers only tensors of one size.
+        padded = torch.cat([tensor, tensor.new_zeros(max(lengths) - len(tensor), *tensor.shape[1:])])
+        parts = [torch.empty_like(padded) for _ in lengths]
+        dist.all_gather(parts, padded)
+        return torch.cat([part[:length] for part, length in zip(parts, lengths, strict=True)])
+
+
+@contextlib.contextmanager
+def ddp_team(
+    rank: int, size: int, host: str, share: Callable[[str], str], timeout: float, gpu: int | None
+) -> Iterator[Team]:
+    """`host` is rank 0's address, and `share` returns to every worker the text that rank 0 gave it."""
+    limit, address = timedelta(seconds=timeout), socket.gethostbyname(host)
+    if address.startswith("127."):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
+    # Left to itself the store would listen on every interface.
+    listener = socket.create_server((address, 0)) if rank == 0 else None
+    port = int(share(str(listener.getsockname()[1]) if listener else ""))
+    store = dist.TCPStore(address, port, size, rank == 0, limit, master_listen_fd=listener.detach() if listener else None)
+    team = _ProcessGroup(rank, size, gpu)
+    dist.init_process_group("gloo" if gpu is None else "nccl", store=store, rank=rank, world_size=size, timeout=limit)
+    try:
+        yield team
+        team.sum(torch.zeros(1, device=team.device))  # rank 0 holds the store, so it must not leave first
+    finally:
+        dist.destroy_process_group()
+
+
+class HorovodTeam(Team):
+    def __init__(self, gpu: int | None) -> None:
+        import horovod.torch as hvd
+
+        hvd.init()
+        super().__init__(hvd.rank(), hvd.size(), gpu)
+        self._hvd = hvd
+
+    def sum(self, tensor: torch.Tensor) -> torch.Tensor:
+        # A fixed name lets Horovod reuse its negotiation from the step before.
+        name = f"sum.{tensor.dtype}.{tensor.numel()}"
+        return torch.as_tensor(self._hvd.allreduce_(tensor, name=name, op=self._hvd.Sum))
+
+    def gather(self, tensor: torch.Tensor) -> torch.Tensor:
+        return torch.as_tensor(self._hvd.allgather(tensor, name=f"gather.{tensor.dtype}"))

@@ -1,0 +1,1 @@
+"""Hard trees: the James-Stein forest, and the greedy boosting that starts the student."""

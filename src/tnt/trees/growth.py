@@ -1,0 +1,118 @@
+"""Growing all trees together, a level at a time. This side sees only splits, never rows or histograms."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tnt import settings
+from tnt.features.categories import FIXED_POINT
+from tnt.trees.forest import Forest
+from tnt.trees.histograms import Routes
+from tnt.trees.sampling import draw_features
+from tnt.trees.shrinkage import evidence, james_stein, summarise
+from tnt.trees.splits import Pulls, Splits
+
+
+@dataclass(frozen=True)
+class Level:
+    """The open nodes, in (tree, node) order, and all that a task needs to serve them."""
+
+    depth: int
+    trees: np.ndarray
+    nodes: np.ndarray
+    drawn: np.ndarray  # (open nodes, drawn features)
+    routes: Routes
+    pulls: Pulls
+
+
+class Growth:
+    """Children are numbered in the order their parents split, left before right."""
+
+    def __init__(self, config: settings.Forest, seed: int, features: int, outputs: int, statistics: int) -> None:
+        self.config, self.seed, self.features, self.outputs = config, seed, features, outputs
+        self.drawn = max(1, round(features * config.feature_share if config.feature_share else features**0.5))
+        self.strength = 0.0 if config.shrinkage == "none" else config.strength
+        self.depth = 0
+        self.sizes = np.ones(config.trees, np.int64)
+        self.routes = Routes(*(np.zeros((config.trees, 0), t) for t in (np.uint32, np.uint8, bool, np.uint32)))
+        self.sums = np.zeros((config.trees, 0, statistics), np.int64)
+        self.parent_values = np.zeros((config.trees, 0, outputs))  # each node's value when shrunk toward its parent
+        self.open = np.arange(config.trees), np.zeros(config.trees, np.int64)
+        self._make_room()
+
+    @property
+    def done(self) -> bool:
+        return self.depth == self.config.depth or not len(self.open[0])
+
+    def _make_room(self) -> None:
+        """Widen the arrays to the largest tree; new nodes are leaves."""
+        old, new = self.sums.shape[1], int(self.sizes.max())
+
+        def widened(array: np.ndarray) -> np.ndarray:
+            return np.pad(array, [(0, 0), (0, new - old), *[(0, 0)] * (array.ndim - 2)])
+
+        self.routes = Routes(*map(widened, self.routes))
+        self.sums, self.parent_values = widened(self.sums), widened(self.parent_values)
+        self.routes.last_left[:, old:] = 255
+        self.routes.left[:, old:] = np.arange(old, new)
+
+    def _leaves(self, tree: int) -> np.ndarray:
+        nodes = np.arange(self.sizes[tree])
+        return nodes[self.routes.left[tree, nodes] == nodes]
+
+    def level(self) -> Level:
+        trees, nodes = self.open
+        count = len(trees)
+        pulls = Pulls(self.parent_values[trees, nodes], np.ones(count, np.int64), np.zeros(count), np.ones(count))
+        for tree in np.unique(trees) if self.depth else ():
+            mine = np.flatnonzero(trees == tree)
+            sums, leaves = self.sums[tree] / FIXED_POINT, self._leaves(tree)
+            pulls.leaves[mine] = len(leaves)
+            if self.config.shrinkage == "james-stein":
+                center, total, floor = summarise(sums[leaves], self.outputs)
+                pulls.center[mine], pulls.floor[mine] = center, floor
+                pulls.other_evidence[mine] = [total - evidence(sums[node], center, floor) for node in nodes[mine]]
+        drawn = draw_features(self.seed, trees, nodes, self.features, self.drawn)
+        return Level(self.depth, trees, nodes, drawn, self.routes, pulls)
+
+    def apply(self, splits: Splits) -> None:
+        if self.depth == 0:
+            # On a tiny table a bag can be empty; such a tree is one leaf holding the other bags' mean.
+            self.sums[:, 0] = np.where(splits.total[:, :1] > 0, splits.total, splits.total.sum(axis=0))
+            self.parent_values[:, 0] = self.sums[:, 0, 1 : 1 + self.outputs] / np.maximum(self.sums[:, 0, :1], 1)
+        made = splits.feature >= 0
+        trees, nodes = (part[made] for part in self.open)
+        splits = Splits(*(part[made] for part in splits))
+        lefts = self.sizes[trees] + 2 * (np.arange(len(trees)) - np.searchsorted(trees, trees))
+        self.sizes += 2 * np.bincount(trees, minlength=len(self.sizes))
+        self._make_room()
+        for route, values in zip(self.routes, (*splits[:3], lefts), strict=True):
+            route[trees, nodes] = values
+        for child, sums in ((lefts, splits.left), (lefts + 1, splits.total - splits.left)):
+            self.sums[trees, child] = sums
+            borrowed = self.strength * FIXED_POINT
+            labels = sums[:, 1 : 1 + self.outputs] + borrowed * self.parent_values[trees, nodes]
+            self.parent_values[trees, child] = labels / (sums[:, :1] + borrowed)
+        trees, nodes = trees.repeat(2), np.column_stack([lefts, lefts + 1]).ravel()
+        splittable = self.sums[trees, nodes, 0] >= 2 * self.config.min_leaf_rows * FIXED_POINT
+        self.open = trees[splittable], nodes[splittable]
+        self.depth += 1
+
+    def finish(self, edges: np.ndarray) -> Forest:
+        """`edges` (features, bins - 1) turns bins back into the features' own units."""
+        feature, last_left, missing_left, left = self.routes
+        value = self.parent_values.copy()
+        if self.config.shrinkage == "james-stein":
+            for tree in np.flatnonzero(self.sizes > 1):
+                leaves = self._leaves(tree)
+                value[tree, leaves] = james_stein(self.sums[tree, leaves] / FIXED_POINT, self.outputs, self.strength)
+        inner = left != np.arange(left.shape[1])
+        return Forest(
+            feature=feature.astype(np.int32),
+            threshold=np.where(inner, edges[feature, last_left * inner], 0.0),
+            missing_right=inner & ~missing_left,
+            children=np.stack([left, left + inner], axis=-1).astype(np.int32),
+            value=value,
+            # Trees are independent draws, so taking them in order is the paper's equal, random grouping.
+            group=np.arange(len(left), dtype=np.int32) // self.config.group_size,
+        )
