@@ -1,7 +1,7 @@
 """TNT: a forest and a network teach a small tree model, which explains each of its predictions exactly.
 
-    model = tnt.train(frame, label="y", out="run")
-    tnt.load("run").predict(frame)
+model = tnt.train(frame, label="y", out="run")
+tnt.load("run").predict(frame)
 """
 
 import importlib

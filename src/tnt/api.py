@@ -18,6 +18,8 @@ from tnt.sources.files import FORMATS, Files, normal_format
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+EngineName = Literal["spark", "local"]
+
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Open the model of a run, given the run's folder or its `model` folder. It needs neither Spark nor torch."""
@@ -32,7 +34,7 @@ def train(
     settings: Mapping[str, Any] | None = None,
     *,
     format: str | None = None,
-    engine: Literal["spark", "local"] | None = None,
+    engine: EngineName | None = None,
     master: str | None = None,
     quiet: bool = False,
 ) -> Model:
@@ -43,7 +45,7 @@ def train(
     An active Spark session is used as it is, and left running.
     """
     require("train", "Training", "torch", "jinja2", "matplotlib")
-    from tnt.stages import pipeline
+    from tnt.stages import pipeline, survey
     from tnt.stages.engine import Engine, LocalEngine
     from tnt.stages.progress import Reporter
 
@@ -52,10 +54,12 @@ def train(
     on_spark = any(frames.is_spark(each) or (is_path(each) and needs_spark(format)) for each in (data, test))
     engine = engine or ("spark" if on_spark or master or is_path(data) else "local")
     if engine not in ("spark", "local") or (engine == "local" and (on_spark or master)):
-        raise InputError(f"The engine cannot be {engine!r} here. Spark frames, Spark's formats and a master need 'spark'.")
+        raise InputError(
+            f"The engine cannot be {engine!r} here. Spark frames, Spark's formats and a master need 'spark'."
+        )
     if not on_spark:  # so that a slip is refused before Spark has started
         data, test = (open_table(each, format, config, None) for each in (data, test))
-        pipeline.plan_roles(data, test, label, config)
+        survey.plan_roles(data, test, label, config)
     with contextlib.ExitStack() as stack:
         runner: Engine = LocalEngine()
         if engine == "spark":
@@ -65,7 +69,7 @@ def train(
 
             runner = SparkEngine(spark, folder)
             data, test = (open_table(each, format, config, spark) for each in (data, test))
-        roles = pipeline.plan_roles(data, test, label, config)
+        roles = survey.plan_roles(data, test, label, config)
         return pipeline.train(runner, data, test, roles, config, folder, Reporter(quiet))
 
 

@@ -17,6 +17,11 @@ def kernel(function: Function) -> Function:
     return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
+def inlined(function: Function) -> Function:
+    """For small functions of vectors, which must stay in registers."""
+    return cast(Function, numba.njit(inline="always", error_model="numpy")(function))
+
+
 def fast_kernel(function: Function) -> Function:
     """May reorder sums, which lets them vectorise. NaN keeps its meaning, since it marks missing values."""
     flags = {"reassoc", "contract", "nsz", "arcp"}

@@ -38,7 +38,9 @@ class Tally:
             [np.bincount(bins[:, k], weights * values, size) for values in (1, labels[:, k], predicted[:, k])]
             for k in range(scores.shape[1])
         ]
-        return cls(task, np.array([len(first), first.sum(), weights.sum(), *weighted]), np.array(histogram).transpose(0, 2, 1))
+        return cls(
+            task, np.array([len(first), first.sum(), weights.sum(), *weighted]), np.array(histogram).transpose(0, 2, 1)
+        )
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(self.task, self.sums + other.sums, self.histogram + other.histogram)
@@ -62,7 +64,9 @@ class Tally:
                 else:
                     defined = [each["auc"] for each in ranked if np.isfinite(each["auc"])]
                     out["auc"] = np.mean(defined) if defined else np.nan
-                    out["accuracy_interval"] = np.clip(third + np.array([-_Z, _Z]) * np.sqrt(third * (1 - third) / effective), 0, 1)
+                    out["accuracy_interval"] = np.clip(
+                        third + np.array([-_Z, _Z]) * np.sqrt(third * (1 - third) / effective), 0, 1
+                    )
         return {name: _plain(value) for name, value in out.items()}
 
     def bands(self, count: int) -> list[dict[str, float]]:

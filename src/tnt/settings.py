@@ -160,32 +160,32 @@ KEYS = [f.name for f in dataclasses.fields(Settings) if f.name not in _SECTIONS]
 ]
 
 
+def flatten(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested sections as dotted keys."""
+    flat = {}
+    for key, value in given.items():
+        nested = key in _SECTIONS and isinstance(value, Mapping)
+        flat |= {f"{key}.{name}": inner for name, inner in value.items()} if nested else {str(key): value}
+    return flat
+
+
 def resolve(*layers: Mapping[str, Any] | None) -> Settings:
     """Validate settings given as nested or dotted keys. Later layers win."""
     tree: dict[str, Any] = {}
-    for layer in layers:
-        for key, value in (layer or {}).items():
-            _put(tree, str(key), value)
+    for key, value in (item for layer in layers for item in flatten(layer or {}).items()):
+        if key not in KEYS:
+            near = difflib.get_close_matches(key, KEYS, n=1)
+            raise InputError(
+                f"Unknown setting {key}. " + (f"Did you mean {near[0]}?" if near else "See docs/settings.md.")
+            )
+        section, _, name = key.rpartition(".")
+        (tree.setdefault(section, {}) if section else tree)[name] = value
     try:
         return TypeAdapter(Settings).validate_python(tree)
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"][: 2 if first["loc"][0] in _SECTIONS else 1]))
         raise InputError(f"Setting {key} cannot be {shown(first['input'])}. {first['msg']}.") from None
-
-
-def _put(tree: dict[str, Any], key: str, value: Any) -> None:
-    if key in _SECTIONS and isinstance(value, Mapping):
-        for name, inner in value.items():
-            _put(tree, f"{key}.{name}", inner)
-    elif key not in KEYS:
-        near = difflib.get_close_matches(key, KEYS, n=1)
-        raise InputError(f"Unknown setting {key}." + (f" Did you mean {near[0]}?" if near else " See docs/settings.md."))
-    elif "." in key:
-        section, name = key.split(".")
-        tree.setdefault(section, {})[name] = value
-    else:
-        tree[key] = value
 
 
 def read_config(name: str) -> dict[str, Any]:
@@ -212,4 +212,4 @@ def parse_assignments(assignments: list[str]) -> dict[str, Any]:
             values[key.strip()] = yaml.safe_load(text)
         except yaml.YAMLError:
             raise InputError(f"The value of {key} is not YAML. Put it in quotes: --set '{key}=\"{text}\"'.") from None
-    return values
+    return flatten(values)

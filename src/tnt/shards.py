@@ -50,7 +50,9 @@ def to_numpy(column: pa.ChunkedArray) -> np.ndarray:
 
 def write_table(path: str, table: pa.Table) -> None:
     with storage.create(path) as stream:
-        pq.write_table(table, stream, compression="zstd", compression_level=1, use_dictionary=False, write_statistics=False)
+        pq.write_table(
+            table, stream, compression="zstd", compression_level=1, use_dictionary=False, write_statistics=False
+        )
 
 
 def read_table(path: str, columns: Iterable[str] | None = None) -> pa.Table:

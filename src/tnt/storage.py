@@ -56,6 +56,12 @@ def remove(path: str) -> None:
         system.delete_file(inner)
 
 
+def move(source: str, target: str) -> None:
+    system, inner = locate(target)
+    system.create_dir(inner.rpartition("/")[0])
+    system.move(locate(source)[1], inner)
+
+
 def open_file(path: str) -> pa.NativeFile:
     system, inner = locate(path)
     return system.open_input_file(inner)

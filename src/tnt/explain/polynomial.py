@@ -5,15 +5,15 @@ from the row and the others from a background row, each monomial splits in two, 
 number that the model stores. Shapley values and partial dependence both follow from that.
 """
 
+import itertools
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from tnt.compiled import in_threads, kernel, spans
-from tnt.trees.soft import SoftTrees, gate
-
-BLOCK = 64
+from tnt.compiled import in_threads, inlined, kernel, spans
+from tnt.simd import load, store, total
+from tnt.trees.soft import BLOCK, SoftTrees, gate
 
 
 class Monomials(NamedTuple):
@@ -22,6 +22,8 @@ class Monomials(NamedTuple):
     size: np.ndarray  # (monomials,)
     gates: np.ndarray  # (monomials, depth), from the root down
     part: np.ndarray  # (monomials, 2^depth): the monomial made of the gates that a bit mask picks
+    last: np.ndarray  # (monomials,) the deepest gate
+    stem: np.ndarray  # (monomials,) the monomial without that gate
     from_leaves: np.ndarray  # (monomials, leaves): turns leaf values into the monomials' weights
 
 
@@ -44,11 +46,12 @@ def monomials(depth: int) -> Monomials:
     for leaf in range(count + 1):
         # A right turn multiplies by g, and a left turn by 1 - g.
         path = [*ancestors(count + leaf), count + leaf]
-        rights = {node for node, child in zip(path, path[1:], strict=False) if child == 2 * node + 2}
+        rights = {node for node, child in itertools.pairwise(path) if child == 2 * node + 2}
         for subset in subsets(path[:-1]):
             if rights.issubset(subset):
                 from_leaves[number[subset], leaf] = (-1) ** (len(subset) - len(rights))
-    return Monomials(np.array([len(each) for each in members]), gates, part, from_leaves)
+    size, stem = np.array([(len(each), number[each[:-1]]) for each in members]).T.copy()
+    return Monomials(size, gates, part, gates.max(axis=1), stem, from_leaves)
 
 
 def weights(trees: SoftTrees) -> np.ndarray:
@@ -56,42 +59,40 @@ def weights(trees: SoftTrees) -> np.ndarray:
     return np.ascontiguousarray(monomials(trees.depth).from_leaves @ trees.leaves)
 
 
-@kernel
-def evaluate(trees: SoftTrees, tree: int, terms: Monomials, x: np.ndarray, start: int, size: int, out: np.ndarray) -> None:
-    """Write one tree's monomials for `size` rows of x (features, n) into `out` (monomials, at least size)."""
-    out[0] = 1.0
-    alone = 0
-    for m in range(1, len(terms.size)):
-        if terms.size[m] == 1:  # each gate on its own comes first among the monomials that end in it
-            alone, g = m, terms.gates[m, 0]
-            values = x[trees.feature[tree, g], start : start + size]
-            t, s, missing = trees.threshold[tree, g], trees.sharpness[tree, g], 1.0 * trees.missing_right[tree, g]
-            for i in range(size):
-                out[m, i] = gate(values[i], t, s, missing)
-        else:
-            above = terms.part[m, (1 << (terms.size[m] - 1)) - 1]
-            for i in range(size):
-                out[m, i] = out[above, i] * out[alone, i]
+def in_blocks(values: np.ndarray) -> np.ndarray:
+    """(width, n) to (blocks, width, BLOCK), padded with zeros."""
+    padded = np.pad(values, [(0, 0), (0, -values.shape[1] % BLOCK)])
+    return np.ascontiguousarray(padded.reshape(len(values), -1, BLOCK).transpose(1, 0, 2))
+
+
+@inlined
+def evaluate(trees: SoftTrees, tree: int, terms: Monomials, x: np.ndarray, block: int, out: np.ndarray) -> None:
+    """Write one tree's monomials for one block of x (blocks, features, BLOCK) into `out` (monomials, BLOCK)."""
+    store(out, 0, 1)
+    first = 1
+    for g in range(trees.feature.shape[1]):
+        z = (load(x, block * x.shape[1] + trees.feature[tree, g]) - trees.threshold[tree, g]) * trees.sharpness[tree, g]
+        right = gate(z, trees.missing_right[tree, g])
+        while first < len(terms.last) and terms.last[first] == g:
+            store(out, first, load(out, terms.stem[first]) * right)
+            first += 1
 
 
 @kernel
-def _weighted_sums(trees: SoftTrees, terms: Monomials, x: np.ndarray, shares: np.ndarray, first: int, out: np.ndarray) -> None:
-    values, sums = np.empty((len(terms.size), BLOCK)), np.empty((len(terms.size), BLOCK))
+def _weighted_sums(
+    trees: SoftTrees, terms: Monomials, x: np.ndarray, shares: np.ndarray, first: int, out: np.ndarray
+) -> None:
+    values = np.empty((len(terms.size), BLOCK))
     for tree in range(len(out)):
-        sums[:] = 0
-        for start in range(0, x.shape[1], BLOCK):
-            size = min(BLOCK, x.shape[1] - start)
-            evaluate(trees, first + tree, terms, x, start, size, values)
-            block = shares[start : start + size]
+        for block in range(len(x)):
+            evaluate(trees, first + tree, terms, x, block, values)
             for m in range(len(values)):
-                for i in range(size):
-                    sums[m, i] += block[i] * values[m, i]
-        out[tree] = sums.sum(axis=1)
+                out[tree, m] += total(load(shares, block) * load(values, m))
 
 
 def background_means(trees: SoftTrees, features: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
     """The weighted mean of every monomial over rows (features, n), as (trees, monomials)."""
-    terms, shares = monomials(trees.depth), row_weights / row_weights.sum()
-    out = np.empty((len(trees.feature), len(terms.size)))
-    in_threads(lambda span: _weighted_sums(trees, terms, features, shares, span[0], out[slice(*span)]), spans(len(out), 32))
+    terms, x, shares = monomials(trees.depth), in_blocks(features), in_blocks(row_weights[None] / row_weights.sum())
+    out = np.zeros((len(trees.feature), len(terms.size)))
+    in_threads(lambda span: _weighted_sums(trees, terms, x, shares, span[0], out[slice(*span)]), spans(len(out), 32))
     return out

@@ -8,9 +8,10 @@ import numpy as np
 
 from tnt.compiled import in_threads, kernel, spans, threads
 from tnt.explain import polynomial
-from tnt.explain.polynomial import BLOCK, Monomials
+from tnt.explain.polynomial import Monomials
 from tnt.features.encoder import Encoder, Rows
-from tnt.trees.soft import SoftTrees
+from tnt.simd import load, store
+from tnt.trees.soft import BLOCK, SoftTrees
 
 # The share of orderings of p players in which a given s of the others, and no more, come before one.
 _ORDERINGS = np.array([[1 / (p * math.comb(p - 1, s)) if s < p else 0.0 for s in range(9)] for p in range(9)])
@@ -49,33 +50,41 @@ def _credits(
 
 @kernel
 def _add_polynomials(
-    trees: SoftTrees, tree: int, terms: Monomials, x: np.ndarray, factors: np.ndarray, targets: np.ndarray, out: np.ndarray
+    trees: SoftTrees,
+    tree: int,
+    terms: Monomials,
+    x: np.ndarray,
+    factors: np.ndarray,
+    targets: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """Add the polynomials `factors` (monomials, len(targets), outputs) to `out` (blocks, columns, outputs, BLOCK)."""
-    values = np.empty((len(terms.size), BLOCK))
-    used = [np.flatnonzero(np.abs(factors[:, at]).sum(axis=1)) for at in range(len(targets))]
+    values, outputs = np.empty((len(terms.size), BLOCK)), out.shape[2]
+    # Most factors are zero: a monomial credits only the columns on its path and below it.
+    owners, used = np.nonzero(np.abs(factors).sum(axis=2).T)
+    bounds, packed = np.searchsorted(owners, np.arange(len(targets) + 1)), np.empty((outputs, len(used)))
+    for j in range(len(used)):
+        packed[:, j] = factors[used[j], owners[j]]
     for block in range(len(out)):
-        size = min(BLOCK, x.shape[1] - block * BLOCK)
-        polynomial.evaluate(trees, tree, terms, x, block * BLOCK, size, values)
+        polynomial.evaluate(trees, tree, terms, x, block, values)
         for at in range(len(targets)):
-            some = used[at]
-            for k in range(out.shape[2]):
-                total = out[block, targets[at], k]
-                # Four monomials a pass, so that the running total is read and written less often.
-                for j in range(0, len(some) - 3, 4):
-                    a, b, c, d = some[j], some[j + 1], some[j + 2], some[j + 3]
-                    fa, fb, fc, fd = factors[a, at, k], factors[b, at, k], factors[c, at, k], factors[d, at, k]
-                    for i in range(size):
-                        total[i] += (fa * values[a, i] + fb * values[b, i]) + (fc * values[c, i] + fd * values[d, i])
-                for m in some[len(some) // 4 * 4 :]:
-                    factor = factors[m, at, k]
-                    for i in range(size):
-                        total[i] += factor * values[m, i]
+            for k in range(outputs):
+                row = (block * out.shape[1] + targets[at]) * outputs + k
+                total = load(out, row)
+                for j in range(np.uint64(bounds[at]), np.uint64(bounds[at + 1])):
+                    total = total + load(values, used[j]) * packed[k, j]
+                store(out, row, total)
 
 
 @kernel
 def _shapley(
-    trees: SoftTrees, terms: Monomials, columns: np.ndarray, weights: np.ndarray, background: np.ndarray, x: np.ndarray, out: np.ndarray
+    trees: SoftTrees,
+    terms: Monomials,
+    columns: np.ndarray,
+    weights: np.ndarray,
+    background: np.ndarray,
+    x: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     for tree in range(len(columns)):
         targets = np.unique(columns[tree])
@@ -86,7 +95,13 @@ def _shapley(
 
 @kernel
 def _dependence(
-    trees: SoftTrees, terms: Monomials, chosen: np.ndarray, weights: np.ndarray, background: np.ndarray, x: np.ndarray, out: np.ndarray
+    trees: SoftTrees,
+    terms: Monomials,
+    chosen: np.ndarray,
+    weights: np.ndarray,
+    background: np.ndarray,
+    x: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """`chosen` (trees, gates) marks the gates that read the row. Adds the change from the background's mean."""
     for tree in range(len(chosen)):
@@ -133,7 +148,9 @@ class Explainer:
 
     def _offsets(self, column: int, rows: Rows) -> np.ndarray:
         c = self.encoder.position[column]
-        return np.asarray(self.trees.column_offsets(c, rows.slots[c] - self.encoder.vocabulary.starts[c]) - self.offset_means[c])
+        return np.asarray(
+            self.trees.column_offsets(c, rows.slots[c] - self.encoder.vocabulary.starts[c]) - self.offset_means[c]
+        )
 
     def _run(self, function: Callable[..., None], by_gate: np.ndarray, rows: Rows, width: int) -> np.ndarray:
         size, outputs = rows.numbers.shape[1], len(self.trees.bias)
@@ -141,10 +158,10 @@ class Explainer:
         model = self.trees, polynomial.monomials(self.trees.depth), by_gate, self.weights, self.gate_means
 
         def run(span: tuple[int, int]) -> None:
-            x = self.encoder.transform(rows.take(slice(*span)))
-            blocks = np.zeros((math.ceil(x.shape[1] / BLOCK), width, outputs, BLOCK))
+            x = polynomial.in_blocks(self.encoder.transform(rows.take(slice(*span))))
+            blocks = np.zeros((len(x), width, outputs, BLOCK))
             function(*model, x, blocks)
-            out[slice(*span)] = blocks.transpose(0, 3, 1, 2).reshape(-1, width, outputs)[: x.shape[1]]
+            out[slice(*span)] = blocks.transpose(0, 3, 1, 2).reshape(-1, width, outputs)[: span[1] - span[0]]
 
         # Each span works the polynomials out afresh, so spans are long.
         in_threads(run, spans(size, min(4096, max(512, math.ceil(size / threads())))))
@@ -164,3 +181,10 @@ class Explainer:
         for column in set(columns).intersection(self.encoder.categories):
             out += self._offsets(column, rows)
         return out
+
+    def term(self, columns: list[int], rows: Rows) -> np.ndarray:
+        """(n, outputs): the base for no columns, one column's effect, or what two do beyond their own effects."""
+        if not columns:
+            return np.tile(self.base, (rows.numbers.shape[1], 1))
+        alone = [self.dependence([column], rows) for column in columns]
+        return alone[0] if len(columns) == 1 else self.dependence(columns, rows) - alone[0] - alone[1]

@@ -24,7 +24,9 @@ def sum_by_value(table: pa.Table) -> pa.Table:
     """Add up every other column by (value, block)."""
     sums = [name for name in table.column_names if name not in ("value", "block")]
     summed = table.group_by(["value", "block"], use_threads=False).aggregate([(name, "sum") for name in sums])
-    return summed.select(["value", "block", *(f"{name}_sum" for name in sums)]).rename_columns(["value", "block", *sums])
+    return summed.select(["value", "block", *(f"{name}_sum" for name in sums)]).rename_columns(
+        ["value", "block", *sums]
+    )
 
 
 def least_count(values_by_count: dict[int, int], budget: int, floor: int) -> int:

@@ -27,13 +27,13 @@ _LINKS = {"binary": "logistic", "multiclass": "softmax", "regression": "identity
 _PARTS = {"encoder": "columns", "forest": "forest", "predictor": "soft-trees"}
 
 
-def _files(model: Model) -> dict[str, bytes]:
+def to_files(model: Model) -> dict[str, bytes]:
     encoder, explainer = model._encoder, model._explainer
     parts: dict[str, dict[str, Any]] = {name: {"type": kind} for name, kind in _PARTS.items()}
     parts["encoder"] |= {
         "columns": [dataclasses.asdict(column) for column in encoder.columns],
         "features": [dataclasses.asdict(feature) for feature in encoder.features],
-        "missing": model._missing,
+        "missing": model._reader.missing,
     }
     parts["predictor"]["gate"] = GATE
     description = {
@@ -43,27 +43,40 @@ def _files(model: Model) -> dict[str, bytes]:
         "link": _LINKS[model.task],
         "parts": parts,
         "reasons": dataclasses.asdict(model._reasons),
-        "training_rows": model._training_rows,
+        "summary": model._summary,
     }
     offsets, text = text_buffers(encoder.vocabulary.text)
     groups = {
-        "encoder": {"starts": encoder.vocabulary.starts, "text_offsets": offsets, "text": text[: offsets[-1]], "encodings": encoder.encodings},
+        "encoder": {
+            "starts": encoder.vocabulary.starts,
+            "text_offsets": offsets,
+            "text": text[: offsets[-1]],
+            "encodings": encoder.encodings,
+        },
         "forest": vars(model._forest),
         "predictor": explainer.trees._asdict(),
         "background": {"gate_means": explainer.gate_means, "offset_means": explainer.offset_means},
     }
-    arrays = {f"{group}.{name}": np.ascontiguousarray(array) for group in groups for name, array in groups[group].items()}
-    return {DESCRIPTION: json.dumps(description, indent=1, allow_nan=False).encode(), ARRAYS: safetensors.numpy.save(arrays)}
+    arrays = {
+        f"{group}.{name}": np.ascontiguousarray(array) for group in groups for name, array in groups[group].items()
+    }
+    return {
+        DESCRIPTION: json.dumps(description, indent=1, allow_nan=False).encode(),
+        ARRAYS: safetensors.numpy.save(arrays),
+    }
 
 
-def save(model: Model, folder: str) -> None:
-    """Write a new version beside any earlier ones, then point to it. Until that last write, readers get the old one."""
-    files = _files(model)
+def write_version(model: Model, folder: str) -> dict[str, str]:
+    """Write a new version beside any earlier ones. Readers get the old one until `point_to` is given the result."""
+    files = to_files(model)
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-    version = _version(digests)
     for name, content in files.items():
-        storage.write(f"{folder}/{version}/{name}", content)
-    storage.write_json(f"{folder}/{POINTER}", {"format": FORMAT, "version": version, "sha256": digests})
+        storage.write(f"{folder}/{_version(digests)}/{name}", content)
+    return digests
+
+
+def point_to(digests: dict[str, str], folder: str) -> None:
+    storage.write_json(f"{folder}/{POINTER}", {"format": FORMAT, "version": _version(digests), "sha256": digests})
 
 
 def _version(digests: dict[str, str]) -> str:
@@ -100,10 +113,13 @@ def _check_format(found: int, where: str) -> None:
 
 
 def load(path: str) -> Model:
-    files = _checked_files(path)
+    return from_files(_checked_files(path), path)
+
+
+def from_files(files: dict[str, bytes], path: str) -> Model:
     description, groups = json.loads(files[DESCRIPTION]), {}
     _check_format(description["format"], path)
-    for key, array in safetensors.numpy.load(files.pop(ARRAYS)).items():
+    for key, array in safetensors.numpy.load(files[ARRAYS]).items():
         group, name = key.split(".")
         groups.setdefault(group, {})[name] = np.require(array, requirements=["C", "A", "W"])
     parts, stored, target = description["parts"], groups["encoder"], description["target"]
@@ -122,9 +138,11 @@ def load(path: str) -> Model:
         Target(target["name"], target["task"], tuple(target["classes"])),
         Explainer(SoftTrees(**groups["predictor"]), encoder, **groups["background"]),
         Forest(**groups["forest"]),
-        description["training_rows"],
+        description["summary"],
         settings.Reasons(description["reasons"]["direction"], texts),
         tuple(parts["encoder"]["missing"]),
     )
-    model.predict(dict.fromkeys(encoder.names))  # loads the kernels now, so that no request waits for them
+    # Load the kernels now, for one row and for tables, so that no request waits for them.
+    model.predict(dict.fromkeys(encoder.names))
+    model.predict(pa.table({name: pa.nulls(1) for name in encoder.names}))
     return model

@@ -9,11 +9,9 @@ from torch import nn
 
 from tnt import settings
 from tnt.features.bins import MISSING_BIN, Bins
-from tnt.networks.learner import Batch, Learner, lookup_table
+from tnt.networks.learner import Batch, Learner, Table, row_losses
 
 _PIECES = 16
-import os
-X = lambda k, d: float(os.environ.get("X_" + k, d))
 
 
 @dataclass(frozen=True)
@@ -51,9 +49,9 @@ class DeepFM(Learner):
         self.register_buffer("membership", nn.functional.one_hot(torch.tensor(inputs.tree_groups).long()).T.float())
 
         # The last `outputs` numbers of a category's row are its weights in the wide part.
-        self.categories = lookup_table(int(inputs.field_starts[-1]), size + outputs, spread=0.01)
-        self.pieces = nn.Parameter(torch.randn(len(inputs.numbers), _PIECES, size) * X("PIECE", 0.05))
-        self.leaves = lookup_table(len(inputs.tree_groups) * inputs.nodes if groups else 0, size, spread=0.01)
+        self.categories = Table(int(inputs.field_starts[-1]), size + outputs, spread=0.01)
+        self.pieces = nn.Parameter(torch.randn(len(inputs.numbers), _PIECES, size) * 0.02)
+        self.leaves = Table(len(inputs.tree_groups) * inputs.nodes if groups else 0, size, spread=0.01)
         self.leaf_value = nn.Linear(size, outputs)
         dense = features + (outputs if groups else 0)
         width = dense + size * (len(inputs.field_starts) - 1 + len(inputs.numbers) + groups)
@@ -84,7 +82,7 @@ class DeepFM(Learner):
             groups = self.membership @ (self.leaves(ids) * usable[..., None]) / counts.clamp(min=1)[..., None]
             values = values.reshape(*counts.shape, -1)
             leaf_error = (self.leaf_value(groups) - values).square().mean(dim=(1, 2))
-            fields.append(groups if X("LEAFGRAD", 0) else groups.detach())
+            fields.append(groups.detach())  # as in the paper, leaf embeddings learn from leaf values, not labels
             dense.append((values * counts[..., None]).sum(dim=1) / counts.sum(dim=1, keepdim=True).clamp(min=1))
         embedded = torch.cat(fields, dim=1)
         pairs = 0.5 * (embedded.sum(dim=1).square() - embedded.square().sum(dim=1))
@@ -95,7 +93,6 @@ class DeepFM(Learner):
         return self._run(batch)[0]
 
     def losses(self, batch: Batch) -> torch.Tensor:
-        from tnt.networks.learner import row_losses
         scores, leaf_error = self._run(batch)
         return row_losses(self.task, scores, batch["label"]) + leaf_error
 
@@ -104,6 +101,6 @@ class DeepFM(Learner):
         rest = [self.pieces, *self.leaf_value.parameters(), *self.deep.parameters(), *self.head.parameters()]
         return [
             {"params": [self.categories.weight], "lr": rate, "weight_decay": self.config.weight_decay},
-            {"params": [self.leaves.weight], "lr": rate, "weight_decay": X("LEAFWD", 0)},
-            {"params": rest, "lr": rate, "weight_decay": X("WD", 1e-5)},
+            {"params": [self.leaves.weight], "lr": rate},
+            {"params": rest, "lr": rate, "weight_decay": 1e-5},
         ]

@@ -10,11 +10,18 @@ Batch = dict[str, torch.Tensor]
 DENSE_LIMIT = 1_000_000
 
 
-def lookup_table(rows: int, width: int, spread: float) -> nn.Embedding:
+class Table(nn.Embedding):
     """An embedding whose cost per step stops growing with its size."""
-    table = nn.Embedding(rows, width, sparse=rows * width > DENSE_LIMIT)
-    nn.init.normal_(table.weight, std=spread)
-    return table
+
+    def __init__(self, rows: int, width: int, spread: float) -> None:
+        super().__init__(rows, width, sparse=rows * width > DENSE_LIMIT)
+        nn.init.normal_(self.weight, std=spread)
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if self.sparse:
+            return super().forward(input)
+        # On a CPU this has a far quicker backward pass than `embedding`.
+        return self.weight.index_select(0, input.flatten().long()).view(*input.shape, self.embedding_dim)
 
 
 def row_losses(task: str, scores: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:

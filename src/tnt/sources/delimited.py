@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from tnt import settings, storage
-from tnt.errors import InputError, shown
+from tnt.errors import InputError
 from tnt.features.values import NUMBER
 from tnt.sources.spelling import Rewrite, rewrites
 
@@ -150,6 +150,9 @@ def read(path: str, layout: Layout, config: settings.Input, wanted: list[str]) -
         batch = batch.filter(filled) if filled.false_count else batch
         columns = [batch.column(places[name]) for name in wanted]
         yield pa.record_batch(
-            [rewrite[name](column) if name in rewrite else column for name, column in zip(wanted, columns, strict=True)],
+            [
+                rewrite[name](column) if name in rewrite else column
+                for name, column in zip(wanted, columns, strict=True)
+            ],
             wanted,
         )

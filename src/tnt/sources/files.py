@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -44,8 +44,8 @@ def is_index(name: str) -> bool:
     return bool(re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", name))
 
 
-def blank_missing(batch: pa.RecordBatch, markers: tuple[str, ...]) -> pa.RecordBatch:
-    """Apply the setting input.missing to text columns."""
+def blank_missing(batch: Any, markers: tuple[str, ...]) -> Any:
+    """Apply the setting input.missing to the text columns of an Arrow batch or table."""
     if not markers:
         return batch
     listed = pa.array(markers, pa.large_string())
@@ -53,7 +53,7 @@ def blank_missing(batch: pa.RecordBatch, markers: tuple[str, ...]) -> pa.RecordB
         pc.if_else(pc.is_in(pc.utf8_trim_whitespace(plain(c)), listed), None, plain(c)) if is_text(c.type) else c
         for c in batch.columns
     ]
-    return pa.record_batch(columns, batch.schema.names)
+    return type(batch).from_arrays(columns, batch.schema.names)
 
 
 class Piece(NamedTuple):
@@ -96,7 +96,9 @@ class Files:
                 f"{path} is not {self.config.encoding} text. Set input.encoding, for example to cp1252 or utf-16."
             ) from None
         except (pa.ArrowException, OSError) as error:
-            raise InputError(f"Cannot read {path} as {self.format}; is it damaged or cut short? {str(error)[:200]}") from None
+            raise InputError(
+                f"Cannot read {path} as {self.format}; is it damaged or cut short? {str(error)[:200]}"
+            ) from None
 
     def _layout(self, path: str) -> delimited.Layout:
         return delimited.CRITEO if self.format == "criteo" else delimited.find_layout(path, self.config)
@@ -176,7 +178,9 @@ class Files:
         with self._reading(piece.path):
             for batch in self._stored(piece, [name for name in names if name not in folders]):
                 columns = [
-                    pa.repeat(pa.scalar(folders[name], pa.large_string()), len(batch)) if name in folders else batch[name]
+                    pa.repeat(pa.scalar(folders[name], pa.large_string()), len(batch))
+                    if name in folders
+                    else batch[name]
                     for name in names
                 ]
                 if len(batch):

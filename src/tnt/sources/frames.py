@@ -18,7 +18,9 @@ def _is_pandas(frame: Any) -> bool:
     return hasattr(frame, "iloc") and hasattr(frame, "columns")
 
 
-def _array(values: Any) -> pa.Array:
+def _array(values: Any) -> pa.Array | pa.ChunkedArray:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):
@@ -33,7 +35,7 @@ def column_names(frame: Any) -> list[str]:
         return [str(name) for name in frame]
     if isinstance(frame, pa.Table | pa.RecordBatch) or hasattr(frame, "to_arrow"):
         return list(frame.columns if hasattr(frame, "to_arrow") else frame.schema.names)
-    hint = " To score on Spark, use model.transform." if is_spark(frame) else ""
+    hint = " To score on Spark, use tnt.spark.score." if is_spark(frame) else ""
     raise InputError(f"Expected a pandas, Polars or Arrow table or a dict, not {type(frame).__name__}.{hint}")
 
 
@@ -45,7 +47,9 @@ def to_table(frame: Any, wanted: list[str]) -> pa.Table:
     chosen = [exact[name] if name in exact else places[bind(name, names)] for name in wanted]
     if isinstance(frame, Mapping):
         values = list(frame.values())
-        is_row = not any(isinstance(values[i], list | tuple) or np.ndim(values[i]) for i in chosen)
+        is_row = not any(
+            isinstance(values[i], list | tuple | pa.Array | pa.ChunkedArray) or np.ndim(values[i]) for i in chosen
+        )
         return pa.table([_array([values[i]] if is_row else values[i]) for i in chosen], wanted)
     if _is_pandas(frame):
         return pa.table([_array(frame.iloc[:, i]) for i in chosen], wanted)

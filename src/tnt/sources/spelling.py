@@ -18,13 +18,17 @@ _MINUS = "\u2212"
 _DAYS = ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%Y/%m/%d", "%Y.%m.%d", "%d/%m/%y", "%m/%d/%y")
 _NAMED_DAYS = ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y")
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
-_DATE_LIKE = re.compile(r"(\d{1,4}[/.-]\d{1,2}[/.-]\d{1,4}|\d{1,2}[ -][a-z]{3,9}[ -]\d{2,4}|[a-z]{3,9} \d{1,2}, \d{4})( |$)")
+_DATE_LIKE = re.compile(
+    r"(\d{1,4}[/.-]\d{1,2}[/.-]\d{1,4}|\d{1,2}[ -][a-z]{3,9}[ -]\d{2,4}|[a-z]{3,9} \d{1,2}, \d{4})( |$)"
+)
 
 
 def _pattern(decimal: str) -> str:
     """Plain or grouped digits; negative by a sign on either side, or by brackets."""
     point, group = ("[.]", ",") if decimal == "." else (",", ".")
-    digits = rf"(([1-9][0-9]{{0,2}}([{group}{_GAPS}][0-9]{{3}})+|[0-9]+)({point}[0-9]*)?|{point}[0-9]+)([eE][+-]?[0-9]+)?"
+    digits = (
+        rf"(([1-9][0-9]{{0,2}}([{group}{_GAPS}][0-9]{{3}})+|[0-9]+)({point}[0-9]*)?|{point}[0-9]+)([eE][+-]?[0-9]+)?"
+    )
     return rf"^([+{_MINUS}-]?{digits}|{digits}-|\({digits}\))$"
 
 

@@ -1,1 +1,6 @@
 """TNT on Spark. This is the only package that imports pyspark."""
+
+from tnt.spark.estimators import TNTClassifier, TNTModel, TNTRegressor
+from tnt.spark.scoring import score
+
+__all__ = ["TNTClassifier", "TNTModel", "TNTRegressor", "score"]

@@ -21,8 +21,6 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _TASKS_PER_SLOT = 4  # enough to even out slow tasks; each one more costs a start-up
-# Spark hands Python up to 10,000 rows at a time, so values are cut into rows small enough for that.
-_ROW_BYTES = 16_384
 
 
 class SparkEngine:
@@ -62,12 +60,13 @@ class SparkEngine:
 
         def reduce(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, bytes]]:
             for key, group in itertools.groupby(values(batches), lambda pair: pair[0]):
+                received = (value for _, value in group)
                 if key == FAILED:
-                    raise InputError(next(group)[1].decode())
-                yield key, pickle.dumps(consume(key, (value for _, value in group)))
+                    raise InputError(next(received).decode())
+                yield key, pickle.dumps(consume(key, received))
 
         produced = self._each(lambda i: produce(items[i]), len(items))
-        grouped = produced.repartition(min(keys, self.slots) , "key").sortWithinPartitions("key")
+        grouped = produced.repartition(min(keys, self.slots), "key").sortWithinPartitions("key")
         return collect(grouped.mapInArrow(lambda batches: as_batches(reduce(batches)), RESULTS))
 
     def run_workers(self, job: Callable[["Team"], Result], training: settings.Training) -> list[Result]:

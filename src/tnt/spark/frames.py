@@ -69,7 +69,12 @@ def collect(results: DataFrame) -> dict[int, Any]:
     return {row["key"]: pickle.loads(row["value"]) for row in sorted(rows, key=lambda row: row["key"])}
 
 
-def each_partition(frame: DataFrame, names: list[str], function: Callable[[int, Iterable[pa.RecordBatch]], Any]) -> list[Any]:
+def each_partition(
+    frame: DataFrame,
+    names: list[str],
+    function: Callable[[int, Iterable[pa.RecordBatch]], Any],
+    unchecked: Iterable[str] = (),
+) -> list[Any]:
     """Call `function(partition number, batches)` once for each partition."""
 
     def pairs(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, bytes]]:
@@ -78,4 +83,14 @@ def each_partition(frame: DataFrame, names: list[str], function: Callable[[int, 
         named = (pa.record_batch(batch.columns, names) for batch in batches)
         yield context.partitionId(), pickle.dumps(function(context.partitionId(), named))
 
-    return list(collect(positional(frame, names).mapInArrow(lambda batches: as_batches(pairs(batches)), RESULTS)).values())
+    return list(
+        collect(
+            positional(frame, names, unchecked).mapInArrow(lambda batches: as_batches(pairs(batches)), RESULTS)
+        ).values()
+    )
+
+
+def head(frame: DataFrame, names: list[str], rows: int) -> list[pa.RecordBatch]:
+    return [
+        batch for part in each_partition(frame.limit(rows), names, lambda _, batches: list(batches)) for batch in part
+    ]

@@ -48,7 +48,9 @@ def run_ddp(spark: SparkSession, job: Callable[["Team"], Result], training: sett
             result = job(team)
         yield rank, pickle.dumps(result)
 
-    tasks = spark.range(0, size, 1, size).mapInArrow(lambda batches: as_batches(work(batches)), RESULTS, barrier=size > 1)
+    tasks = spark.range(0, size, 1, size).mapInArrow(
+        lambda batches: as_batches(work(batches)), RESULTS, barrier=size > 1
+    )
     return list(collect(tasks).values())
 
 
@@ -64,7 +66,9 @@ def _horovod_worker(job: Callable[["Team"], Result]) -> Result | InputError:
         return error
 
 
-def run_horovod(spark: SparkSession, job: Callable[["Team"], Result], training: settings.Training, log: str) -> list[Result]:
+def run_horovod(
+    spark: SparkSession, job: Callable[["Team"], Result], training: settings.Training, log: str
+) -> list[Result]:
     import horovod.spark
 
     seconds = max(1, round(training.timeout_seconds))

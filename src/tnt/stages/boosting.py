@@ -1,6 +1,5 @@
 """Greedy boosting as the stages use it: on a bounded sample, with settings that follow from the table's shape."""
 
-import os
 import numpy as np
 
 from tnt import shards
@@ -12,7 +11,6 @@ from tnt.trees.boosting import Boosted, Recipe, Sample, boost
 from tnt.trees.greedy import Limits
 
 _SAMPLE_CELLS = 100_000_000
-X = lambda k, d: float(os.environ.get("X_" + k, d))
 
 
 def draw(run: Run, encoded: Encoded, split: str, extra: list[str]) -> Arrays:
@@ -28,10 +26,24 @@ def recipes(encoded: Encoded) -> list[Recipe]:
     """One for noisy data and one for clean; validation rows choose."""
     rows = encoded.rows("train")
     unit = 1.0 if encoded.labels.target.task == "regression" else 0.2  # about one row's hessian
-    rate = X("RATE", 0.1)
+    rate = 0.1
     return [
-        Recipe(depth=int(X("D1", 4)), rate=rate, most_trees=1000, feature_share=0.4, l2=unit * min(50, rows / 100), min_hessian=unit * min(20, rows / 100)),
-        Recipe(depth=int(X("D2", 6)), rate=rate, most_trees=int(X("T2", 400)), feature_share=0.6, l2=unit * 5, min_hessian=unit),
+        Recipe(
+            depth=4,
+            rate=rate,
+            most_trees=1000,
+            feature_share=0.4,
+            l2=unit * min(50, rows / 100),
+            min_hessian=unit * min(20, rows / 100),
+        ),
+        Recipe(
+            depth=6,
+            rate=rate,
+            most_trees=400,
+            feature_share=0.6,
+            l2=unit * 5,
+            min_hessian=unit,
+        ),
     ]
 
 
@@ -46,5 +58,12 @@ def grow(
 ) -> Boosted:
     encoder: Encoder = encoded.encoding.get().encoder
     signs = np.zeros(len(encoder.features), np.int8) if signs is None else signs
-    limits = Limits(recipe.depth, float(recipe.l2), float(recipe.min_hessian), max_columns or 2**recipe.depth, encoder.feature_columns, signs)
+    limits = Limits(
+        recipe.depth,
+        float(recipe.l2),
+        float(recipe.min_hessian),
+        max_columns or 2**recipe.depth,
+        encoder.feature_columns,
+        signs,
+    )
     return boost(encoded.labels.target.task, train, validation, encoded.bins.sizes, recipe, limits, run.settings.seed)

@@ -16,7 +16,9 @@ _LEAK_SHARE = 0.9  # of the label's variance
 
 def describe_task(survey: Survey) -> str:
     target = survey.target
-    text = f"Task: {target.task}. Label {shown(target.name)}, {survey.rows:,} rows, {len(survey.columns):,} input columns."
+    text = (
+        f"Task: {target.task}. Label {shown(target.name)}, {survey.rows:,} rows, {len(survey.columns):,} input columns."
+    )
     if target.task == "binary":
         positives = sum(rows for value, rows in survey.labels.items() if target.index(value) == 1)
         return f"{text} The positive class is {shown(target.classes[1])}: {positives:,} rows, {positives / survey.rows:.2%}."

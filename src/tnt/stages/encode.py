@@ -98,7 +98,9 @@ def _fit_labels(run: Run, target: Target, train: list[Shard], folder: str) -> La
     mean = weights @ means / weights.sum()
     variance = (scatters.sum(axis=0) + weights @ (means - mean) ** 2).sum() / weights.sum()
     if not variance > 0:
-        raise InputError(f"Label {shown(target.name)} has only one class in the training rows. Check weights and the split.")
+        raise InputError(
+            f"Label {shown(target.name)} has only one class in the training rows. Check weights and the split."
+        )
     mean_weight = weights.sum() / sum(shard.rows for shard in train)
     if target.task == "regression":
         return Labels(target, mean_weight, float(mean[0]), math.sqrt(variance), np.zeros(1))
@@ -151,7 +153,9 @@ def _fit_categories(
     return encodings
 
 
-def fit_and_encode(run: Run, survey: Survey, written: list[Shard], rows_folder: str, folder: str, update: Update) -> Encoded:
+def fit_and_encode(
+    run: Run, survey: Survey, written: list[Shard], rows_folder: str, folder: str, update: Update
+) -> Encoded:
     train = [shard for shard in written if shard.split == "train"]
     labels = _fit_labels(run, survey.target, train, rows_folder)
     columns = [i for i, column in enumerate(survey.columns) if column.kind == "category"]
@@ -178,7 +182,9 @@ def fit_and_encode(run: Run, survey: Survey, written: list[Shard], rows_folder: 
     # A derived feature that never varies only wastes the forest's draws.
     kept = [i for i, f in enumerate(features) if f.kind in ("value", "special", "mean") or _varies(sample[i])]
     encoding = dataclasses.replace(encoding, encoder=dataclasses.replace(encoder, features=[features[i] for i in kept]))
-    encoded = Encoded(written, labels, Shared.write(f"{folder}/_encoding.pickle", encoding), Bins.fit(sample[kept]), field_starts)
+    encoded = Encoded(
+        written, labels, Shared.write(f"{folder}/_encoding.pickle", encoding), Bins.fit(sample[kept]), field_starts
+    )
 
     update(0.7, "writing features")
     run.engine.map(lambda hand: [_write(encoded, shard, folder) for shard in hand], deal(written, 4 * run.engine.slots))

@@ -45,7 +45,11 @@ def evaluate(
             weights = weights / np.where(truth[:, 0], 1, rate)  # back to the true balance
         stored = shards.read(work, shard, ["forest", "soft"])
         network = shards.read_file(shard.path(f"{work}/teacher/network"))["score"]
-        earlier = {"forest": links.raw_scores(task, stored["forest"].astype(float)), "network": network, "teacher": stored["soft"]}
+        earlier = {
+            "forest": links.raw_scores(task, stored["forest"].astype(float)),
+            "network": network,
+            "teacher": stored["soft"],
+        }
         scores = {name: values + np.log(rate) for name, values in earlier.items()}
         for name, trees in shared.get().items():
             scores[name] = (soft.scores(trees, encoding.encoder, rows) - labels.center) / labels.scale

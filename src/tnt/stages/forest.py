@@ -1,6 +1,5 @@
 """Growing the forest across the cluster, one pass a level, and writing each row's leaves."""
 
-import dataclasses
 import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -47,7 +46,10 @@ class _Pass:
                 keys, bins = rows["key"].astype(np.uint64), histograms.recode(rows["bins"], self.merged)
                 histograms.fill(sums, *nodes, level.routes, level.depth, self.config.bootstrap, keys, bins, statistics)
             for begin, end in spans(stop - first, self.per_message):
-                yield (first + begin) // self.per_message, pa.compress(sums[begin:end].data.cast("B"), "lz4", asbytes=True)
+                yield (
+                    (first + begin) // self.per_message,
+                    pa.compress(sums[begin:end].data.cast("B"), "lz4", asbytes=True),
+                )
 
     def consume(self, key: int, messages: Iterator[bytes]) -> Splits:
         mine = slice(key * self.per_message, (key + 1) * self.per_message)
@@ -60,7 +62,9 @@ class _Pass:
         return choose(sums, drawn, pulls, config.shrinkage == "parent", strength, float(config.min_leaf_rows))
 
 
-def grow(engine: Engine, work: str, encoded: Encoded, config: settings.Forest, seed: int, folder: str, update: Update) -> Forest:
+def grow(
+    engine: Engine, work: str, encoded: Encoded, config: settings.Forest, seed: int, folder: str, update: Update
+) -> Forest:
     labels, squares = encoded.labels, encoded.labels.target.task == "regression"
     merged, edges = encoded.bins.coarsen(config.bins)
     statistics = 1 + labels.target.outputs + squares
@@ -82,27 +86,20 @@ def grow(engine: Engine, work: str, encoded: Encoded, config: settings.Forest, s
         chosen = engine.reduce_by_key(job.produce, hands, job.consume, messages)
         growth.apply(Splits(*map(np.concatenate, zip(*(chosen[key] for key in range(messages)), strict=True))))
         Shared.write(checkpoint, growth)
-    forest: Forest = growth.finish(edges)
-    return dataclasses.replace(forest, value=forest.value * labels.scale + labels.center)
+    return growth.finish(edges)
 
 
 def embed(run: Run, encoded: Encoded, forest: Forest, folder: str) -> None:
     shared, bootstrap = Shared.write(f"{folder}/_forest.pickle", forest), run.settings.forest.bootstrap
 
     def write(shard: Shard) -> None:
-        encoding, trees, labels = encoded.encoding.get(), shared.get(), encoded.labels
+        encoding, trees = encoded.encoding.get(), shared.get()
         table, rows = encoding.read(shard)
         keys, leaves = table["key"].to_numpy(), trees.leaves(encoding.features(shard, table, rows))
         # Without bagging every tree has seen every training row, and there is none to prefer.
         usable = sampling.bags(keys, leaves.shape[1]) == 0 if shard.split == "train" and bootstrap else leaves >= 0
-        by_group, overall = ((v - labels.center) / labels.scale for v in trees.group_values(leaves, usable))
-        columns = {
-            "key": keys.view(np.int64),
-            "leaves": leaves,
-            "out_of_bag": usable,
-            "group_values": by_group.reshape(len(keys), -1).astype(np.float32),
-            "forest": overall.astype(np.float32),
-        }
-        shards.write(shard.path(folder), columns)
+        shards.write(
+            shard.path(folder), {"key": keys.view(np.int64), "out_of_bag": usable} | trees.embedding(leaves, usable)
+        )
 
     run.engine.map(write, encoded.shards)

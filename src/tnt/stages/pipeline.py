@@ -12,35 +12,15 @@ import numpy as np
 
 from tnt import shards, storage
 from tnt.errors import GateError, InputError
-from tnt.features.values import bind, declared_kind
+from tnt.features.values import bind
 from tnt.model.model import Model
 from tnt.settings import Settings
-from tnt.sources import frames
 from tnt.sources.files import Files
 from tnt.stages import encode, evaluate, forest, publish, split, student, survey, teacher
-from tnt.stages.checks import describe_task, data_warnings
+from tnt.stages.checks import data_warnings, describe_task
 from tnt.stages.engine import Engine
 from tnt.stages.progress import Reporter, Update
 from tnt.stages.run import Run
-
-
-def column_names(data: Any) -> list[str]:
-    if isinstance(data, Files):
-        return list(data.schema.names)
-    return list(data.columns) if frames.is_spark(data) else frames.column_names(data)
-
-
-def plan_roles(data: Any, test: Any, label: str, settings: Settings) -> survey.Roles:
-    """What can be settled, and refused, from the columns alone."""
-    roles = survey.assign_roles(column_names(data), label, settings.columns)
-    for each in data.schema if isinstance(data, Files) else ():
-        if each.name in roles.used:
-            declared_kind(each.name, each.type)
-    for name in roles.used if test is not None else ():
-        bind(name, column_names(test), "For the test data, column")
-    for name in (name for names in settings.reasons.texts.values() for name in names):
-        bind(name, roles.inputs, "Setting reasons.texts: column")
-    return roles
 
 
 @contextlib.contextmanager
@@ -58,7 +38,9 @@ def _alone_in(out: str) -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise InputError(f"Another run is writing to {out}. Wait for it, or choose another output folder.") from None
+            raise InputError(
+                f"Another run is writing to {out}. Wait for it, or choose another output folder."
+            ) from None
         yield
 
 
@@ -71,7 +53,7 @@ def prepare(run: Run, data: Any, test: Any, roles: survey.Roles) -> tuple[survey
         student.monotone_columns(settings.student, found.columns, found.target)
         test_files, test_rows, test_fingerprint = None, 0, None
         if test is not None:
-            names = [bind(name, column_names(test)) for name in roles.used]
+            names = [bind(name, survey.column_names(test)) for name in roles.used]
             test_files = survey.land(engine, test, names, f"{run.work}/input/test", settings.input)
             counts = survey.count(engine, test_files, roles)
             test_rows = survey.labelled_rows(counts, roles.label, settings.input, "test data")
@@ -120,7 +102,9 @@ def train(
         trees = run.stage(
             "forest",
             settings.forest,
-            lambda folder, update: forest.grow(engine, run.work, encoded, settings.forest, settings.seed, folder, update),
+            lambda folder, update: forest.grow(
+                engine, run.work, encoded, settings.forest, settings.seed, folder, update
+            ),
         )
         run.stage("embed", None, lambda folder, _: forest.embed(run, encoded, trees, folder))
         taught = run.stage(
@@ -129,10 +113,12 @@ def train(
             lambda folder, update: teacher.teach(run, encoded, trees, folder, update),
         )
         trained = run.stage(
-            "student", settings.student, lambda folder, update: student.train_students(run, encoded, taught, folder, update)
+            "student",
+            settings.student,
+            lambda folder, update: student.train_students(run, encoded, taught, folder, update),
         )
         best = min(trained, key=lambda each: each.validation_loss)
-        candidates = {"student": best, **{"distilled" if each.alpha else "undistilled": each for each in trained}}
+        candidates = {"student": best, **{each.name: each for each in trained}}
         # Keeping a share of the negatives multiplied the odds by its inverse.
         shift = np.log(settings.negative_rate)
         students = {name: each.trees._replace(bias=each.trees.bias + shift) for name, each in candidates.items()}
@@ -142,7 +128,7 @@ def train(
             lambda folder, _: evaluate.evaluate(run, encoded, students, test is not None, folder),
         )
         model = publish.assemble(run, encoded, trees, students["student"])
-        record = publish.record(run, found, encoded, taught, trained, best, results, model)
+        record = publish.record(run, found, encoded, taught, trained, results, model)
         judged = "test" if "test" in results else "validation"
         reporter.closing_table(judged, results[judged]["metrics"])
         try:

@@ -12,13 +12,30 @@ from rich.table import Table
 
 Update = Callable[[float, str], None]
 _SECONDS_BETWEEN_LINES = 10
-_HEADINGS = {"auc": "AUC", "pr_auc": "PR-AUC", "logloss": "log loss", "accuracy": "accuracy", "rmse": "RMSE", "mae": "MAE", "r2": "R2"}
+_HEADINGS = {
+    "auc": "AUC",
+    "pr_auc": "PR-AUC",
+    "logloss": "log loss",
+    "accuracy": "accuracy",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R2",
+}
+
+
+def console(stderr: bool = False, quiet: bool = False) -> Console:
+    """Column names and values are users' text, so nothing is read as markup."""
+    return Console(stderr=stderr, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """Users' text without the control codes that a terminal would obey."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 class Reporter:
     def __init__(self, quiet: bool = False) -> None:
-        # Column names are users' text, so nothing is read as markup.
-        self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self.console = console(stderr=True, quiet=quiet)
 
     def say(self, text: str) -> None:
         self.console.print(text if self.console.is_terminal else f"{time.strftime('%H:%M:%S')} {text}")
@@ -48,7 +65,9 @@ class Reporter:
         student = metrics["student"]
         shown = [name for name in _HEADINGS if name in student]
         counts = ", ".join(f"{student[name]:,} {name}" for name in ("rows", "positives") if name in student)
-        table = Table("", *(_HEADINGS[name] for name in shown), title=f"On {split}: {counts}", box=box.SIMPLE_HEAD, min_width=48)
+        table = Table(
+            "", *(_HEADINGS[name] for name in shown), title=f"On {split}: {counts}", box=box.SIMPLE_HEAD, min_width=48
+        )
         for model in ("forest", "teacher", "student", "undistilled"):
             if model in metrics:
                 values = (metrics[model][name] for name in shown)

@@ -52,6 +52,15 @@ def canonical_table(batch: pa.RecordBatch, survey: Survey, seed: int) -> pa.Tabl
     return pa.table(out).filter(pa.array(~np.isnan(labels)))
 
 
+def refuse_repeated_ids(table: pa.Table, name: str) -> None:
+    counted = pc.value_counts(table["id"])
+    for repeated in counted.filter(pc.greater(counted.field("counts"), 1)).field("values")[:1].to_pylist():
+        raise InputError(
+            f"Column {shown(name)}, set as columns.id, repeats the id {shown(repeated)}. "
+            "Remove the repeats or, if several rows belong to one entity, set it as columns.group."
+        )
+
+
 @dataclass(frozen=True)
 class Splitter:
     survey: Survey
@@ -80,12 +89,8 @@ class Splitter:
         identity = table["identity"].to_numpy()
         # Copies of a row would share a split and a bag if they shared a key, so each takes its ordinal too.
         ordinal = np.arange(len(identity)) - np.searchsorted(identity, identity)
-        if self.survey.roles.id and ordinal.any():
-            repeated = table["id"][int(ordinal.argmax())].as_py()
-            raise InputError(
-                f"Column {shown(self.survey.roles.id)}, set as columns.id, repeats the id {shown(repeated)}. "
-                "Remove the repeats or, if several rows belong to one entity, set it as columns.group."
-            )
+        if self.survey.roles.id:
+            refuse_repeated_ids(table, self.survey.roles.id)
         keys = salted(identity, ordinal)
         split, block = self._place(table, keys, bucket)
         kept = table.select([name for name in table.column_names if name in ("label", "weight") or name[0] == "x"])

@@ -22,6 +22,7 @@ from tnt.trees.boosting import Boosted, Recipe
 from tnt.trees.soft import SoftTrees
 
 if TYPE_CHECKING:
+    from tnt.students.softening import Start
     from tnt.training.team import Team
 
 
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 class Trained:
     trees: SoftTrees
     curve: workers.Curve
-    alpha: float
+    name: str  # distilled or undistilled
 
     @property
     def validation_loss(self) -> float:
@@ -42,7 +43,9 @@ def monotone_columns(config: settings.Student, columns: list[Column], target: Ta
     for name, sign in config.monotone.items():
         position = names.index(bind(name, names, "Setting student.monotone: column"))
         if columns[position].kind != "number":
-            raise InputError(f"Setting student.monotone needs number columns; {shown(name)} is a {columns[position].kind}.")
+            raise InputError(
+                f"Setting student.monotone needs number columns; {shown(name)} is a {columns[position].kind}."
+            )
         if target.task == "multiclass":
             raise InputError(f"Setting student.monotone cannot hold {shown(name)} for a multiclass task. Remove it.")
         signs[position] = sign
@@ -54,41 +57,56 @@ def _recipe(config: settings.Student, suited: Recipe) -> Recipe:
     if config.max_features_per_tree in (1, 2) and not config.depth:
         recipe = dataclasses.replace(recipe, depth=config.max_features_per_tree + 1, most_trees=1000)
     if config.trees:  # few trees must each take a longer step
-        recipe = dataclasses.replace(recipe, most_trees=config.trees, rate=min(max(recipe.rate, 12 / config.trees), 0.7))
+        recipe = dataclasses.replace(
+            recipe, most_trees=config.trees, rate=min(max(recipe.rate, 12 / config.trees), 0.7)
+        )
     return recipe
 
 
 def _tune(
-    trainer: workers.Trainer, encoded: Encoded, signs: np.ndarray, plans: list[tuple[settings.Student, Boosted]], team: "Team"
+    trainer: workers.Trainer,
+    encoded: Encoded,
+    signs: np.ndarray,
+    plans: list[tuple[settings.Student, "Start"]],
+    team: "Team",
 ) -> list[Trained]:
     from tnt.students.dgbdt import DGBDT
 
     labels, trained = encoded.labels, []
     for number, (config, start) in enumerate(plans):
         build = partial(DGBDT, labels.target.task, start, encoded.bins, encoded.field_starts, signs, config)
-        student, curve = trainer.fit(team, build, "distilled" if config.alpha else "undistilled", number, len(plans))
+        name = "distilled" if config.alpha else "undistilled"
+        student, curve = trainer.fit(team, build, name, number, len(plans))
         assert isinstance(student, DGBDT)
-        trained.append(Trained(student.arrays(labels.center, labels.scale), curve, config.alpha))
+        trained.append(Trained(student.arrays(labels.center, labels.scale), curve, name))
     return trained if team.rank == 0 else []
 
 
 def train_students(run: Run, encoded: Encoded, taught: Taught, folder: str, update: Update) -> list[Trained]:
     """The student as configured and then, unless that is turned off, the same one without a teacher."""
+    from tnt.students.softening import soften
+
     config, encoder, target = run.settings.student, encoded.encoding.get().encoder, encoded.labels.target
     by_column = monotone_columns(config, encoder.columns, target)
     signs = np.array([by_column.get(f.column, 0) * (f.kind == "value") for f in encoder.features], np.int8)
     recipe = _recipe(config, taught.recipe)
-    rows, validation = boosting.draw(run, encoded, "train", ["soft"]), boosting.draw(run, encoded, "validation", [])
+    rows, validation = (
+        boosting.draw(run, encoded, "train", ["soft"]),
+        boosting.draw(run, encoded, "validation", ["features"]),
+    )
 
     def start(plan: settings.Student) -> Boosted:
         if not plan.alpha and recipe == taught.recipe and not plan.max_features_per_tree and not signs.any():
             return taught.boosted
         labels = plan.alpha * links.predictions(target.task, rows["soft"]) + (1 - plan.alpha) * rows["label"]
         train = boosting.as_sample(rows | {"label": labels})
-        return boosting.grow(run, encoded, train, boosting.as_sample(validation), recipe, plan.max_features_per_tree, signs)
+        return boosting.grow(
+            run, encoded, train, boosting.as_sample(validation), recipe, plan.max_features_per_tree, signs
+        )
 
     update(0, "greedy start")
     configs = [config, *([dataclasses.replace(config, alpha=0)] if config.undistilled and config.alpha else [])]
-    plans = list(zip(configs, in_threads(start, configs), strict=True))
-    trainer = workers.trainer(run, encoded, folder, "student", steps=int(boosting.X("STEPS", 2000)))
+    starts = [soften(target.task, trees, encoded.bins, validation) for trees in in_threads(start, configs)]
+    plans = list(zip(configs, starts, strict=True))
+    trainer = workers.trainer(run, encoded, folder, "student", steps=2000)
     return workers.run_job(run, partial(_tune, trainer, encoded, signs, plans), folder, update)

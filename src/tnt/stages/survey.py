@@ -1,7 +1,6 @@
 """The first pass over a table: each column's role and kind, the task, and a fingerprint of the content."""
 
 import dataclasses
-import itertools
 import zlib
 from collections import Counter
 from collections.abc import Iterable
@@ -12,7 +11,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from tnt import settings, storage
 from tnt.errors import InputError, shown
@@ -21,7 +19,7 @@ from tnt.features.hashing import hash_rows, salted
 from tnt.features.profile import TextProfile
 from tnt.features.target import MAX_CLASSES, Target, infer_target, label_text
 from tnt.features.values import NUMBER, Kind, bind, canonical, declared_kind, is_text, plain, tidy
-from tnt.sources import frames
+from tnt.sources import frames, writers
 from tnt.sources.files import BATCH_ROWS, Files, Piece, blank_missing, check_names, is_index
 from tnt.stages.engine import Engine
 
@@ -68,23 +66,40 @@ def assign_roles(names: list[str], label: str, config: settings.Columns) -> Role
     taken = {label, *single.values(), *many("ignore")}
     inputs = [name for name in names if name not in taken and not is_index(name)]
     if not inputs:
-        raise InputError("No column is left to learn from. Check columns.ignore, and that the table has more than a label.")
+        raise InputError(
+            "No column is left to learn from. Check columns.ignore, and that the table has more than a label."
+        )
     if len(inputs) > MAX_COLUMNS:
-        raise InputError(f"The table has {len(inputs):,} inputs; the limit is {MAX_COLUMNS:,}. List some in columns.ignore.")
+        raise InputError(
+            f"The table has {len(inputs):,} inputs; the limit is {MAX_COLUMNS:,}. List some in columns.ignore."
+        )
     special = dict(zip(many("special"), config.special.values(), strict=True))
     return Roles(label, inputs, set(many("categorical")), special, **single)
 
 
-def _write_batches(path: str, batches: Iterable[pa.RecordBatch]) -> None:
-    batches = iter(batches)
-    for first in batches:
-        with storage.create(path) as stream, pq.ParquetWriter(stream, first.schema, write_statistics=False) as writer:
-            for batch in itertools.chain([first], batches):
-                writer.write_batch(batch)
+def column_names(data: Any) -> list[str]:
+    if isinstance(data, Files):
+        return list(data.schema.names)
+    return list(data.columns) if frames.is_spark(data) else frames.column_names(data)
+
+
+def plan_roles(data: Any, test: Any, label: str, config: settings.Settings) -> Roles:
+    """What can be settled, and refused, from the columns alone."""
+    roles = assign_roles(column_names(data), label, config.columns)
+    for each in data.schema if isinstance(data, Files) else ():
+        if each.name in roles.used:
+            declared_kind(each.name, each.type)
+    for name in roles.used if test is not None else ():
+        bind(name, column_names(test), "For the test data, column")
+    for name in (name for names in config.reasons.texts.values() for name in names):
+        bind(name, roles.inputs, "Setting reasons.texts: column")
+    return roles
 
 
 def land_batches(folder: str, config: settings.Input, number: int, batches: Iterable[pa.RecordBatch]) -> None:
-    _write_batches(f"{folder}/part-{number:05d}.parquet", (blank_missing(batch, config.missing) for batch in batches))
+    writers.write_parquet(
+        writers.part_path(folder, number), (blank_missing(batch, config.missing) for batch in batches)
+    )
 
 
 def land(engine: Engine, data: Any, names: list[str], folder: str, config: settings.Input) -> Files:
@@ -93,7 +108,9 @@ def land(engine: Engine, data: Any, names: list[str], folder: str, config: setti
         return data
     storage.remove(folder)
     if isinstance(data, Files):
-        engine.map(lambda job: land_batches(folder, config, job[0], data.read(job[1], names)), [*enumerate(data.pieces())])
+        engine.map(
+            lambda job: land_batches(folder, config, job[0], data.read(job[1], names)), [*enumerate(data.pieces())]
+        )
     elif frames.is_spark(data):
         from tnt.spark.frames import each_partition
 
@@ -225,7 +242,9 @@ def decide(counts: Counts, roles: Roles, config: settings.Settings) -> Survey:
     for i, column in enumerate(columns):
         if column.name in roles.special:
             if column.kind != "number":
-                raise InputError(f"Setting columns.special needs a number column; {shown(column.name)} is a {column.kind}.")
+                raise InputError(
+                    f"Setting columns.special needs a number column; {shown(column.name)} is a {column.kind}."
+                )
             columns[i] = dataclasses.replace(column, special=tuple(sorted(set(roles.special[column.name]))))
     time_kind = kind_of(roles.time) if roles.time else "number"
     if time_kind == "category":

@@ -61,7 +61,7 @@ def teach(run: Run, encoded: Encoded, forest: Forest, folder: str, update: Updat
         config,
         members=config.members or (1 if rows > 1_000_000 else 2),
         # A prior of fixed strength counts for less beside a mean over more rows.
-        weight_decay=min(150 / rows, 3e-3) if config.weight_decay is None else config.weight_decay,
+        weight_decay=min(30 / rows, 3e-4) if config.weight_decay is None else config.weight_decay,
     )
     features = encoded.encoding.get().encoder.features
     inputs = Inputs(
@@ -77,7 +77,9 @@ def teach(run: Run, encoded: Encoded, forest: Forest, folder: str, update: Updat
     curves = workers.run_job(run, partial(_train_networks, trainer, inputs, config, encoded.shards), folder, update)
 
     update(0.95, "boosting trees to blend in")
-    train, validation = (boosting.as_sample(boosting.draw(run, encoded, split, [])) for split in ("train", "validation"))
+    train, validation = (
+        boosting.as_sample(boosting.draw(run, encoded, split, [])) for split in ("train", "validation")
+    )
     recipes = boosting.recipes(encoded)
     grown = in_threads(partial(boosting.grow, run, encoded, train, validation), recipes)
     recipe, boosted = min(zip(recipes, grown, strict=True), key=lambda pair: pair[1].validation_loss)
@@ -85,7 +87,9 @@ def teach(run: Run, encoded: Encoded, forest: Forest, folder: str, update: Updat
     def network_scores(shard: Shard) -> np.ndarray:
         return shards.read_file(shard.path(f"{folder}/network"))["score"][: shard.rows]
 
-    network = np.concatenate([network_scores(s) for s in shards.heads(encoded.split("validation"), len(validation.bins))])
+    network = np.concatenate(
+        [network_scores(s) for s in shards.heads(encoded.split("validation"), len(validation.bins))]
+    )
     trees = boosted.scores(validation.bins)
 
     def loss(share: float) -> float:
@@ -94,7 +98,9 @@ def teach(run: Run, encoded: Encoded, forest: Forest, folder: str, update: Updat
     share = min(np.linspace(0, 1, 11), key=loss) if config.blend else 1.0
 
     def write(shard: Shard) -> None:
-        blended = share * network_scores(shard) + (1 - share) * boosted.scores(shards.read(work, shard, ["bins"])["bins"])
+        blended = share * network_scores(shard) + (1 - share) * boosted.scores(
+            shards.read(work, shard, ["bins"])["bins"]
+        )
         shards.write(shard.path(folder), {"soft": blended.astype(np.float32)})
 
     run.engine.map(write, encoded.shards)

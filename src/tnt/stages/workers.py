@@ -45,7 +45,9 @@ class Trainer:
     seed: int
     checkpoint_seconds: float
 
-    def fit(self, team: "Team", build: Callable[[], "Learner"], name: str, number: int, count: int) -> tuple["Learner", Curve]:
+    def fit(
+        self, team: "Team", build: Callable[[], "Learner"], name: str, number: int, count: int
+    ) -> tuple["Learner", Curve]:
         import torch
 
         from tnt.training import loop
@@ -56,7 +58,9 @@ class Trainer:
         torch.manual_seed(hash((self.seed, number)))
         learner = build()
         columns = (*learner.reads, "label", "weight")
-        train, validation = (Rows(self.work, part, columns, team.rank, team.size) for part in (self.train, self.validation))
+        train, validation = (
+            Rows(self.work, part, columns, team.rank, team.size) for part in (self.train, self.validation)
+        )
         checkpoint = f"{self.folder}/_checkpoint-{number}.pt"
         schedule = loop.Schedule(
             self.section, self.batch_size, self.epochs, (self.seed, number), checkpoint, self.checkpoint_seconds

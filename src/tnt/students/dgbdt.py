@@ -1,6 +1,5 @@
 """Boosted soft trees, started from greedy ones and then tuned as a whole."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,11 @@ from torch import nn
 from tnt import settings
 from tnt.features.bins import Bins
 from tnt.features.vocabulary import UNSEEN
-from tnt.networks.learner import Batch, Learner, lookup_table, row_losses
+from tnt.networks.learner import Batch, Learner, Table, row_losses
 from tnt.students.fused import FusedTrees, eager_trees
-from tnt.trees.boosting import Boosted
+from tnt.students.softening import Start
 from tnt.trees.greedy import make_monotone
 from tnt.trees.soft import SoftTrees
-
-X = lambda k, d: float(os.environ.get("X_" + k, d))
 
 
 class DGBDT(Learner):
@@ -30,29 +27,28 @@ class DGBDT(Learner):
     seen: torch.Tensor
 
     def __init__(
-        self, task: str, start: Boosted, bins: Bins, field_starts: np.ndarray, signs: np.ndarray, config: settings.Student
+        self, task: str, begin: Start, bins: Bins, field_starts: np.ndarray, signs: np.ndarray, config: settings.Student
     ) -> None:
         super().__init__(task)
         self.bins, self.field_starts, self.config = bins, field_starts, config
         self.reads = ("features", "fields", *(("soft",) if config.alpha else ()))
+        start = begin.trees
         self.signs = signs[start.feature]
-        gates = start.feature, start.last_left
-        centers, scales = bins.centers[start.feature], bins.scales[start.feature]
         seen = np.ones((field_starts[-1], 1))
         seen[field_starts[:-1] + UNSEEN] = 0
         self.register_buffer("feature", torch.tensor(start.feature, dtype=torch.int32))
         for name, values in {
             "missing": start.missing_right,
-            "origin": np.clip((bins.edges[gates] - centers) / scales, -1e6, 1e6),
-            "width": bins.widths[gates] / scales,
+            "origin": begin.threshold,
+            "width": begin.width,
             "seen": seen,
         }.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
         self.shift = nn.Parameter(torch.zeros(start.feature.shape))
-        self.log_sharpness = nn.Parameter(torch.full(start.feature.shape, float(np.log(X("SHARP", 2)))))
+        self.log_sharpness = nn.Parameter(torch.zeros(start.feature.shape))
         self.leaves = nn.Parameter(torch.tensor(start.leaves))
         self.bias = nn.Parameter(torch.tensor(start.bias, dtype=torch.float32))
-        self.offsets = lookup_table(len(seen), len(start.bias), spread=0)
+        self.offsets = Table(len(seen), len(start.bias), spread=0)
 
     def _gates(self) -> tuple[torch.Tensor, torch.Tensor]:
         return self.origin + self.width * self.shift, self.log_sharpness.exp() / self.width
@@ -80,8 +76,11 @@ class DGBDT(Learner):
         return [
             {"params": [self.shift, self.log_sharpness], "lr": rate},
             # A row meets every tree, so the more trees there are, the less each may move in one step.
-            {"params": [self.leaves, self.bias], "lr": X("LEAF", 0.1) / max(len(self.leaves), 50), "eps": X("EPS", 1e-8)},
-            {"params": [self.offsets.weight], "lr": X("OFF", 2e-3), "weight_decay": X("OFFWD", 1e-3)},
+            {
+                "params": [self.leaves, self.bias],
+                "lr": 0.1 / max(len(self.leaves), 50),
+            },
+            {"params": [self.offsets.weight], "lr": 2e-3, "weight_decay": 1e-3},
         ]
 
     def constrain(self) -> None:

@@ -1,7 +1,7 @@
 """Soft trees forward and backward on a CPU, a block of rows at a time, with nothing kept between the two passes.
 
-Shapes, all float32: x (features, n); threshold, sharpness and missing (trees, gates); leaves (trees, leaves, outputs);
-scores and their gradient (outputs, n).
+Shapes, all float32: x (blocks, features, rows); threshold, sharpness and missing (trees, gates); leaves (trees, leaves, outputs);
+scores and their gradient (blocks, outputs, rows).
 """
 
 from typing import Any
@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from tnt.compiled import fast_kernel, in_threads, spans
+from tnt.compiled import in_threads, kernel, spans
+from tnt.simd import if_nan, lanes, load, store, total
+from tnt.trees.soft import gate, gate_slope
 
-_BLOCK = 128
+_BLOCK = lanes(np.float32)
 _TREES_PER_TASK = 64  # fixed, so that sums do not depend on the number of threads
-_HALF, _ONE, _ZERO = np.float32(0.5), np.float32(1), np.float32(0)
 
 
-@fast_kernel
+@kernel
 def _forward(
     x: np.ndarray,
     feature: np.ndarray,
@@ -26,26 +27,23 @@ def _forward(
     leaves: np.ndarray,
 ) -> np.ndarray:
     gates, outputs = feature.shape[1], leaves.shape[2]
-    out = np.zeros((len(x), outputs, _BLOCK), np.float32)
-    reach = np.ones((2 * gates + 1, _BLOCK), np.float32)
-    size = x.shape[2]
+    out, reach = np.zeros((len(x), outputs, _BLOCK), np.float32), np.ones((2 * gates + 1, _BLOCK), np.float32)
     for block in range(len(x)):
         for tree in range(len(feature)):
             for g in range(gates):
-                f, t, s, m = feature[tree, g], threshold[tree, g], sharpness[tree, g], missing[tree, g]
-                for i in range(size):
-                    z = (x[block, f, i] - t) * s
-                    right = reach[g, i] * (m if np.isnan(z) else _HALF + _HALF * z / np.sqrt(_ONE + z * z))
-                    reach[2 * g + 1, i], reach[2 * g + 2, i] = reach[g, i] - right, right
-            for leaf in range(0, gates + 1, 2):
-                for k in range(outputs):
-                    a, b = leaves[tree, leaf, k], leaves[tree, leaf + 1, k]
-                    for i in range(size):
-                        out[block, k, i] += a * reach[gates + leaf, i] + b * reach[gates + leaf + 1, i]
+                z = (load(x, block * x.shape[1] + feature[tree, g]) - threshold[tree, g]) * sharpness[tree, g]
+                right = load(reach, g) * gate(z, missing[tree, g])
+                store(reach, 2 * g + 1, load(reach, g) - right)
+                store(reach, 2 * g + 2, right)
+            for k in range(outputs):
+                score = load(out, block * outputs + k)
+                for leaf in range(gates + 1):
+                    score = score + load(reach, gates + leaf) * leaves[tree, leaf, k]
+                store(out, block * outputs + k, score)
     return out
 
 
-@fast_kernel
+@kernel
 def _backward(
     x: np.ndarray,
     feature: np.ndarray,
@@ -59,42 +57,33 @@ def _backward(
     d_out: np.ndarray,
 ) -> None:
     gates, outputs = feature.shape[1], leaves.shape[2]
-    reach = np.ones((2 * gates + 1, _BLOCK), np.float32)
-    # worth[node] is the derivative of the loss by the probability of reaching that node.
-    worth = np.empty((2 * gates + 1, _BLOCK), np.float32)
+    # One row for each node: first the probability of reaching it, then the derivative of the loss by that.
+    nodes = np.ones((2 * gates + 1, _BLOCK), np.float32)
     opening, slope = np.empty((gates, _BLOCK), np.float32), np.empty((gates, _BLOCK), np.float32)
-    size = x.shape[2]
     for block in range(len(x)):
         for tree in range(len(feature)):
+            store(nodes, 0, 1)
             for g in range(gates):
-                f, t, s, m = feature[tree, g], threshold[tree, g], sharpness[tree, g], missing[tree, g]
-                for i in range(size):
-                    z = (x[block, f, i] - t) * s
-                    inverse = _ONE / np.sqrt(_ONE + z * z)
-                    opening[g, i] = m if np.isnan(z) else _HALF + _HALF * z * inverse
-                    slope[g, i] = _ZERO if np.isnan(z) else _HALF * inverse * inverse * inverse
-                for i in range(size):
-                    right = reach[g, i] * opening[g, i]
-                    reach[2 * g + 1, i], reach[2 * g + 2, i] = reach[g, i] - right, right
+                z = (load(x, block * x.shape[1] + feature[tree, g]) - threshold[tree, g]) * sharpness[tree, g]
+                reach, right = load(nodes, g), gate(z, missing[tree, g])
+                store(opening, g, right)
+                store(slope, g, reach * gate_slope(z))
+                store(nodes, 2 * g + 1, reach - reach * right)
+                store(nodes, 2 * g + 2, reach * right)
             for leaf in range(gates + 1):
-                for i in range(size):
-                    worth[gates + leaf, i] = _ZERO
+                reach = load(nodes, gates + leaf)
+                worth = reach - reach
                 for k in range(outputs):
-                    value, total = leaves[tree, leaf, k], _ZERO
-                    for i in range(size):
-                        worth[gates + leaf, i] += value * d_out[block, k, i]
-                        total += reach[gates + leaf, i] * d_out[block, k, i]
-                    d_leaves[tree, leaf, k] += total
+                    d_score = load(d_out, block * outputs + k)
+                    worth = worth + d_score * leaves[tree, leaf, k]
+                    d_leaves[tree, leaf, k] += total(reach * d_score)
+                store(nodes, gates + leaf, worth)
             for g in range(gates - 1, -1, -1):
-                f, t, by_z, by_sharpness = feature[tree, g], threshold[tree, g], _ZERO, _ZERO
-                for i in range(size):
-                    step = worth[2 * g + 2, i] - worth[2 * g + 1, i]
-                    worth[g, i] = worth[2 * g + 1, i] + opening[g, i] * step
-                    d_z, apart = reach[g, i] * step * slope[g, i], x[block, f, i] - t
-                    by_z += d_z
-                    by_sharpness += _ZERO if np.isnan(apart) else d_z * apart
-                d_threshold[tree, g] -= by_z * sharpness[tree, g]
-                d_sharpness[tree, g] += by_sharpness
+                step = load(nodes, 2 * g + 2) - load(nodes, 2 * g + 1)
+                store(nodes, g, load(nodes, 2 * g + 1) + load(opening, g) * step)
+                d_z, apart = step * load(slope, g), load(x, block * x.shape[1] + feature[tree, g]) - threshold[tree, g]
+                d_threshold[tree, g] -= total(d_z) * sharpness[tree, g]
+                d_sharpness[tree, g] += total(if_nan(apart, 0, d_z * apart))
 
 
 def _in_blocks(rows: torch.Tensor) -> np.ndarray:
@@ -130,8 +119,8 @@ def eager_trees(
 ) -> torch.Tensor:
     """The same function in torch operations, for other devices."""
     values = x[:, feature.long()]
-    z = (values.nan_to_num() - threshold) * sharpness
-    opening = torch.where(values.isnan(), missing, 0.5 + 0.5 * z * torch.rsqrt(1 + z * z))
+    z = ((values.nan_to_num() - threshold) * sharpness).clamp(-1, 1)
+    opening = torch.where(values.isnan(), missing, 0.5 + z * (0.75 - 0.25 * z * z))
     reach = torch.ones_like(opening[..., :1])
     while reach.shape[-1] < leaves.shape[1]:
         right = reach * opening[..., reach.shape[-1] - 1 : 2 * reach.shape[-1] - 1]

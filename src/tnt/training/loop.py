@@ -44,7 +44,12 @@ def validation_loss(learner: Learner, rows: Rows, team: Team) -> float:
 
 
 def fit(
-    learner: Learner, train: Rows, validation: Rows, team: Team, schedule: Schedule, progress: Callable[[float, str], None]
+    learner: Learner,
+    train: Rows,
+    validation: Rows,
+    team: Team,
+    schedule: Schedule,
+    progress: Callable[[float, str], None],
 ) -> Curve:
     """Train, and leave the learner with the weights of its best check. Returns each check's epoch and loss.
 

@@ -20,7 +20,9 @@ class TeamAdam:
         self.team, self.memory_steps, self.steps = team, memory_steps, 0
         big = {module.weight for module in learner.modules() if isinstance(module, nn.Embedding) and module.sparse}
         groups = [group for group in learner.parameter_groups() if any(p.numel() for p in group["params"])]
-        dense, sparse = ([group for group in groups if (group["params"][0] in big) == wanted] for wanted in (False, True))
+        dense, sparse = (
+            [group for group in groups if (group["params"][0] in big) == wanted] for wanted in (False, True)
+        )
         self.optimizers: list[torch.optim.Optimizer] = [torch.optim.Adam(dense, fused=True)]
         if sparse:
             self.optimizers.append(torch.optim.SparseAdam(sparse))

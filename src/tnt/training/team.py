@@ -54,7 +54,9 @@ def ddp_team(
     # Left to itself the store would listen on every interface.
     listener = socket.create_server((address, 0)) if rank == 0 else None
     port = int(share(str(listener.getsockname()[1]) if listener else ""))
-    store = dist.TCPStore(address, port, size, rank == 0, limit, master_listen_fd=listener.detach() if listener else None)
+    store = dist.TCPStore(
+        address, port, size, rank == 0, limit, master_listen_fd=listener.detach() if listener else None
+    )
     team = _ProcessGroup(rank, size, gpu)
     dist.init_process_group("gloo" if gpu is None else "nccl", store=store, rank=rank, world_size=size, timeout=limit)
     try:

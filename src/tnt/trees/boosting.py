@@ -40,7 +40,9 @@ class Boosted:
         return out
 
 
-def boost(task: str, train: Sample, validation: Sample, sizes: np.ndarray, recipe: Recipe, limits: Limits, seed: int) -> Boosted:
+def boost(
+    task: str, train: Sample, validation: Sample, sizes: np.ndarray, recipe: Recipe, limits: Limits, seed: int
+) -> Boosted:
     """Add trees until the validation loss stops falling. There is always at least one."""
     random = np.random.default_rng(seed)
     bias = links.raw_scores(task, np.average(train.labels, axis=0, weights=train.weights)[None])[0]
@@ -65,6 +67,7 @@ def boost(task: str, train: Sample, validation: Sample, sizes: np.ndarray, recip
         add_trees(scores, train.bins, *trees[-1])
         add_trees(held_scores, validation.bins, *trees[-1])
         history.append(np.average(links.losses(task, held_scores, validation.labels), weights=validation.weights))
-    kept = trees[: np.argmin(history) + 1]
+    # The last hundreds of trees often buy a hair's breadth, which tuning gets for nothing.
+    kept = trees[: np.argmax(np.array(history) <= min(history) * 1.0005) + 1]
     feature, last_left, missing_right, leaves = map(np.concatenate, zip(*kept, strict=True))
     return Boosted(bias, feature, last_left, missing_right, leaves, float(min(history)))

@@ -50,8 +50,8 @@ class Forest:
         x = np.ascontiguousarray(features.T)
         return np.ascontiguousarray(_descend(x, self.feature, self.threshold, self.missing_right, self.children))
 
-    def group_values(self, leaves: np.ndarray, usable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Mean leaf values over the usable trees: by group (n, groups, outputs), and overall (n, outputs).
+    def embedding(self, leaves: np.ndarray, usable: np.ndarray) -> dict[str, np.ndarray]:
+        """Leaf ids, and their mean values over the usable trees: by group (n, groups * outputs), and overall.
 
         Where no tree is usable the mean is that of the roots.
         """
@@ -64,4 +64,8 @@ class Forest:
         def mean(total: np.ndarray, count: np.ndarray) -> np.ndarray:
             return np.where(count > 0, total / np.maximum(count, 1), self.value[:, 0].mean(axis=0))
 
-        return mean(sums, counts).transpose(1, 0, 2), mean(sums.sum(axis=0), counts.sum(axis=0))
+        return {
+            "leaves": leaves,
+            "group_values": np.hstack(list(mean(sums, counts))).astype(np.float32),
+            "forest": mean(sums.sum(axis=0), counts.sum(axis=0)).astype(np.float32),
+        }

@@ -22,7 +22,12 @@ class Limits(NamedTuple):
 
 @fast_kernel
 def _fill(
-    histogram: np.ndarray, bins: np.ndarray, rows: np.ndarray, terms: np.ndarray, features: np.ndarray, cells: np.ndarray
+    histogram: np.ndarray,
+    bins: np.ndarray,
+    rows: np.ndarray,
+    terms: np.ndarray,
+    features: np.ndarray,
+    cells: np.ndarray,
 ) -> None:
     u = np.uint64
     histogram[:] = 0

@@ -1,14 +1,15 @@
 """The student as plain arrays, and the kernel that scores it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tnt.compiled import in_threads, kernel, spans
+from tnt.compiled import in_threads, inlined, kernel, spans
 from tnt.features.encoder import Encoder, Plan, Rows, expand
+from tnt.simd import clip, if_nan, lanes, load, store
 
-GATE = "inverse-square-root"
-BLOCK = 128  # rows scored together: their features and gates stay in the first-level cache
+GATE = "smoothstep"
+BLOCK = lanes(np.float64)
 
 
 class SoftTrees(NamedTuple):
@@ -35,45 +36,83 @@ class SoftTrees(NamedTuple):
         return np.where((slots < stop - first)[:, None], self.offsets[np.minimum(first + slots, stop - 1)], 0.0)
 
 
+@inlined
+def gate(z: Any, missing: Any) -> Any:
+    """The probability of going right, for z = (value - threshold) * sharpness, or `missing` where that is NaN.
+
+    A cubic from 0 at z = -1 to 1 at z = 1. It is as accurate as an S-curve with tails, needs no `exp` or division,
+    and leaves no doubt about a row that is far from the threshold.
+    """
+    z = clip(z, -1, 1)
+    return if_nan(z, missing, 0.5 + z * (0.75 - 0.25 * z * z))
+
+
+@inlined
+def gate_slope(z: Any) -> Any:
+    z = clip(z, -1, 1)
+    return if_nan(z, 0, 0.75 - 0.75 * z * z)
+
+
 @kernel
-def gate(value: float, threshold: float, sharpness: float, missing: float) -> float:
-    """The probability of going right. It is S-shaped like the logistic function, but needs no `exp`, so it
-    vectorises and is the same to the last bit in any language."""
-    z = (value - threshold) * sharpness
-    return missing if np.isnan(z) else 0.5 + 0.5 * z / np.sqrt(1.0 + z * z)
+def openings(trees: SoftTrees, features: np.ndarray) -> np.ndarray:
+    """One row's probability of going right at each gate, as (trees, gates)."""
+    out = np.empty(trees.feature.shape)
+    for at in np.ndindex(out.shape):
+        out[at] = gate(
+            (features[trees.feature[at]] - trees.threshold[at]) * trees.sharpness[at], trees.missing_right[at]
+        )
+    return out
+
+
+@kernel
+def _add_trees(trees: SoftTrees, x: np.ndarray, reach: np.ndarray, total: np.ndarray) -> None:
+    """x (features,), reach (nodes,) and total (outputs,) are for one row, or have a second axis for a block."""
+    feature, threshold, sharpness, missing_right, leaves = trees[:5]
+    gates = feature.shape[1]
+    for tree in range(len(feature)):
+        for g in range(gates):
+            z = (load(x, feature[tree, g]) - threshold[tree, g]) * sharpness[tree, g]
+            right = load(reach, g) * gate(z, missing_right[tree, g])
+            store(reach, 2 * g + 1, load(reach, g) - right)
+            store(reach, 2 * g + 2, right)
+        for k in range(leaves.shape[2]):
+            score = load(reach, gates) * leaves[tree, 0, k]
+            for leaf in range(1, gates + 1):
+                score = score + load(reach, gates + leaf) * leaves[tree, leaf, k]
+            store(total, k, load(total, k) + score)
 
 
 @kernel
 def score_rows(
-    trees: SoftTrees, plan: Plan, starts: np.ndarray, numbers: np.ndarray, slots: np.ndarray, begin: int, out: np.ndarray
+    trees: SoftTrees,
+    plan: Plan,
+    starts: np.ndarray,
+    numbers: np.ndarray,
+    slots: np.ndarray,
+    begin: int,
+    out: np.ndarray,
 ) -> None:
     """Write the scores of rows from `begin` on into `out` (rows, outputs)."""
-    feature, threshold, sharpness, missing_right, leaves, bias, offset_starts, offsets = trees
-    gates, outputs = feature.shape[1], len(bias)
-    width = min(BLOCK, len(out))
-    x, total, reach = np.empty((len(plan[0]), width)), np.empty((outputs, width)), np.ones((2 * gates + 1, width))
-    for start in range(0, len(out), BLOCK):
-        size = min(BLOCK, len(out) - start)
+    width = BLOCK if len(out) > 2 else 1
+    x, total = np.zeros((len(plan[0]), width)), np.zeros((len(trees.bias), width))
+    reach = np.ones((2 * trees.feature.shape[1] + 1, width))
+    for start in range(0, len(out), width):
+        size = min(width, len(out) - start)
         expand(plan, numbers, slots, begin + start, size, x)
-        for k in range(outputs):
-            total[k] = bias[k]
+        for k in range(len(total)):
+            total[k] = trees.bias[k]
         for column in range(len(slots)):
             for i in range(size):
-                at = offset_starts[column] + slots[column, begin + start + i] - starts[column]
-                for k in range(outputs if at < offset_starts[column + 1] else 0):
-                    total[k, i] += offsets[at, k]
-        for tree in range(len(feature)):
-            for g in range(gates):
-                f, t, s, m = feature[tree, g], threshold[tree, g], sharpness[tree, g], 1.0 * missing_right[tree, g]
-                for i in range(size):
-                    right = reach[g, i] * gate(x[f, i], t, s, m)
-                    reach[2 * g + 1, i], reach[2 * g + 2, i] = reach[g, i] - right, right
-            for leaf in range(0, gates + 1, 2):
-                for k in range(outputs):
-                    a, b = leaves[tree, leaf, k], leaves[tree, leaf + 1, k]
-                    for i in range(size):
-                        total[k, i] += a * reach[gates + leaf, i] + b * reach[gates + leaf + 1, i]
-        out[start : start + size] = total[:, :size].T
+                at = trees.offset_starts[column] + slots[column, begin + start + i] - starts[column]
+                for k in range(len(total) if at < trees.offset_starts[column + 1] else 0):
+                    total[k, i] += trees.offsets[at, k]
+        if width == 1:
+            _add_trees(trees, x.ravel(), reach.ravel(), total.ravel())
+        else:
+            _add_trees(trees, x, reach, total)
+        for i in range(size):
+            for k in range(len(total)):
+                out[start + i, k] = total[k, i]
 
 
 def scores(trees: SoftTrees, encoder: Encoder, rows: Rows) -> np.ndarray:
@@ -81,6 +120,6 @@ def scores(trees: SoftTrees, encoder: Encoder, rows: Rows) -> np.ndarray:
     out = np.empty((rows.numbers.shape[1], len(trees.bias)))
     plan, starts = encoder.plan, encoder.vocabulary.starts
     in_threads(
-        lambda span: score_rows(trees, plan, starts, *rows, span[0], out[span[0] : span[1]]), spans(len(out), 8 * BLOCK)
+        lambda span: score_rows(trees, plan, starts, *rows, span[0], out[span[0] : span[1]]), spans(len(out), 2048)
     )
     return out

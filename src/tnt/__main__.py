@@ -1,0 +1,3 @@
+from tnt.cli.main import main
+
+main()

@@ -1,0 +1,75 @@
+"""`tnt score` and `tnt embed`: a table through the model, a batch at a time."""
+
+import contextlib
+import uuid
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+
+from tnt import api, storage
+from tnt.cli.tables import open_files, scoring_settings
+from tnt.errors import InputError
+from tnt.features.values import bind
+from tnt.model.scorer import Scorer
+from tnt.sources import writers
+from tnt.sources.files import Files
+
+
+def apply(
+    run: str,
+    data: str,
+    out: str,
+    keep: list[str],
+    format: str | None,
+    given: dict[str, Any],
+    engine: str | None,
+    master: str | None,
+    reasons: int | None,
+) -> None:
+    """`reasons` is None to embed."""
+    model, out = api.load(run), storage.absolute(out)
+    config = scoring_settings(model, given)
+    on_spark = engine == "spark" or bool(master) or api.needs_spark(format)
+    if on_spark and engine == "local":
+        raise InputError("A master, a catalog table or one of Spark's formats needs --engine spark.")
+    if reasons is None and out.lower().endswith(".csv"):
+        raise InputError("Embeddings are lists, which CSV cannot hold. End --out in .parquet.")
+    if out == storage.absolute(data):
+        raise InputError("--out is the input itself. Choose another path.")
+    writers.check_destination(out)
+    with contextlib.ExitStack() as stack:
+        spark = stack.enter_context(api.spark_session(master, None)) if on_spark else None
+        source = (
+            api.open_table(data, format, config, spark)
+            if api.needs_spark(format)
+            else open_files(model, data, format, config)[0]
+        )
+        available = source.schema.names
+        scorer = Scorer.of(model, available, [bind(name, available) for name in keep], reasons, config.reasons)
+        empty = scorer.empty(source.schema if isinstance(source, Files) else None)
+        if spark is None:
+            rows = writers.write(out, map(scorer, source.batches(scorer.reads)), empty)
+        else:
+            # Tasks write beside the output, and only a finished job takes its place.
+            parts = f"{out.rpartition('/')[0]}/_tnt-{uuid.uuid4().hex[:8]}"
+            stack.callback(storage.remove, parts)
+
+            def write_part(number: int, batches: Iterable[pa.RecordBatch]) -> int:
+                return writers.write_parquet(writers.part_path(parts, number), map(scorer, batches))
+
+            from tnt.spark.engine import SparkEngine
+            from tnt.spark.frames import each_partition
+
+            if isinstance(source, Files):
+                pieces = list(enumerate(source.pieces()))
+                counts = SparkEngine(spark).map(
+                    lambda job: write_part(job[0], source.read(job[1], scorer.reads)), pieces
+                )
+            else:
+                counts = each_partition(
+                    source, scorer.reads, write_part, unchecked=set(scorer.keep) - set(model.columns)
+                )
+            rows = sum(counts)
+            writers.gather(parts, out, empty)
+    print(f"Wrote {rows:,} rows to {out}")

@@ -1,0 +1,207 @@
+"""The commands and their flags. Each imports what it needs when it runs, so that `--help` is instant."""
+
+import io
+import sys
+import warnings
+from typing import Annotated, Any, Literal
+
+import typer
+
+import tnt
+from tnt.errors import GateError, InputError, InputWarning
+
+app = typer.Typer(
+    help="Train on a table; get a small tree model that explains each of its predictions exactly.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Run = Annotated[str, typer.Argument(metavar="RUN", help="The folder that `tnt train --out` wrote.")]
+Data = Annotated[str, typer.Argument(metavar="DATA", help="A file, a folder of files, or a catalog table.")]
+Label = Annotated[str | None, typer.Option(metavar="COL", help="The column to predict.")]
+Format = Annotated[
+    str | None,
+    typer.Option(
+        metavar="F", help="csv, criteo, parquet, json, orc, table or any Spark source. Default: by file name."
+    ),
+]
+Config = Annotated[str | None, typer.Option(metavar="FILE", help="A YAML file of settings, or a preset's name.")]
+Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting; the value is YAML.")]
+Engine = Annotated[Literal["spark", "local"] | None, typer.Option(help="Run on Spark, or in this process.")]
+Master = Annotated[str | None, typer.Option(metavar="URL", help="The Spark master. Default: local[*].")]
+Out = Annotated[str, typer.Option(metavar="PATH", help="A .csv or .parquet file, or else a folder of Parquet files.")]
+Keep = Annotated[list[str] | None, typer.Option(metavar="COL", help="An input column to copy to the output.")]
+
+
+def _settings(config: str | None, assignments: list[str] | None) -> dict[str, Any]:
+    from tnt import settings
+
+    return settings.flatten(settings.read_config(config) if config else {}) | settings.parse_assignments(
+        assignments or []
+    )
+
+
+@app.callback(invoke_without_command=True)
+def _options(version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
+    if version:
+        print(tnt.__version__)
+        raise typer.Exit
+
+
+@app.command()
+def train(
+    data: Data,
+    out: Annotated[str, typer.Option(metavar="RUN", help="The folder for the model, metrics and report.")],
+    label: Label = None,
+    test: Annotated[str | None, typer.Option(metavar="DATA", help="Test rows. Default: a share of DATA.")] = None,
+    format: Format = None,
+    config: Config = None,
+    assignments: Set = None,
+    engine: Engine = None,
+    master: Master = None,
+) -> None:
+    """Train a model. A rerun skips the stages whose data and settings are unchanged."""
+    tnt.train(data, label, out, test, _settings(config, assignments), format=format, engine=engine, master=master)
+
+
+@app.command()
+def check(
+    data: Data,
+    label: Label = None,
+    format: Format = None,
+    config: Config = None,
+    assignments: Set = None,
+    master: Master = None,
+) -> None:
+    """Say what training would make of a table."""
+    from tnt.cli.check import check_table
+
+    check_table(data, label, format, _settings(config, assignments), master)
+
+
+@app.command()
+def score(
+    run: Run,
+    data: Data,
+    out: Out,
+    keep: Keep = None,
+    reasons: Annotated[int, typer.Option(metavar="K", min=0, max=100, help="Add the K strongest reasons.")] = 0,
+    format: Format = None,
+    assignments: Set = None,
+    engine: Engine = None,
+    master: Master = None,
+) -> None:
+    """Write a prediction for each row."""
+    from tnt.cli.apply import apply
+
+    apply(run, data, out, keep or [], format, _settings(None, assignments), engine, master, reasons=reasons)
+
+
+@app.command()
+def embed(
+    run: Run,
+    data: Data,
+    out: Out,
+    keep: Keep = None,
+    format: Format = None,
+    assignments: Set = None,
+    engine: Engine = None,
+    master: Master = None,
+) -> None:
+    """Write the forest's leaves for each row."""
+    from tnt.cli.apply import apply
+
+    apply(run, data, out, keep or [], format, _settings(None, assignments), engine, master, reasons=None)
+
+
+@app.command()
+def explain(
+    run: Run,
+    data: Data,
+    row: Annotated[int, typer.Option(metavar="N", help="The row, counted from 0.")],
+    format: Format = None,
+    assignments: Set = None,
+) -> None:
+    """Show why one row got its score."""
+    from tnt.cli.inspect import explain_row
+
+    explain_row(run, data, row, format, _settings(None, assignments))
+
+
+@app.command()
+def report(
+    run: Run,
+    data: Annotated[
+        str | None, typer.Option("--data", metavar="DATA", help="Labelled rows to measure the model on.")
+    ] = None,
+    segment: Annotated[
+        str | None, typer.Option(metavar="COL", help="Give metrics for each value of this column.")
+    ] = None,
+    compare: Annotated[str | None, typer.Option(metavar="COL", help="A column of another model's scores.")] = None,
+    format: Format = None,
+    assignments: Set = None,
+) -> None:
+    """Write RUN/report.html again."""
+    from tnt.cli.inspect import write_report
+
+    write_report(run, data, segment, compare, format, _settings(None, assignments))
+
+
+@app.command()
+def drift(
+    run: Run,
+    data: Data,
+    threshold: Annotated[
+        float | None, typer.Option(metavar="PSI", help="Exit with 3 if any PSI is above this.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    format: Format = None,
+    assignments: Set = None,
+) -> None:
+    """Compare new rows with the training rows."""
+    from tnt.cli.inspect import show_drift
+
+    show_drift(run, data, threshold, as_json, format, _settings(None, assignments))
+
+
+@app.command()
+def export(
+    run: Run,
+    to: Annotated[Literal["onnx", "sql"], typer.Option(help="What to write.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="The file to write.")],
+    dialect: Annotated[Literal["spark", "duckdb"], typer.Option(help="For SQL.")] = "spark",
+    table: Annotated[str, typer.Option(metavar="NAME", help="For SQL: the table that the query reads.")] = "input",
+) -> None:
+    """Write the model as ONNX or as one SQL query."""
+    from tnt.export import export_model
+
+    for line in export_model(tnt.load(run), to, out, dialect, table):
+        print(line, file=sys.stderr)
+
+
+@app.command()
+def demo(
+    out: Annotated[str, typer.Option(metavar="RUN", help="The folder to work in.")] = "tnt-demo",
+    engine: Engine = None,
+    master: Master = None,
+) -> None:
+    """Train on generated clicks, and explain one of them."""
+    from tnt.cli.demo import run_demo
+
+    run_demo(out, engine, master)
+
+
+def main() -> None:
+    def show(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
+        print(f"{'Warning' if category is InputWarning else category.__name__}: {message}", file=sys.stderr)
+
+    warnings.showwarning = show
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name in any script must not crash an ASCII log
+    try:
+        app(prog_name="tnt")
+    except (InputError, GateError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(3 if isinstance(error, GateError) else 2)

@@ -1,0 +1,29 @@
+"""The model for places where Python is not: ONNX and SQL."""
+
+from typing import TYPE_CHECKING
+
+from tnt import storage
+from tnt.errors import require
+
+if TYPE_CHECKING:
+    from tnt.model.model import Model
+
+
+def export_model(model: "Model", to: str, out: str, dialect: str, table: str) -> list[str]:
+    """Write the files, and return what to tell the user."""
+    out = storage.absolute(out)
+    if to == "onnx":
+        require("onnx", "Export to ONNX", "onnx")
+        from tnt.export.onnx import to_onnx
+
+        storage.write(out, to_onnx(model).SerializeToString())
+        return [f"Wrote {out}"]
+    from tnt import shards
+    from tnt.export.sql import to_sql
+
+    query, tables = to_sql(model, dialect, table)
+    paths = {name: f"{out.rpartition('/')[0]}/{name}.parquet" for name in tables}
+    for name, path in paths.items():
+        shards.write_table(path, tables[name])
+    storage.write(out, query.encode())
+    return [f"Wrote {out}", *(f"Wrote {path}; the query reads it as the table {name}" for name, path in paths.items())]

@@ -1,0 +1,30 @@
+"""A category column as one table, for targets that cannot run TNT's own look-up."""
+
+import re
+import unicodedata
+from typing import NamedTuple
+
+import numpy as np
+
+from tnt.features.vocabulary import FIRST_VALUE, MISSING
+from tnt.model.model import Model
+
+
+class Lookup(NamedTuple):
+    spellings: dict[str, int]  # trimmed text to a row of the two arrays; any other text is unseen
+    encodings: np.ndarray  # (slots, 1 + means)
+    offsets: np.ndarray  # (slots, outputs)
+
+
+def lookup(model: Model, column: int) -> Lookup:
+    """Other spellings of a value are listed too, since neither ONNX nor Spark SQL can normalise text."""
+    encoder, position = model._encoder, model._encoder.position[column]
+    spellings = {}
+    for slot, value in enumerate(encoder.vocabulary.values(position).to_pylist(), FIRST_VALUE):
+        spellings[value] = spellings[unicodedata.normalize("NFD", value)] = slot
+        if re.fullmatch(r"-?[0-9]+", value):
+            spellings[f"{value}.0"] = spellings[f"{value}.00"] = slot
+    spellings |= dict.fromkeys(("", *model._reader.missing), MISSING)
+    first, stop = encoder.vocabulary.starts[position : position + 2]
+    offsets = model._trees.column_offsets(position, np.arange(stop - first))
+    return Lookup(spellings, encoder.encodings[first:stop].astype(np.float64), offsets)

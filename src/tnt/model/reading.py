@@ -1,0 +1,90 @@
+"""From what a caller passes to rows for the kernels."""
+
+import itertools
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tnt.errors import InputWarning, shown
+from tnt.features.encoder import Encoder, Rows
+from tnt.features.values import canonical, loose_spelling, tidy
+from tnt.features.vocabulary import UNSEEN, find_each
+from tnt.sources import frames
+from tnt.sources.files import blank_missing
+
+_FEW_VALUES = 1000  # past this a column holds ids, for which letter case is no slip
+_NUMBER_TYPES = frozenset([float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32])
+
+
+class Reader:
+    def __init__(self, encoder: Encoder, missing: tuple[str, ...]) -> None:
+        self.encoder, self.missing = encoder, missing
+        self._numbers = [encoder.columns[i] for i in encoder.numbers]
+        self._categories = [encoder.names[i] for i in encoder.categories]
+        self._positions = np.arange(len(self._categories))
+        self._unseen = encoder.vocabulary.starts[:-1] + UNSEEN
+        vocabularies = map(encoder.vocabulary.values, self._positions)
+        self._spellings = [
+            {loose_spelling(value): value for value in values.to_pylist()} if len(values) <= _FEW_VALUES else {}
+            for values in vocabularies
+        ]
+
+    def table(self, frame: Any) -> pa.Table:
+        return blank_missing(frames.to_table(frame, self.encoder.names), self.missing)
+
+    def rows(self, frame: Any) -> Rows:
+        quick = self._one_row(frame) if type(frame) is dict else None
+        return quick or self.table_rows(self.table(frame))
+
+    def table_rows(self, table: pa.Table) -> Rows:
+        rows = self.encoder.read(table)
+        for position, name in enumerate(self._categories):
+            unseen = np.flatnonzero(rows.slots[position] == self._unseen[position]) if self._spellings[position] else ()
+            if len(unseen):
+                values = canonical(name, table[name].take(unseen), "category").unique()[:_FEW_VALUES]
+                self._warn_of_slips(position, values.to_pylist())
+        return rows
+
+    def _warn_of_slips(self, position: int, unseen: list[str]) -> None:
+        for value in unseen:
+            if known := self._spellings[position].get(loose_spelling(value)):
+                warnings.warn(
+                    f"Column {shown(self._categories[position])} has {shown(value)}, which scores as unseen. "
+                    f"Training knew it as {shown(known)}.",
+                    InputWarning,
+                    stacklevel=5,
+                )
+                return
+
+    def _one_row(self, row: dict[str, Any]) -> Rows | None:
+        """Plain Python values skip Arrow, whose set-up costs more than scoring one row. None for anything else."""
+        try:
+            numbers, values = [row[column.name] for column in self._numbers], [row[name] for name in self._categories]
+        except KeyError:
+            return None
+        for column, value in zip(self._numbers, numbers, strict=True):
+            if type(value) not in _NUMBER_TYPES or (column.kind == "date" and value is not None):
+                return None
+        texts = []
+        for value in values:
+            if type(value) is str:
+                texts.append("" if value.strip() in self.missing else tidy(value))
+            elif type(value) is int:
+                texts.append(str(value))
+            elif value is None or (type(value) is float and math.isnan(value)):
+                texts.append("")
+            else:
+                return None
+        encoded = [text.encode() for text in texts]
+        offsets = np.array([0, *itertools.accumulate(map(len, encoded))])
+        offsets.flags.writeable = False
+        slots = np.empty(len(texts), np.int32)
+        find_each(
+            self.encoder.vocabulary.index, self._positions, offsets, np.frombuffer(b"".join(encoded), np.uint8), slots
+        )
+        for position in (slots == self._unseen).nonzero()[0].tolist():
+            self._warn_of_slips(position, [texts[position]])
+        return Rows(np.array(numbers, np.float64).reshape(-1, 1), slots.reshape(-1, 1))

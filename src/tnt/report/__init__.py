@@ -1,0 +1,1 @@
+"""The report that every run writes: one offline HTML file."""

@@ -1,0 +1,191 @@
+"""The report's figures, as SVG data URIs. In an <img>, an SVG can run no script, whatever text it holds."""
+
+import base64
+import contextlib
+import io
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import matplotlib
+import matplotlib.ticker
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from tnt.explain import phrases
+from tnt.features.encoder import Column
+from tnt.model.model import Model
+
+BLUE, RED, GREY = "#2563a8", "#c2452d", "#8a8f98"
+_STYLE: Any = {
+    "svg.fonttype": "none",  # text stays text, so the browser's fonts cover every script
+    "svg.hashsalt": "tnt",
+    "text.parse_math": False,  # a $ in a column's name is a dollar sign
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "legend.frameon": False,
+}
+
+
+@contextlib.contextmanager
+def style() -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def _short(text: object, most: int = 28) -> str:
+    text = "".join(c if c.isprintable() else " " for c in str(text))  # XML forbids control characters
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def _axes(width: float = 3.5, height: float = 2.6, left: float = 0.7, bottom: float = 0.5) -> Axes:
+    """Margins are in inches and fixed, since fitting them takes several times as long as drawing."""
+    return Figure((width, height)).add_axes(
+        (left / width, bottom / height, 1 - (left + 0.15) / width, 1 - (bottom + 0.1) / height)
+    )
+
+
+def _room(labels: Any) -> float:
+    return 0.25 + 0.068 * max(len(label) for label in labels)
+
+
+def _uri(axes: Axes) -> str:
+    out, figure = io.BytesIO(), axes.figure
+    assert isinstance(figure, Figure)
+    figure.savefig(out, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    return "data:image/svg+xml;base64," + base64.b64encode(out.getvalue()).decode()
+
+
+def lines(
+    series: dict[str, tuple[Any, Any]], x: str, y: str, guide: tuple[Any, Any] | None = None, dots: bool = False
+) -> str:
+    axes = _axes()
+    if guide:
+        axes.plot(*guide, color=GREY, linewidth=0.8, linestyle="--")
+    for (name, points), color in zip(
+        series.items(), [BLUE, RED, "#2e8b57", "#b8860b", "#6a4fa3"] * len(series), strict=False
+    ):
+        axes.plot(*points, color=color, label=name, marker="o" if dots else None, markersize=4)
+    if len(series) > 1:
+        axes.legend()
+    axes.set(xlabel=x, ylabel=y)
+    return _uri(axes)
+
+
+def bars(names: list[str], values: Any, x: str, width: float = 5.3) -> str:
+    labels = [_short(name, 40) for name in names]
+    axes = _axes(width, 0.7 + 0.21 * len(names), _room(labels))
+    axes.barh(range(len(names)), values, color=BLUE)
+    axes.set(yticks=range(len(names)), yticklabels=labels, ylim=(len(names) - 0.4, -0.6), xlabel=x)
+    return _uri(axes)
+
+
+def _labels(column: Column, values: Any) -> list[str]:
+    def label(value: Any) -> str:
+        if pd.isna(value):
+            return "missing"
+        if column.kind == "number":
+            return f"code {value:g}" if value in column.special else phrases.number(value)
+        return _short(value, 20) if column.kind == "category" else f"{value:%Y-%m-%d}"
+
+    return [label(value) for value in values]
+
+
+def curve(column: Column, table: pd.DataFrame, y: str) -> str:
+    """A one-way effect: bars for categories; a line for numbers, with missing and special values as levels."""
+    labels, several = _labels(column, table.index), table.shape[1] > 1
+    table = table[table.std().fillna(0).nlargest(5).index]  # the classes that it moves most
+    if column.kind == "category":
+        axes = _axes(left=_room(labels))
+        for name, values in table.items():
+            axes.plot(
+                values.to_numpy(),
+                range(len(table)),
+                "o",
+                markersize=4,
+                label=_short(name, 14),
+                color=None if several else BLUE,
+            )
+        axes.set(yticks=range(len(table)), yticklabels=labels, ylim=(len(table) - 0.4, -0.6), xlabel=y)
+        axes.grid(axis="y", linewidth=0.3)
+    else:
+        axes, apart = _axes(), table.index.isna() | table.index.isin(column.special)
+        x = table.index[~apart]
+        for name, values in table.items():
+            options: Any = {"label": _short(name, 14)} if several else {"color": BLUE}
+            axes.plot(x, values.to_numpy()[~apart], marker="o", markersize=2, **options)
+        for i in np.flatnonzero(apart) if not several else ():
+            axes.axhline(
+                table.iloc[i, 0],
+                linestyle="--",
+                linewidth=1,
+                color=GREY if labels[i] == "missing" else RED,
+                label=labels[i],
+            )
+        if column.kind == "number" and len(x) > 10 and x.min() >= -2 and x.max() > 50 * max(np.median(x), 1):
+            axes.set_xscale("symlog")  # a long tail would squeeze most rows into a corner
+            axes.xaxis.set_major_formatter("{x:,.0f}")
+        else:
+            axes.xaxis.set_major_locator(matplotlib.ticker.MaxNLocator(3 if column.kind == "date" else 5))
+        axes.set(xlabel=_short(column.name, 45), ylabel=y)
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(fontsize=7)
+    return _uri(axes)
+
+
+def heat_map(across: Column, up: Column, table: pd.DataFrame) -> str:
+    """A two-way effect on its grid, for the class that it moves most."""
+    values = table[table.std().fillna(0).idxmax()].to_numpy()
+    ticks = [_labels(column, table.index.get_level_values(i).unique()) for i, column in enumerate((across, up))]
+    grid = values.reshape(len(ticks[0]), len(ticks[1])).T
+    axes = _axes(3.5, 3.1, _room(ticks[1]) + 0.15, 0.2 + 0.6 * _room(ticks[0]))
+    middle = 0 if values.min() < 0 < values.max() else values.mean()
+    reach = np.abs(values - middle).max() or 1
+    image = axes.imshow(
+        grid,
+        origin="lower",
+        aspect="auto",
+        cmap="RdBu_r",
+        vmin=middle - reach,
+        vmax=middle + reach,
+        interpolation="none",
+    )
+    for axis, column, labels in zip((axes.xaxis, axes.yaxis), (across, up), ticks, strict=True):
+        at = np.unique(np.linspace(0, len(labels) - 1, 16 if column.kind == "category" else 6).round().astype(int))
+        turned: Any = {"rotation": 40, "ha": "right"} if axis is axes.xaxis else {}
+        axis.set_ticks(at, [labels[i] for i in at], fontsize=7, **turned)
+        axis.set_label_text(_short(column.name, 36))
+    axes.figure.colorbar(image, fraction=0.2, aspect=30, anchor=(0, 0.5)).ax.tick_params(labelsize=7)
+    return _uri(axes)
+
+
+def tree(model: Model, number: int, output: int) -> str:
+    """The first four levels, left to right. Each branch carries its condition, and ends in its leaf or their range."""
+    trees, depth = model._trees, min(model._trees.depth, 4)
+    axes = _axes(10.8, 0.3 + 0.27 * 2**depth, 0.05, 0.05)
+
+    def height(node: int) -> float:
+        level = (node + 1).bit_length() - 1
+        return float((node + 1.5 - 2**level) / 2**level)
+
+    for node in range(1, 2 ** (depth + 1) - 1):
+        parent, level = (node - 1) // 2, (node + 1).bit_length() - 1
+        gate = trees.feature[number, parent], trees.threshold[number, parent]
+        text = phrases.condition(model._encoder, model._summary["means"], *gate, right=node % 2 == 0)
+        axes.plot(
+            [level - 1, level - 1, level], [height(parent), height(node), height(node)], color=GREY, linewidth=0.8
+        )
+        axes.text(level - 0.98, height(node) - 0.1 / 2**depth, _short(text, 190 // depth), fontsize=7)
+    for i, values in enumerate(trees.leaves[number, :, output].reshape(2**depth, -1)):
+        text = " to ".join(dict.fromkeys(map(phrases.amount, (values.min(), values.max()))))
+        axes.text(
+            depth + 0.02, (i + 0.5) / 2**depth, text, va="center", fontsize=8, color=RED if values.mean() > 0 else BLUE
+        )
+    axes.set(xlim=(-0.02, depth * 1.14), ylim=(1, -0.02))
+    axes.set_axis_off()
+    return _uri(axes)

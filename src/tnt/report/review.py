@@ -1,0 +1,72 @@
+"""Measuring a saved model on labelled rows: by segment, and beside an existing model's scores."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tnt import links
+from tnt.errors import InputError, shown
+from tnt.features.values import bind, canonical
+from tnt.metrics import Tally
+from tnt.model.model import Model
+from tnt.sources.files import Files
+from tnt.trees import soft
+
+MAX_SEGMENTS = 100
+_CALIBRATED = ("logloss", "logloss_interval")
+
+
+def review(model: Model, files: Files, weight: str | None, segment: str | None, rival: str | None) -> dict[str, Any]:
+    """`rival` is a column of probabilities or values. Scores on another scale are compared by rank alone."""
+    target, available = model._target, files.schema.names
+    if rival and model.task == "multiclass":
+        raise InputError("--compare takes one score column, so it cannot serve a multiclass model.")
+    label, segment, rival = (name and bind(name, available) for name in (target.name, segment, rival))
+    weight = weight if weight in available else None
+    names = list(
+        dict.fromkeys(
+            [*(bind(name, available) for name in model.columns), *filter(None, (label, segment, rival, weight))]
+        )
+    )
+
+    def numbers(batch: pa.RecordBatch, name: str) -> np.ndarray:
+        values = np.asarray(canonical(name, batch[name], "number"))
+        if not np.isfinite(values).all():
+            raise InputError(f"Column {shown(name)} has missing or infinite values. Remove those rows.")
+        return values
+
+    low, high = np.inf, -np.inf
+    for batch in files.batches([rival]) if rival else ():
+        low, high = min(low, numbers(batch, str(rival)).min()), max(high, numbers(batch, str(rival)).max())
+    by_rank = model.task == "binary" and not 0 <= low <= high <= 1
+    tallies: dict[str | None, list[Tally]] = {}
+    for batch in files.batches(names):
+        labels = target.encode(batch[label])
+        if np.isnan(labels).any():
+            raise InputError(f"Label {shown(label)} is null in some rows. Remove them.")
+        scores = [soft.scores(model._trees, model._encoder, model._reader.rows(batch))]
+        if rival:
+            given = numbers(batch, rival)[:, None]
+            scores.append((given - low) / (high - low or 1) * 8 - 4 if by_rank else links.raw_scores(model.task, given))
+        truth, weights = target.matrix(labels), numbers(batch, weight) if weight else np.ones(len(batch))
+        groups: dict[str | None, Any] = {None: slice(None)}
+        if segment:
+            coded = pa.array(canonical(segment, batch[segment], "category")).dictionary_encode()
+            if len({*tallies, *coded.dictionary.to_pylist()} - {None}) > MAX_SEGMENTS:
+                raise InputError(f"Segment column {shown(segment)} has over {MAX_SEGMENTS} values. Group them first.")
+            groups |= {value: coded.indices.to_numpy() == i for i, value in enumerate(coded.dictionary.to_pylist())}
+        for key, rows in groups.items():
+            new = [Tally.of(model.task, each[rows], truth[rows], weights[rows]) for each in scores]
+            tallies[key] = [a + b for a, b in zip(tallies[key], new, strict=True)] if key in tallies else new
+    if not tallies:
+        raise InputError("The data has no rows.")
+    segments = []
+    for key in [None, *sorted(key for key in tallies if key is not None)]:
+        metrics = [tally.metrics() for tally in tallies[key]]
+        if rival and by_rank:
+            metrics[1] |= dict.fromkeys(_CALIBRATED)
+        segments.append(
+            ("All" if key is None else key or "(missing)", list(zip(("This model", rival), metrics, strict=False)))
+        )
+    return {"name": files.root.rpartition("/")[2], "segment": segment, "segments": segments}

@@ -1,0 +1,127 @@
+"""Short vectors of floats for numba kernels.
+
+LLVM will not vectorise a loop that reads and writes rows of one array, as every walk down a soft tree does, and
+such kernels then run some ten times slower. These say it outright, and LLVM maps them onto any processor.
+
+`load(a, i)` is row `i` of a C-ordered (rows, lanes) array, or plain `a[i]` of a 1-D one, so that one kernel serves
+both a block of rows and a single row. Arithmetic is strict IEEE, lane by lane, and indices are not checked.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, models, overload, register_model
+
+_BYTES = 256  # several registers at once, so that their latencies overlap
+
+
+def lanes(dtype: type) -> int:
+    return _BYTES // np.dtype(dtype).itemsize
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype, self.lanes = dtype, _BYTES * 8 // dtype.bitwidth
+        super().__init__(f"Vector({dtype})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.lanes))
+
+
+def _element(array: Any) -> Any:
+    return array.dtype if array.ndim == 1 else Vector(array.dtype)
+
+
+def _address(context: Any, builder: Any, array: Any, value: Any, index: Any) -> Any:
+    data = context.make_array(array)(context, builder, value).data
+    return builder.gep(builder.bitcast(data, context.get_value_type(_element(array)).as_pointer()), [index])
+
+
+def _spread(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
+    """A scalar in every lane of `target`."""
+    if source == target:
+        return value
+    if not isinstance(target, Vector):
+        return context.cast(builder, value, source, target)
+    empty = context.get_value_type(target)(ir.Undefined)
+    first = builder.insert_element(empty, context.cast(builder, value, source, target.dtype), ir.IntType(32)(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), target.lanes)(None))
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, array, *arguments), align=4)
+
+    return (_element(array)(array, types.intp), emit) if array.layout == "C" else None
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        spread = _spread(context, builder, arguments[2], value, _element(array))
+        builder.store(spread, _address(context, builder, array, *arguments[:2]), align=4)
+
+    return (types.void(array, types.intp, value), emit) if array.layout == "C" else None
+
+
+def _lanewise(kinds: tuple[Any, ...], build: Callable[..., Any]) -> Any:
+    """The result has the type of the first vector or, if there is none, of the first argument."""
+    result = next((kind for kind in kinds if isinstance(kind, Vector)), kinds[0])
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        spread = (_spread(context, builder, value, kind, result) for value, kind in zip(arguments, kinds, strict=True))
+        return build(builder, *spread)
+
+    return result(*kinds), emit
+
+
+def _define(python_operator: Callable[..., Any], instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, a: Any, b: Any) -> Any:
+        return _lanewise((a, b), lambda builder, x, y: getattr(builder, instruction)(x, y))
+
+    @overload(python_operator)
+    def _(a, b):  # type: ignore[no-untyped-def]  # numba compares this signature with the lambda's
+        return (lambda a, b: apply(a, b)) if isinstance(a, Vector) or isinstance(b, Vector) else None
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+
+
+@intrinsic
+def if_nan(_: Any, tested: Any, then: Any, otherwise: Any) -> Any:
+    return _lanewise((tested, then, otherwise), lambda b, x, y, z: b.select(b.fcmp_unordered("uno", x, x), y, z))
+
+
+@intrinsic
+def clip(_: Any, value: Any, low: Any, high: Any) -> Any:
+    def build(builder: Any, x: Any, lowest: Any, highest: Any) -> Any:
+        x = builder.select(builder.fcmp_ordered(">", lowest, x), lowest, x)
+        return builder.select(builder.fcmp_ordered("<", highest, x), highest, x)
+
+    return _lanewise((value, low, high), build)
+
+
+@intrinsic
+def total(_: Any, value: Any) -> Any:
+    """The sum of the lanes, added in a fixed order."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        x, size = arguments[0], value.lanes
+        while size > 1:
+            size //= 2
+            halves = (ir.VectorType(ir.IntType(32), size)(list(range(at, at + size))) for at in (0, size))
+            x = builder.fadd(*(builder.shuffle_vector(x, x, half) for half in halves))
+        return builder.extract_element(x, ir.IntType(32)(0))
+
+    return value.dtype(value), emit

@@ -1,0 +1,93 @@
+"""TNT as scikit-learn estimators, for pipelines and cross-validation. They train in this process."""
+
+import tempfile
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import _check_sample_weight, check_consistent_length, check_is_fitted, validate_data
+
+from tnt import api
+from tnt.settings import flatten
+
+__all__ = ["TNTClassifier", "TNTRegressor"]
+
+
+class _Estimator(BaseEstimator):
+    """`settings` takes the dotted keys of docs/settings.md. `out` keeps the run and its report in that folder.
+
+    After `fit`, `model_` is the `tnt.Model`. A pandas frame keeps its text, category and date columns.
+    """
+
+    def __init__(
+        self, settings: dict[str, Any] | None = None, out: str | None = None, random_state: int | None = 0
+    ) -> None:
+        self.settings = settings
+        self.out = out
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
+        if isinstance(X, pd.DataFrame):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        else:
+            X = pd.DataFrame(validate_data(self, X, reset=reset, ensure_all_finite=False))
+        names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(self.n_features_in_)])
+        return X.set_axis(names, axis=1)
+
+    def _labels(self, y: Any) -> np.ndarray:
+        return np.asarray(validate_data(self, y=y, y_numeric=isinstance(self, RegressorMixin)))
+
+    def _fit(self, X: Any, y: np.ndarray, sample_weight: Any, task: str) -> Self:
+        frame = self._frame(X, reset=True)
+        check_consistent_length(frame, y)
+        label = next(name for name in ("y", "label", "tnt label") if name not in frame)
+        # Cross-validation holds out its own rows, so none are set aside for testing.
+        settings = {"seed": self.random_state or 0, "split.test": 0, **flatten(self.settings or {}), "task": task}
+        added = {label: y}
+        if sample_weight is not None:
+            added["tnt weight"] = _check_sample_weight(sample_weight, y, ensure_non_negative=True)
+            settings["columns.weight"] = "tnt weight"
+        with tempfile.TemporaryDirectory() as scratch:
+            self.model_ = api.train(frame.assign(**added), label, self.out or scratch, settings=settings, quiet=True)
+        return self
+
+    def _predict(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "model_")
+        return self.model_.predict(self._frame(X, reset=False))
+
+
+class TNTClassifier(ClassifierMixin, _Estimator):
+    __doc__ = _Estimator.__doc__
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        y = self._labels(y)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        return self._fit(X, codes, sample_weight, "binary" if len(self.classes_) == 2 else "multiclass")
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        predicted = self._predict(X)
+        by_model = predicted if predicted.ndim == 2 else np.column_stack([1 - predicted, predicted])
+        return by_model[:, np.argsort(self.model_.classes)]
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[best])
+
+
+class TNTRegressor(RegressorMixin, _Estimator):
+    __doc__ = _Estimator.__doc__
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        return self._fit(X, self._labels(y), sample_weight, "regression")
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._predict(X)

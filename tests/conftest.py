@@ -1,0 +1,85 @@
+import importlib.util
+import os
+import shutil
+import sys
+
+import pytest
+from helpers import QUICK, mixed_table
+
+import tnt
+
+
+def need(found, what):
+    """In CI a missing dependency is a failure."""
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+
+
+@pytest.fixture(scope="session")
+def horovod():
+    need(importlib.util.find_spec("horovod"), "Horovod")
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    need(shutil.which("chromium"), "Chromium")
+    return shutil.which("chromium")
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    need(shutil.which("java"), "Java")
+    from pyspark.sql import SparkSession
+
+    os.environ |= {
+        "PYSPARK_PYTHON": sys.executable,
+        "SPARK_LOCAL_IP": "127.0.0.1",
+        "PYTHONPATH": os.pathsep.join([os.path.dirname(__file__), os.environ.get("PYTHONPATH", "")]),
+    }
+    session = (
+        SparkSession.builder.master("local[2]")
+        .config("spark.ui.enabled", "false")
+        .config("spark.ui.showConsoleProgress", "false")
+        .config("spark.driver.memory", "3g")
+        .config("spark.sql.shuffle.partitions", "2")
+        .config("spark.sql.session.timeZone", "America/New_York")
+        .config("spark.sql.warehouse.dir", str(tmp_path_factory.mktemp("warehouse")))
+        .getOrCreate()
+    )
+    yield session
+    session.stop()
+
+
+@pytest.fixture(scope="session")
+def runs(tmp_path_factory):
+    """`runs(task)` is the folder of a run on `mixed_table`, trained once for all tests."""
+    folders = {}
+
+    def run(task):
+        if task not in folders:
+            folders[task] = tmp_path_factory.mktemp(task)
+            settings = QUICK | {"columns.special": {"late": [98]}, "student.trees": 20}
+            tnt.train(mixed_table(3000, task), "y", folders[task], settings=settings, quiet=True)
+        return folders[task]
+
+    return run
+
+
+@pytest.fixture(params=["binary", "multiclass", "regression"])
+def task(request):
+    return request.param
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Run the command in this process; gives (exit code, standard output, standard error)."""
+    from tnt.cli.main import main
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["tnt", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return (stopped.value.code or 0, *capsys.readouterr())
+
+    return run

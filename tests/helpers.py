@@ -1,0 +1,110 @@
+"""Generated tables, and short ways into the pipeline."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tnt import links, settings, shards
+from tnt.stages import pipeline, survey
+from tnt.stages.engine import LocalEngine
+from tnt.stages.progress import Reporter
+from tnt.stages.run import Run
+
+QUICK = {
+    "forest.trees": 6,
+    "forest.depth": 4,
+    "teacher.epochs": 2,
+    "teacher.members": 1,
+    "student.epochs": 2,
+    "student.trees": 12,
+    "student.depth": 3,
+}
+QUICK_FLAGS = [part for key, value in QUICK.items() for part in ("--set", f"{key}={value}")]
+ODD = "a.b `c` \"d\" 'é' 年"
+CITIES = ["Oslo", "Zürich", "O'Hare", "back\\slash", 'say "hi"', "<script>alert(1)</script>", "=1+1", "${x}", "NA"]
+
+
+def shared(path):
+    path = Path(__file__).parents[2] / "shared/data" / path
+    if not path.exists():
+        pytest.skip(f"the real data is not at {path}")
+    return path
+
+
+def mixed_table(rows, task="binary", seed=0):
+    """Every kind of column, with awkward names and values. `noise` has no effect."""
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "age": random.integers(18, 80, rows),
+            "income": np.where(random.random(rows) < 0.1, np.nan, random.lognormal(10, 1, rows).round(2)),
+            "late": np.where(random.random(rows) < 0.05, 98, random.poisson(1, rows)),
+            "city": random.choice(np.array([*CITIES, None]), rows),
+            "shop": pd.Categorical(random.integers(0, 30, rows)),
+            "when": pd.Timestamp("2023-06-01") + pd.to_timedelta(random.integers(0, 400 * 86400, rows), "s"),
+            "member": random.random(rows) < 0.4,
+            ODD: random.normal(size=rows).round(4),
+            "noise": random.normal(size=rows).round(4),
+        }
+    )
+    score = (
+        (frame["age"] - 50) / 15
+        - 0.8 * (np.log(frame["income"]).fillna(8) - 10)
+        + np.where(frame["late"] == 98, -1.5, 0.7 * frame["late"])
+        + frame["city"].map(dict(zip(CITIES, np.linspace(-1.5, 1.5, 9), strict=True))).fillna(0)
+        + 0.8 * (frame["shop"].astype(int) % 3 - 1)
+        + 1.2 * (frame["when"].dt.weekday >= 5)
+        + frame["member"] * frame[ODD]
+    ).to_numpy() + 0.5 * random.logistic(size=rows)
+    labels = {
+        "binary": np.where(score > 1, "yes", "no"),
+        "multiclass": np.array(["low", "mid's", "top"])[np.digitize(score, [0, 2])],
+        "regression": (1000 * score + 500).round(1),
+    }
+    return frame.assign(y=labels[task])
+
+
+def hard_rows(rows=120):
+    """New rows with missing, infinite, unseen and oddly spelled values."""
+    frame = mixed_table(rows, seed=9).drop(columns="y").astype({"age": float, "shop": float})
+    frame.loc[0, ["age", "income", "city", "shop", "when", ODD]] = None
+    frame.loc[1, ["age", "income"]] = np.inf, -np.inf
+    frame.loc[2, ["city", "shop"]] = "Atlantis", 1e7
+    frame.loc[3, ["city", "late"]] = "  Oslo ", 98
+    frame.loc[4, ["city", "income"]] = "Zu\u0308rich", 1e300
+    frame.loc[5:6, "when"] = pd.to_datetime(["1969-12-31 23:30", "2024-02-29 00:00"])
+    frame.loc[7, "city"] = " "
+    return frame
+
+
+def raw_scores(model, frame):
+    """(n, outputs) logits or values, from `predict`; logits of several classes only up to a constant a row."""
+    predicted = model.predict(frame)
+    return links.raw_scores(model.task, predicted.reshape(len(predicted), -1))
+
+
+def prepared(frame, folder, given=None, engine=None, test=None):
+    """Run the first stage only; gives the run and what it encoded."""
+    config = settings.resolve(given)
+    run = Run(engine or LocalEngine(), config, str(folder), Reporter(quiet=True))
+    return run, pipeline.prepare(run, frame, test, survey.plan_roles(frame, test, "y", config))[1]
+
+
+def stored(run, encoded, split, *columns):
+    """A split's encoded columns, in key order."""
+    rows = shards.concatenate([shards.read(run.work, shard, ["key", *columns]) for shard in encoded.split(split)])
+    return shards.take(rows, np.argsort(rows["key"]))
+
+
+def canonical_rows(run, encoded, split):
+    """A split's rows before encoding, with inputs under their own names."""
+    names = {f"x{i}": name for i, name in enumerate(encoded.encoding.get().encoder.names)}
+    tables = [shards.read_table(shard.path(f"{run.work}/split")).to_pandas() for shard in encoded.split(split)]
+    return pd.concat(tables, ignore_index=True).rename(columns=names)
+
+
+def metrics_of(folder):
+    return json.loads((Path(folder) / "metrics.json").read_text())

@@ -1,0 +1,60 @@
+"""A binary model scored from docs/model-format.md alone, with nothing from TNT."""
+
+import json
+import math
+import re
+import unicodedata
+from datetime import UTC, datetime
+
+from safetensors.numpy import load_file
+
+
+def predict(folder, row):
+    folder = folder / json.loads((folder / "current.json").read_text())["version"]
+    encoder, a = (
+        json.loads((folder / "model.json").read_text())["parts"]["encoder"],
+        load_file(folder / "arrays.safetensors"),
+    )
+    score, values, c = a["predictor.bias"][0], [], 0
+    for column in encoder["columns"]:
+        value = row[column["name"]]
+        if column["kind"] == "category":
+            text = re.sub(
+                r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFC", "" if value is None else str(value)).strip()
+            )
+            first, stop = a["encoder.starts"][c : c + 2]
+            at = a["encoder.text_offsets"]
+            known = {bytes(a["encoder.text"][at[s] : at[s + 1]]).decode(): s - first for s in range(first + 2, stop)}
+            slot = known.get(text, 1) if text else 0
+            if a["predictor.offset_starts"][c] + slot < a["predictor.offset_starts"][c + 1]:
+                score += a["predictor.offsets"][a["predictor.offset_starts"][c] + slot, 0]
+            value, c = first + slot, c + 1
+        elif column["kind"] == "date" and value is not None:
+            value = datetime.fromisoformat(value).replace(tzinfo=UTC).timestamp()
+        values.append(value)
+
+    def feature(about):
+        value, kind, special = values[about["column"]], about["kind"], encoder["columns"][about["column"]]["special"]
+        if kind in ("count", "mean"):
+            return float(a["encoder.encodings"][value, about["part"]])
+        if kind in ("missing", "special"):
+            return float(value is None if kind == "missing" else value == special[about["part"]])
+        if value is None or (kind == "value" and value in special):
+            return None
+        if kind == "value":
+            return min(max(value, -1e30), 1e30)
+        moment = datetime.fromtimestamp(value, UTC)
+        return moment.weekday() if kind == "weekday" else getattr(moment, kind)
+
+    x, gates = [feature(about) for about in encoder["features"]], a["predictor.feature"].shape[1]
+
+    def below(tree, node):
+        if node >= gates:
+            return a["predictor.leaves"][tree, node - gates, 0]
+        value, right = x[a["predictor.feature"][tree, node]], float(a["predictor.missing_right"][tree, node])
+        if value is not None:
+            z = (value - a["predictor.threshold"][tree, node]) * a["predictor.sharpness"][tree, node]
+            right = 0 if z < -1 else 1 if z > 1 else 0.5 + 0.75 * z - 0.25 * z**3
+        return (1 - right) * below(tree, 2 * node + 1) + right * below(tree, 2 * node + 2)
+
+    return 1 / (1 + math.exp(-score - sum(below(tree, 0) for tree in range(len(a["predictor.feature"])))))

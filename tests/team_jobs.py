@@ -1,0 +1,71 @@
+"""What the training tests run on workers."""
+
+import numpy as np
+import torch
+
+from tnt import shards
+from tnt.networks.learner import DENSE_LIMIT, Learner, Table
+from tnt.shards import Shard
+from tnt.training import loop
+from tnt.training.batches import Rows
+
+COLUMNS = ["key", "fields", "features", "label", "weight"]
+
+
+def write_shards(work):
+    """Unequal shards, of which the first holds one class only."""
+    random, first = np.random.default_rng(0), 0
+    written = [Shard("train", 0, 700), Shard("train", 1, 13), Shard("train", 2, 288), Shard("validation", 0, 301)]
+    for shard in written:
+        x = random.normal(size=(shard.rows, 3)).astype(np.float32)
+        labels = np.ones(shard.rows) if shard is written[0] else x[:, 0] + random.normal(size=shard.rows) > 0
+        columns = {
+            "key": first + np.arange(shard.rows),
+            "fields": random.integers(0, 50, (shard.rows, 2)).astype(np.int32),
+            "features": x,
+            "label": labels.astype(np.float32)[:, None],
+            "weight": random.uniform(0.5, 1.5, shard.rows).astype(np.float32),
+        }
+        shards.write(shard.path(f"{work}/encode"), columns)
+        first += shard.rows
+    return written[:3], written[3:]
+
+
+class Small(Learner):
+    """One table big enough to be exchanged sparsely, and one dense layer. It notes the rows it trains on."""
+
+    def __init__(self, rate=0.05):
+        super().__init__("binary")
+        torch.manual_seed(0)
+        self.table, self.linear = Table(DENSE_LIMIT + 1, 1, 0.01), torch.nn.Linear(3, 1)
+        self.rate, self.seen = rate, []
+
+    def forward(self, batch):
+        if self.training:
+            self.seen += batch["key"][batch["weight"] > 0].tolist()
+        return self.linear(batch["features"]) + self.table(batch["fields"]).sum(dim=1)
+
+    def parameter_groups(self):
+        return [
+            {"params": [self.table.weight], "lr": self.rate, "weight_decay": 1e-3},
+            {"params": list(self.linear.parameters()), "lr": self.rate},
+        ]
+
+
+def train(work, parts, team, epochs=1, batch_size=50, rate=0.05, progress=lambda *_: None, name="checkpoint"):
+    learner = Small(rate)
+    rows = [Rows(work, part, COLUMNS, team.rank, team.size) for part in parts]
+    schedule = loop.Schedule("teacher", batch_size, epochs, (0,), f"{work}/{name}", 0 if team.size == 1 else 1e9)
+    curve = loop.fit(learner, *rows, team, schedule, progress)
+    weights = torch.cat([learner.table.weight[:50].flatten(), learner.linear.weight.flatten(), learner.linear.bias])
+    return {
+        "weights": weights.detach().numpy(),
+        "seen": learner.seen,
+        "curve": curve,
+        "loss": loop.validation_loss(learner, rows[1], team),
+    }
+
+
+def both_ways(work, parts, team):
+    """In small batches, and in one batch that holds every row."""
+    return train(work, parts, team), train(work, parts[::-1][:1] * 2, team, epochs=5, batch_size=302)

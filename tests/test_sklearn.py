@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+from helpers import QUICK, mixed_table
+from sklearn.model_selection import cross_val_score
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from tnt.sklearn import TNTClassifier, TNTRegressor
+
+BRIEF = QUICK | {"forest.trees": 2, "student.undistilled": False}
+EXPECTED_FAILURES = {
+    "check_sample_weight_equivalence_on_dense_data": "copies of a row are split and bagged apart; a weight is not",
+}
+
+
+@pytest.mark.slow
+@parametrize_with_checks(
+    [TNTClassifier(BRIEF), TNTRegressor(BRIEF)], expected_failed_checks=lambda _: EXPECTED_FAILURES
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_a_frame_keeps_its_types_and_names():
+    frame = mixed_table(900, "multiclass")
+    x, y = frame.drop(columns="y"), frame["y"]
+    assert cross_val_score(TNTClassifier(QUICK), x, y, cv=2).min() > 0.55
+    fitted = TNTClassifier(QUICK).fit(x, y)
+    assert fitted.model_.columns == list(x) and list(fitted.classes_) == ["low", "mid's", "top"]
+    np.testing.assert_array_equal(fitted.predict_proba(x), fitted.model_.predict(x))

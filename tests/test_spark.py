@@ -1,0 +1,160 @@
+"""The whole job on real Spark."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ODD, QUICK, QUICK_FLAGS, hard_rows, metrics_of, mixed_table, shared
+
+import tnt
+
+pytestmark = pytest.mark.slow
+
+
+def on_spark(spark, frame, path):
+    frame.to_parquet(path, coerce_timestamps="us")
+    return spark.read.parquet(str(path))
+
+
+def test_spark_trains_the_model_that_the_local_engine_does(spark, tmp_path):
+    frame, before = mixed_table(1500).astype({"shop": int}), spark.conf.getAll
+    given = QUICK | {"columns.categorical": "shop"}
+    local = tnt.train(frame, "y", tmp_path / "local", settings=given, quiet=True)
+    rows = on_spark(spark, frame, tmp_path / "rows").repartition(5)
+    np.testing.assert_array_equal(
+        tnt.train(rows, "y", tmp_path / "spark", settings=given).predict(frame), local.predict(frame)
+    )
+    assert spark.conf.getAll == before and spark.read.parquet(str(tmp_path / "spark/work/embed/train")).count() == 1200
+
+
+def test_two_workers_repeat_themselves_on_40_rows_in_50_partitions(spark, tmp_path):
+    frame = mixed_table(40)[["age", "city", "y"]]
+    rows, given = spark.createDataFrame(frame).repartition(50), QUICK | {"training.workers": 2, "forest.depth": 2}
+    first, second = (tnt.train(rows, "y", tmp_path / name, settings=given, quiet=True).predict(frame) for name in "ab")
+    np.testing.assert_array_equal(first, second)
+    assert sum(metrics_of(tmp_path / "a")[split]["student"]["rows"] for split in ("validation", "test")) == 8
+
+
+def test_bad_input_in_a_task_arrives_as_one_message(spark, tmp_path):
+    rows = spark.range(100).selectExpr("id", "id % 2 AS y", "50 - id AS w", "array(id) AS list")
+    for given, cause in (
+        ({}, "'list' has type array<bigint>"),
+        ({"columns.ignore": "list", "columns.weight": "w"}, "'w' has a negative weight"),
+        ({"training.workers": 3}, "only 2 task"),
+    ):
+        with pytest.raises(tnt.InputError, match=cause):
+            tnt.train(rows, "y", tmp_path, settings=given, quiet=True)
+
+
+def test_scores_and_reasons_on_spark_equal_local_ones(cli, spark, runs, task, tmp_path):
+    from tnt.spark import score
+
+    model, frame = tnt.load(runs(task)), hard_rows().assign(row=range(120), extra=[[1, 2]] * 120)
+    rows, expected = on_spark(spark, frame, tmp_path / "rows.parquet").repartition(3), model.score(frame, reasons=2)
+    scored = score(model, rows, reasons=2)
+    found = pd.DataFrame(map(tuple, scored.collect()), columns=scored.columns).sort_values("row", ignore_index=True)
+    assert list(found) == [*frame, *expected]
+    pd.testing.assert_frame_equal(found[list(expected)], expected, check_exact=True)
+    rows.write.mode("overwrite").saveAsTable("rows")
+    for source in (["rows", "--format", "table"], [tmp_path / "rows.parquet", "--engine", "spark"]):
+        for out in ("out", "out.parquet"):
+            assert cli("score", runs(task), *source, "--out", tmp_path / out, "--reasons", 2, "--keep", "row")[0] == 0
+            found = pd.read_parquet(tmp_path / out).sort_values("row", ignore_index=True)
+            pd.testing.assert_frame_equal(found[list(expected)], expected, check_exact=True)
+
+
+def test_catalog_tables_and_other_spark_sources(cli, spark, tmp_path):
+    rows = spark.createDataFrame(mixed_table(300)[["age", "city", "y"]])
+    rows.write.saveAsTable("people")
+    rows.write.orc(str(tmp_path / "orc"))
+    for source in (
+        ["people", "--format", "table"],
+        [tmp_path / "orc", "--format", "org.apache.spark.sql.execution.datasources.orc"],
+    ):
+        code, printed, _ = cli("check", *source, "--label", "y")
+        assert code == 0 and "300 rows" in printed
+    assert cli("train", "people", "--format", "table", "--label", "y", "--out", tmp_path / "run", *QUICK_FLAGS)[0] == 0
+    for format in ("table", "nonesuch"):
+        code, _, errors = cli("check", "nowhere", "--format", format, "--label", "y")
+        assert code == 2 and "Spark cannot read nowhere" in errors
+
+
+def test_a_classifier_in_a_pipeline_under_cross_validation(spark, tmp_path):
+    from pyspark.ml import Pipeline
+    from pyspark.ml.evaluation import BinaryClassificationEvaluator
+    from pyspark.ml.feature import StringIndexer, VectorAssembler
+    from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuilder
+
+    from tnt.spark import TNTClassifier
+
+    rows = spark.createDataFrame(mixed_table(800)[["age", "late", "city", "y"]])
+    classifier, brief = TNTClassifier(inputCols=["numbers", "city"]), QUICK | {"forest.depth": 1}
+    stages = [
+        StringIndexer(inputCol="y", outputCol="label"),
+        VectorAssembler(inputCols=["age", "late"], outputCol="numbers"),
+        classifier,
+    ]
+    grid = ParamGridBuilder().addGrid(classifier.settings, [brief]).build()
+    validator = CrossValidator(
+        estimator=Pipeline(stages=stages),
+        estimatorParamMaps=grid,
+        evaluator=BinaryClassificationEvaluator(),
+        numFolds=2,
+    )
+    fitted = validator.fit(rows)
+    assert fitted.avgMetrics[0] > 0.7 and fitted.bestModel.stages[-1].model.columns == [
+        "city",
+        "numbers[0]",
+        "numbers[1]",
+    ]
+    fitted.save(str(tmp_path / "saved"))
+    loaded = CrossValidatorModel.load(str(tmp_path / "saved"))
+    found = loaded.transform(rows).collect()
+    assert found == fitted.transform(rows).collect()
+    assert all(
+        row["probability"][int(row["prediction"])] >= 0.5 and sum(row["probability"]) == pytest.approx(1)
+        for row in found
+    )
+
+
+def test_a_regressor_saves_and_loads(spark, tmp_path):
+    from tnt.spark import TNTModel, TNTRegressor
+
+    frame = mixed_table(400, "regression")[["age", ODD, "y"]].assign(w=1.0)
+    rows = on_spark(spark, frame, tmp_path / "rows")
+    TNTRegressor(labelCol="y", weightCol="w", predictionCol="guess", settings=QUICK | {"forest.depth": 1}).save(
+        str(tmp_path / "unfitted")
+    )
+    TNTRegressor.load(str(tmp_path / "unfitted")).fit(rows).save(str(tmp_path / "fitted"))
+    stage = TNTModel.load(str(tmp_path / "fitted"))
+    assert stage.model.columns == ["age", ODD]
+    np.testing.assert_array_equal([row["guess"] for row in stage.transform(rows).collect()], stage.model.predict(frame))
+
+
+def test_the_main_job_on_real_criteo_rows_with_horovod(horovod, tmp_path):
+    data, run = shared("criteo/criteo.tsv.gz"), tmp_path / "run"
+    brief = [
+        "--set",
+        "teacher.members=1",
+        "--set",
+        "teacher.epochs=3",
+        "--set",
+        "student.epochs=1",
+        "--set",
+        "student.undistilled=false",
+    ]
+
+    def command(*arguments):
+        return subprocess.run(
+            [sys.executable, "-m", "tnt", *arguments, "--format", "criteo"], check=True, capture_output=True, text=True
+        )
+
+    printed = command("train", data, "--out", run, "--config", "criteo", "--master", "local[2]", *brief)
+    assert (
+        "student" in printed.stderr and "WARN" not in printed.stderr + printed.stdout and "\x1b" not in printed.stderr
+    )
+    assert metrics_of(run)["test"]["student"]["auc"] > 0.765 and (run / "spark.log").stat().st_size
+    command("score", run, data, "--out", tmp_path / "scores.parquet")
+    assert len(pd.read_parquet(tmp_path / "scores.parquet")) == 194_088

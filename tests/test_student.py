@@ -1,0 +1,88 @@
+"""Soft trees, and the greedy trees that they start from."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import hard_rows, raw_scores
+from sklearn.tree import DecisionTreeRegressor
+
+import tnt
+from tnt.students.fused import FusedTrees, eager_trees
+from tnt.trees.greedy import Limits, add_trees, grow, make_monotone
+
+
+def random_trees(random, depth, outputs, trees=70):
+    shape = trees, 2**depth - 1
+    arrays = [
+        random.integers(5, size=shape).astype(np.int32),
+        random.integers(2, size=shape).astype(np.float32),
+        random.normal(size=shape).astype(np.float32),
+        random.lognormal(size=shape).astype(np.float32),
+        random.normal(size=(trees, 2**depth, outputs)).astype(np.float32),
+    ]
+    return [torch.tensor(array) for array in arrays]
+
+
+@pytest.mark.parametrize(("depth", "outputs", "rows"), [(1, 1, 1), (3, 1, 130), (5, 4, 64)])
+def test_fused_kernel_matches_autograd(depth, outputs, rows):
+    random = np.random.default_rng(depth)
+    x = torch.tensor(
+        np.where(random.random((rows, 5)) < 0.2, np.nan, random.normal(size=(rows, 5))), dtype=torch.float32
+    )
+    feature, missing, *learned = random_trees(random, depth, outputs)
+    upstream, results = torch.tensor(random.normal(size=(rows, outputs))), []
+    for function, dtype in ((FusedTrees.apply, torch.float32), (eager_trees, torch.float64)):
+        parameters = [part.to(dtype).clone().requires_grad_() for part in learned]
+        out = function(x.to(dtype), feature, missing.to(dtype), *parameters)
+        results.append([out.detach(), *torch.autograd.grad(out, parameters, upstream.to(dtype))])
+    for fused, eager in zip(*results, strict=True):
+        np.testing.assert_allclose(fused, eager, rtol=1e-3, atol=1e-4)
+
+
+def test_scoring_matches_the_torch_trees(runs, task):
+    model, frame = tnt.load(runs(task)), hard_rows()
+    trees, rows = model._trees, model._reader.rows(frame)
+    arrays = (
+        model._encoder.transform(rows).T,
+        trees.feature,
+        1.0 * trees.missing_right,
+        trees.threshold,
+        trees.sharpness,
+        trees.leaves,
+    )
+    expected = eager_trees(*map(torch.tensor, arrays)).numpy() + trees.bias
+    for column, slots in enumerate(rows.slots):
+        expected += trees.column_offsets(column, slots - model._encoder.vocabulary.starts[column])
+    difference = raw_scores(model, frame) - expected
+    np.testing.assert_allclose(difference - (difference[:, :1] if task == "multiclass" else 0), 0, atol=1e-8)
+
+
+def test_a_greedy_tree_matches_scikit_learn():
+    random = np.random.default_rng(0)
+    bins = random.integers(0, 12, (3000, 4)).astype(np.uint8)
+    y = np.sin(bins[:, 0] / 2.0) + (bins[:, 1] > 4) * bins[:, 2] / 6 + random.normal(0, 0.3, 3000)
+    terms = np.column_stack([-y, np.ones(3000)]).astype(np.float32)
+    limits = Limits(4, 0.0, 5.0, 16, np.arange(4), np.zeros(4, np.int8))
+    *gates, leaves = grow(
+        bins, np.full(4, 12), np.arange(3000, dtype=np.uint32), terms, np.arange(4, dtype=np.uint32), limits
+    )
+    scores = np.zeros((3000, 1), np.float32)
+    add_trees(scores, bins, *(part[None] for part in gates), leaves[None].astype(np.float32))
+    expected = DecisionTreeRegressor(max_depth=4, min_samples_leaf=5).fit(bins, y).predict(bins)
+    np.testing.assert_allclose(scores[:, 0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_projected_leaves_make_any_soft_trees_monotone(seed):
+    random = np.random.default_rng(seed)
+    feature, *rest = random_trees(random, 1 + seed % 5, 1, trees=3)
+    make_monotone(rest[-1].numpy(), np.array([1, -1, 0, 0, 0], np.int8)[feature.numpy()])
+    x = torch.tensor(random.normal(size=(2000, 5)))
+
+    def scores(values):
+        return eager_trees(values, feature, *(part.double() for part in rest))
+
+    for column, sign in ((0, 1), (1, -1)):
+        moved = x.clone()
+        moved[:, column] += torch.tensor(random.exponential(size=2000))
+        assert (sign * (scores(moved) - scores(x))).min() > -1e-12
