@@ -46,7 +46,8 @@ def test_forest_equals_the_reference(tmp_path, task, kind, strength):
         assert {
             n: (found.feature[tree, n], found.threshold[tree, n], not found.missing_right[tree, n]) for n in inner
         } == {node: (feature, edges[feature, last], left) for node, (feature, last, left) in splits.items()}
-        np.testing.assert_allclose(found.value[tree, list(values)], list(values.values()), atol=1e-5)
+        # Each row's statistics are rounded to 2^-20, and the reference's are not.
+        np.testing.assert_allclose(found.value[tree, list(values)], list(values.values()), atol=1e-4)
 
 
 def test_eq5_on_a_case_worked_by_hand():

@@ -87,7 +87,8 @@ def test_leaf_embeddings_are_plain_parquet(runs):
 
 
 @pytest.mark.parametrize(("values", "positive", "classes"), [
-    (("no", "yes"), False, ["yes", "no"]), ((1, 2), None, [1, 2]), ((2, 10), "2", [10, 2]), ((False, True), None, [False, True]),
+    (("no", "yes"), False, ["yes", "no"]), ((1, 2), None, [1, 2]), ((2, 10), "2", [10, 2]),
+    ((False, True), None, [False, True]),
 ])  # fmt: skip
 def test_any_two_values_are_a_binary_task(tmp_path, values, positive, classes):
     frame = mixed_table(400).assign(y=lambda f: np.where(f["y"] == "yes", values[1], values[0]))

@@ -58,7 +58,7 @@ class Tally:
                 out["rmse_interval"] = scale * np.sqrt([max(loss - margin, 0), loss + margin])
             else:
                 out |= {"logloss": loss, "logloss_interval": [max(loss - margin, 0), loss + margin], "accuracy": third}
-                ranked = [_ranking(*each[:, :2].T, effective) for each in self.histogram]
+                ranked = [_ranking(each[:, 0], each[:, 1], effective) for each in self.histogram]
                 if self.task == "binary":
                     out |= {"positives": int(positives), **ranked[0]}
                 else:

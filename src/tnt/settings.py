@@ -162,7 +162,7 @@ KEYS = [f.name for f in dataclasses.fields(Settings) if f.name not in _SECTIONS]
 
 def flatten(given: Mapping[str, Any]) -> dict[str, Any]:
     """Nested sections as dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in given.items():
         nested = key in _SECTIONS and isinstance(value, Mapping)
         flat |= {f"{key}.{name}": inner for name, inner in value.items()} if nested else {str(key): value}

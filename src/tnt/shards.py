@@ -71,7 +71,8 @@ def read_file(path: str, columns: Iterable[str] | None = None) -> Arrays:
 
 def read(work: str, shard: Shard, columns: Iterable[str]) -> Arrays:
     """Join a shard's columns from the stages that wrote them."""
-    columns, arrays = list(columns), {}
+    columns = list(columns)
+    arrays: Arrays = {}
     for folder in {FOLDERS[name] for name in columns}:
         arrays |= read_file(shard.path(f"{work}/{folder}"), [name for name in columns if FOLDERS[name] == folder])
     return arrays

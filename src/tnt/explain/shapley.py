@@ -111,7 +111,7 @@ def _dependence(
         for m in range(1, len(terms.size)):
             mask = 0
             for i in range(terms.size[m]):
-                mask |= np.int64(chosen[tree, terms.gates[m, i]]) << i
+                mask |= 1 << i if chosen[tree, terms.gates[m, i]] else 0
             rest = background[tree, terms.part[m, ((1 << terms.size[m]) - 1) ^ mask]]
             for k in range(weights.shape[2] if mask else 0):
                 factors[terms.part[m, mask], 0, k] += rest * weights[tree, m, k]

@@ -70,7 +70,7 @@ def _slots(graph: _Graph, text: _Value, spellings: dict[str, int]) -> _Value:
     trimmed = graph("StringSplit", text, outputs=2, maxsplit=0)
     padded = graph("Concat", trimmed, graph("Unsqueeze", text, [1]), axis=1)
     blank = graph("RegexFullMatch", text, pattern=r"\s*")
-    keys = {"keys_strings": list(spellings), "values_int64s": list(spellings.values()), "default_int64": UNSEEN}
+    keys: Any = {"keys_strings": list(spellings), "values_int64s": list(spellings.values()), "default_int64": UNSEEN}
     slots = graph("LabelEncoder", graph("Gather", padded, 0, axis=1), domain="ai.onnx.ml", **keys)
     return graph("Where", blank, spellings[""], slots)
 

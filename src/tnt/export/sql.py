@@ -48,7 +48,8 @@ def _number_feature(sql: Spark, value: str, column: Column, kind: str, part: int
         high, low = _double(LARGEST), _double(-LARGEST)
         return f"CASE {special}WHEN {value} > {high} THEN {high} WHEN {value} < {low} THEN {low} ELSE {value} END"
     if kind in ("missing", "special"):
-        return f"CASE WHEN {value} {'IS NULL' if kind == 'missing' else '= ' + _double(column.special[part])} THEN 1e0 ELSE 0e0 END"
+        test = "IS NULL" if kind == "missing" else f"= {_double(column.special[part])}"
+        return f"CASE WHEN {value} {test} THEN 1e0 ELSE 0e0 END"
     days = f"floor({value} / 86400e0)"
     return f"CAST({f'floor({value} / 3600e0) - 24 * {days}' if kind == 'hour' else sql.calendar(kind, days)} AS DOUBLE)"
 
@@ -71,7 +72,8 @@ def _tree_sums(sql: Spark, trees: SoftTrees, features: list[str]) -> str:
 
     feature, threshold, sharpness, missing = (f"tnt_gate[{i + first}]" for i in range(4))
     z = f"((tnt_x[CAST({feature} AS INT)] - {threshold}) * {sharpness})"
-    opening = f"CASE WHEN {z} >= 1 THEN 1e0 WHEN {z} <= -1 THEN 0e0 ELSE coalesce(5e-1 + {z} * (75e-2 - 25e-2 * {z} * {z}), {missing}) END"
+    cubic = f"5e-1 + {z} * (75e-2 - 25e-2 * {z} * {z})"
+    opening = f"CASE WHEN {z} >= 1 THEN 1e0 WHEN {z} <= -1 THEN 0e0 ELSE coalesce({cubic}, {missing}) END"
     openings = sql.each(f"tnt_tree[{first}]", "tnt_gate", opening)
     one_tree = let("tnt_right", openings, sql.each(f"tnt_tree[{first + 1}]", "tnt_leaves", below(0)))
     every_tree = let("tnt_x", sql.array(features), sql.each(sql.constant(constant, 4), "tnt_tree", one_tree))

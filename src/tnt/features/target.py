@@ -78,7 +78,7 @@ def infer_target(name: str, counts: Counter[str], numeric: bool, task: Task | No
     typed = {text: _typed(text) for text in counts}
     if any(isinstance(value, str) for value in typed.values()):
         typed = {text: text for text in counts}
-    classes = sorted(set(typed.values()))  # type: ignore[type-var]
+    classes = sorted(set(typed.values()))
     label = f"Label {shown(name)}"
     if len(classes) < 2:
         raise InputError(f"{label} has only one class, {shown(classes[0])}. Training needs at least two values.")

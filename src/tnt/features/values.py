@@ -6,7 +6,7 @@ with "" for missing (categories).
 
 import re
 import unicodedata
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ from tnt.errors import InputError, shown
 from tnt.features.hashing import text_buffers
 
 Kind = Literal["number", "date", "category"]
-Canonical = np.ndarray | pa.Array
+Canonical: TypeAlias = np.ndarray | pa.Array
 
 # Missing only among numbers and dates: as categories, NA is a country code and None an answer.
 MISSING_MARKERS = ("", "na", "n/a", "nan", "nat", "null", "none", "?", "-", ".", "#n/a", "<na>", "\\n")

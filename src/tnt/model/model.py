@@ -39,13 +39,8 @@ class Model:
         reasons: settings.Reasons,
         missing: tuple[str, ...],
     ) -> None:
-        self._target, self._explainer, self._forest, self._summary, self._reasons = (
-            target,
-            explainer,
-            forest,
-            summary,
-            reasons,
-        )
+        self._target, self._explainer, self._forest = target, explainer, forest
+        self._summary, self._reasons = summary, reasons
         self._encoder, self._trees = explainer.encoder, explainer.trees
         self._reader = Reader(explainer.encoder, missing)
 
@@ -107,7 +102,7 @@ class Model:
         return Explanation(pd.Series(base, self.classes), pd.DataFrame(by_class, data.index, names), data)
 
     def paths(self, row: Any, trees: int = 3) -> list[paths.Path]:
-        """One row's most probable path through each of the trees that moved its score most (for its likeliest class)."""
+        """One row's most probable path through each of the trees that moved its (likeliest class's) score most."""
         rows = self._reader.rows(row)
         if rows.numbers.shape[1] != 1:
             raise InputError(f"Paths are drawn for one row at a time, and this frame has {rows.numbers.shape[1]}.")

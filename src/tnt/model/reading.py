@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tnt.errors import InputWarning, shown
 from tnt.features.encoder import Encoder, Rows
-from tnt.features.values import canonical, loose_spelling, tidy
+from tnt.features.values import loose_spelling, plain, tidy, to_categories
 from tnt.features.vocabulary import UNSEEN, find_each
 from tnt.sources import frames
 from tnt.sources.files import blank_missing
@@ -26,7 +26,7 @@ class Reader:
         self._categories = [encoder.names[i] for i in encoder.categories]
         self._positions = np.arange(len(self._categories))
         self._unseen = encoder.vocabulary.starts[:-1] + UNSEEN
-        vocabularies = map(encoder.vocabulary.values, self._positions)
+        vocabularies = map(encoder.vocabulary.values, range(len(self._categories)))
         self._spellings = [
             {loose_spelling(value): value for value in values.to_pylist()} if len(values) <= _FEW_VALUES else {}
             for values in vocabularies
@@ -44,7 +44,7 @@ class Reader:
         for position, name in enumerate(self._categories):
             unseen = np.flatnonzero(rows.slots[position] == self._unseen[position]) if self._spellings[position] else ()
             if len(unseen):
-                values = canonical(name, table[name].take(unseen), "category").unique()[:_FEW_VALUES]
+                values = to_categories(name, plain(table[name].take(unseen))).unique()[:_FEW_VALUES]
                 self._warn_of_slips(position, values.to_pylist())
         return rows
 

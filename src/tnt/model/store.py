@@ -117,7 +117,8 @@ def load(path: str) -> Model:
 
 
 def from_files(files: dict[str, bytes], path: str) -> Model:
-    description, groups = json.loads(files[DESCRIPTION]), {}
+    description = json.loads(files[DESCRIPTION])
+    groups: dict[str, dict[str, np.ndarray]] = {}
     _check_format(description["format"], path)
     for key, array in safetensors.numpy.load(files[ARRAYS]).items():
         group, name = key.split(".")

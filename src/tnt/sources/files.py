@@ -49,11 +49,15 @@ def blank_missing(batch: Any, markers: tuple[str, ...]) -> Any:
     if not markers:
         return batch
     listed = pa.array(markers, pa.large_string())
-    columns = [
-        pc.if_else(pc.is_in(pc.utf8_trim_whitespace(plain(c)), listed), None, plain(c)) if is_text(c.type) else c
-        for c in batch.columns
-    ]
-    return type(batch).from_arrays(columns, batch.schema.names)
+
+    def blanked(column: Any) -> Any:
+        values = plain(column)
+        if not is_text(values.type):
+            return column
+        values = pc.if_else(pc.is_in(pc.utf8_trim_whitespace(values), listed), None, values)
+        return values.cast(pa.string()).dictionary_encode() if pa.types.is_dictionary(column.type) else values
+
+    return type(batch).from_arrays([*map(blanked, batch.columns)], batch.schema.names)
 
 
 class Piece(NamedTuple):

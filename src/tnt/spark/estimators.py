@@ -144,7 +144,7 @@ class TNTModel(ml.Model, _Columns):
             if classes and isinstance(classes[0], str)
             else pa.array(map(float, classes), pa.float64())
         )
-        kinds = [types.StringType() if pa.types.is_string(labels.type) else types.DoubleType()]
+        kinds: list[types.DataType] = [types.StringType() if pa.types.is_string(labels.type) else types.DoubleType()]
         kinds += [types.ArrayType(types.DoubleType())] * (len(outputs) - 1)
         schema = types.StructType(
             [*source.schema.fields[: len(names)], *(types.StructField(f"o{i}", kind) for i, kind in enumerate(kinds))]

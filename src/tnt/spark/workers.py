@@ -80,7 +80,7 @@ def run_horovod(
             num_proc=training.workers,
             start_timeout=seconds,
             use_gloo=True,
-            nics=["lo"] if spark.sparkContext.master.startswith("local") else None,
+            nics=["lo"] if str(spark.sparkContext.master).startswith("local") else None,
             # A step has one exchange, so there is nothing to gain by waiting for more to fuse with it.
             env={"HOROVOD_GLOO_TIMEOUT_SECONDS": str(seconds), "HOROVOD_CYCLE_TIME": "0.2"},
             stdout=output,

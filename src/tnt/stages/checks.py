@@ -21,7 +21,8 @@ def describe_task(survey: Survey) -> str:
     )
     if target.task == "binary":
         positives = sum(rows for value, rows in survey.labels.items() if target.index(value) == 1)
-        return f"{text} The positive class is {shown(target.classes[1])}: {positives:,} rows, {positives / survey.rows:.2%}."
+        share = positives / survey.rows
+        return f"{text} The positive class is {shown(target.classes[1])}: {positives:,} rows, {share:.2%}."
     return f"{text} {len(target.classes)} classes." if target.classes else text
 
 

@@ -19,7 +19,7 @@ from tnt.features.hashing import hash_rows
 from tnt.features.target import Target
 from tnt.features.vocabulary import FIRST_VALUE, UNSEEN, Vocabulary
 from tnt.shards import Shard
-from tnt.stages.engine import deal, pack, unpack
+from tnt.stages.engine import pack, unpack
 from tnt.stages.progress import Update
 from tnt.stages.run import Run, Shared
 from tnt.stages.split import inputs
@@ -139,7 +139,7 @@ def _fit_categories(
         shards.write_table(f"{folder}/{key}.parquet", summed.append_column("count", [counts[coded.indices.to_numpy()]]))
         return Counter(dict(zip(*np.unique(counts, return_counts=True), strict=True)))
 
-    totals = sum(run.engine.map(totals_of, train), np.int64(0))
+    totals = np.sum(run.engine.map(totals_of, train), axis=0)
     by_count = run.engine.reduce_by_key(produce, train, consume, len(columns) * counters)
     least = categories.least_count(sum(by_count.values(), Counter()), config.vocabulary, config.min_count)
 
@@ -187,7 +187,7 @@ def fit_and_encode(
     )
 
     update(0.7, "writing features")
-    run.engine.map(lambda hand: [_write(encoded, shard, folder) for shard in hand], deal(written, 4 * run.engine.slots))
+    run.engine.map(lambda shard: _write(encoded, shard, folder), written)
     return encoded
 
 

@@ -39,7 +39,8 @@ class Trained:
 
 def monotone_columns(config: settings.Student, columns: list[Column], target: Target) -> dict[int, int]:
     """The direction of each constrained column, by its position."""
-    names, signs = [column.name for column in columns], {}
+    names = [column.name for column in columns]
+    signs: dict[int, int] = {}
     for name, sign in config.monotone.items():
         position = names.index(bind(name, names, "Setting student.monotone: column"))
         if columns[position].kind != "number":

@@ -18,7 +18,18 @@ from tnt.features.encoder import Column
 from tnt.features.hashing import hash_rows, salted
 from tnt.features.profile import TextProfile
 from tnt.features.target import MAX_CLASSES, Target, infer_target, label_text
-from tnt.features.values import NUMBER, Kind, bind, canonical, declared_kind, is_text, plain, tidy
+from tnt.features.values import (
+    NUMBER,
+    Kind,
+    bind,
+    canonical,
+    declared_kind,
+    is_text,
+    plain,
+    tidy,
+    to_categories,
+    to_numbers,
+)
 from tnt.sources import frames, writers
 from tnt.sources.files import BATCH_ROWS, Files, Piece, blank_missing, check_names, is_index
 from tnt.stages.engine import Engine
@@ -97,9 +108,17 @@ def plan_roles(data: Any, test: Any, label: str, config: settings.Settings) -> R
 
 
 def land_batches(folder: str, config: settings.Input, number: int, batches: Iterable[pa.RecordBatch]) -> None:
-    writers.write_parquet(
-        writers.part_path(folder, number), (blank_missing(batch, config.missing) for batch in batches)
-    )
+    def storable(batch: pa.RecordBatch) -> pa.RecordBatch:
+        # Parquet remembers that a column was declared categorical only if its values are text.
+        columns = [
+            to_categories(name, plain(column)).cast(pa.string()).dictionary_encode()
+            if pa.types.is_dictionary(column.type)
+            else column
+            for name, column in zip(batch.schema.names, batch.columns, strict=True)
+        ]
+        return blank_missing(pa.record_batch(columns, batch.schema.names), config.missing)
+
+    writers.write_parquet(writers.part_path(folder, number), map(storable, batches))
 
 
 def land(engine: Engine, data: Any, names: list[str], folder: str, config: settings.Input) -> Files:
@@ -256,7 +275,7 @@ def decide(counts: Counts, roles: Roles, config: settings.Settings) -> Survey:
 def weights_of(batch: pa.RecordBatch, roles: Roles) -> np.ndarray:
     if roles.weight is None:
         return np.ones(len(batch))
-    weights = np.asarray(canonical(roles.weight, batch[roles.weight], "number"))
+    weights = to_numbers(roles.weight, plain(batch[roles.weight]))
     bad = weights[~((weights >= 0) & np.isfinite(weights))]
     if len(bad):
         what = "a negative" if bad[0] < 0 else "a missing or infinite"

@@ -1,7 +1,7 @@
 """Soft trees forward and backward on a CPU, a block of rows at a time, with nothing kept between the two passes.
 
-Shapes, all float32: x (blocks, features, rows); threshold, sharpness and missing (trees, gates); leaves (trees, leaves, outputs);
-scores and their gradient (blocks, outputs, rows).
+Shapes, all float32: x (blocks, features, rows); threshold, sharpness and missing (trees, gates); leaves (trees, leaves,
+outputs); scores and their gradient (blocks, outputs, rows).
 """
 
 from typing import Any
@@ -46,6 +46,7 @@ def _forward(
 @kernel
 def _backward(
     x: np.ndarray,
+    d_out: np.ndarray,
     feature: np.ndarray,
     missing: np.ndarray,
     threshold: np.ndarray,
@@ -54,7 +55,6 @@ def _backward(
     d_threshold: np.ndarray,
     d_sharpness: np.ndarray,
     d_leaves: np.ndarray,
-    d_out: np.ndarray,
 ) -> None:
     gates, outputs = feature.shape[1], leaves.shape[2]
     # One row for each node: first the probability of reaching it, then the derivative of the loss by that.
@@ -105,7 +105,7 @@ class FusedTrees(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         d_out, results = _in_blocks(gradient[0]), [np.zeros_like(part) for part in ctx.trees[2:]]
-        in_threads(lambda task: _backward(ctx.x, *(part[task] for part in (*ctx.trees, *results)), d_out), ctx.tasks)
+        in_threads(lambda task: _backward(ctx.x, d_out, *(part[task] for part in (*ctx.trees, *results))), ctx.tasks)
         return None, None, None, *map(torch.from_numpy, results)
 
 

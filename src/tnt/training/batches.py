@@ -59,7 +59,8 @@ class Rows:
             part = self._part(index)
             return shards.take(part, random.permutation(len(part["weight"])))
 
-        order, given, rest = random.permutation(len(self.parts)), 0, []
+        order, given = random.permutation(len(self.parts)), 0
+        rest: list[Arrays] = []
         with ThreadPoolExecutor(1) as reader:
             upcoming = [reader.submit(shuffled, index) for index in order[:1]]
             for position in range(len(order)):

@@ -51,7 +51,8 @@ def boost(
     drawn = min(len(usable), max(4, round(recipe.feature_share * len(usable))))
     weights, outputs = train.weights[:, None].astype(np.float32), len(bias)
     terms = np.empty((len(scores), 2 * outputs), np.float32)
-    trees, history = [], []
+    trees: list[tuple[np.ndarray, ...]] = []
+    history: list[float] = []
     patience = max(20, round(3 / recipe.rate))
     while len(trees) < recipe.most_trees and (not history or len(history) - np.argmin(history) <= patience):
         predicted = links.predictions(task, scores)

@@ -136,7 +136,7 @@ def grow(
             rows[middle] = spare[moved] = row
             middle += np.uint64(not goes_right)
             moved += np.uint64(goes_right)
-        cut = np.int64(middle)
+        cut = end - int(np.int64(moved))
         rows[cut:end] = spare[: end - cut]
         large, small = (2 * node + 1, begin, cut), (2 * node + 2, cut, end)
         if cut - begin < end - cut:

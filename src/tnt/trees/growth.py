@@ -103,7 +103,7 @@ class Growth:
         feature, last_left, missing_left, left = self.routes
         value = self.parent_values.copy()
         if self.config.shrinkage == "james-stein":
-            for tree in np.flatnonzero(self.sizes > 1):
+            for tree in np.flatnonzero(self.sizes > 1).tolist():
                 leaves = self._leaves(tree)
                 value[tree, leaves] = james_stein(self.sums[tree, leaves] / FIXED_POINT, self.outputs, self.strength)
         inner = left != np.arange(left.shape[1])

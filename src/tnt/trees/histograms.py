@@ -62,8 +62,8 @@ def fill(
     place = np.empty(routes.left.shape[1], np.int32)
     for tree in np.unique(trees):
         place[:] = -1
-        for i in np.flatnonzero(trees == tree):
-            place[nodes[i]] = i
+        for position in np.flatnonzero(trees == tree):
+            place[nodes[position]] = position
         feature, last_left, left = routes.feature[tree], routes.last_left[tree], routes.left[tree]
         # The one bin above last_left that still goes left, if any.
         exception = np.where(routes.missing_left[tree], missing, 0).astype(np.uint8)
