@@ -40,11 +40,9 @@ def tnt_forest(spark, path, work, test):
     """(seconds to prepare, seconds to grow, AUC)."""
     config = settings.resolve({"split.test": 0, "split.validation": 1e-4})
     run, files = Run(SparkEngine(spark), config, work, Reporter(quiet=True)), Files.find(path, None, config.input)
-    preparing, (_, encoded) = timed(
-        lambda: pipeline.prepare(run, files, None, survey.plan_roles(files, None, "y", config))
-    )
+    preparing, prepared = timed(lambda: pipeline.prepare(run, files, None, survey.plan_roles(files, None, "y", config)))
     growing, trees = timed(
-        lambda: forest.grow(run.engine, work, encoded, config.forest, 0, f"{work}/forest", lambda *_: None)
+        lambda: forest.grow(run.engine, work, prepared.encoded, config.forest, 0, f"{work}/forest", lambda *_: None)
     )
     leaves = trees.leaves(test.drop(columns="y").to_numpy(float).T)
     return preparing, growing, roc_auc_score(test["y"], trees.embedding(leaves, leaves >= 0)["forest"][:, 0])

@@ -71,15 +71,16 @@ def task(request):
 
 
 @pytest.fixture
-def cli(monkeypatch, capsys):
+def cli(capsys):
     """Run the command in this process; gives (exit code, standard output, standard error)."""
     from tnt.cli.main import main
 
     def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["tnt", *map(str, arguments)])
         capsys.readouterr()
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return (stopped.value.code or 0, *capsys.readouterr())
+        try:
+            main([*map(str, arguments)])
+        except SystemExit as stop:
+            return (stop.code, *capsys.readouterr())
+        return (0, *capsys.readouterr())
 
     return run

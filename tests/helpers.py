@@ -90,7 +90,7 @@ def prepared(frame, folder, given=None, engine=None, test=None):
     """Run the first stage only; gives the run and what it encoded."""
     config = settings.resolve(given)
     run = Run(engine or LocalEngine(), config, str(folder), Reporter(quiet=True))
-    return run, pipeline.prepare(run, frame, test, survey.plan_roles(frame, test, "y", config))[1]
+    return run, pipeline.prepare(run, frame, test, survey.plan_roles(frame, test, "y", config)).encoded
 
 
 def stored(run, encoded, split, *columns):

@@ -7,14 +7,14 @@ tnt.load("run").predict(frame)
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tnt.errors import GateError, InputError, InputWarning
+from tnt.errors import ClusterError, GateError, InputError, InputWarning
 
 if TYPE_CHECKING:
     from tnt.api import load, train
     from tnt.model.model import Model
 
 __version__ = "0.1.0"
-__all__ = ["GateError", "InputError", "InputWarning", "Model", "load", "train"]
+__all__ = ["ClusterError", "GateError", "InputError", "InputWarning", "Model", "load", "train"]
 _HOMES = {"Model": "tnt.model.model", "load": "tnt.api", "train": "tnt.api"}
 
 

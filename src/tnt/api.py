@@ -2,15 +2,16 @@
 
 import contextlib
 import dataclasses
+import importlib.util
 import os
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from tnt import storage
+from tnt import storage, tracking
 from tnt.errors import InputError, require
 from tnt.model import store
 from tnt.model.model import Model
-from tnt.settings import Settings, resolve
+from tnt.settings import STAGES, Settings, resolve
 from tnt.sources import frames
 from tnt.sources.delimited import CRITEO_COLUMNS
 from tnt.sources.files import FORMATS, Files, normal_format
@@ -18,7 +19,11 @@ from tnt.sources.files import FORMATS, Files, normal_format
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+    from tnt.stages.pipeline import Prepared
+    from tnt.stages.run import Run
+
 EngineName = Literal["spark", "local"]
+_TRAINING_MODULES = ("torch", "jinja2", "matplotlib")
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -44,33 +49,99 @@ def train(
     docs/settings.md. Frames in memory train in this process and all else on Spark, unless `engine` says otherwise.
     An active Spark session is used as it is, and left running.
     """
-    require("train", "Training", "torch", "jinja2", "matplotlib")
-    from tnt.stages import pipeline, survey
-    from tnt.stages.engine import Engine, LocalEngine
-    from tnt.stages.progress import Reporter
+    model = run_stages(data, label, out, test, settings or {}, format, engine, master, quiet)
+    assert model is not None
+    return model
 
-    label, config = with_format_defaults(format, label, resolve(settings))
+
+def run_stages(
+    data: Any,
+    label: str | None,
+    out: str | os.PathLike[str],
+    test: Any,
+    given: Mapping[str, Any],
+    format: str | None,
+    engine: EngineName | None,
+    master: str | None,
+    quiet: bool = False,
+    until: str = "evaluate",
+) -> Model | None:
+    """`train`, stopping after the stage `until`."""
+    require("train", "Training", *_TRAINING_MODULES)
+    from tnt.stages import pipeline, survey
+
+    label, config = with_format_defaults(format, label, resolve(given))
     folder = storage.absolute(out)
     on_spark = any(frames.is_spark(each) or (is_path(each) and needs_spark(format)) for each in (data, test))
     engine = engine or ("spark" if on_spark or master or is_path(data) else "local")
-    if engine not in ("spark", "local") or (engine == "local" and (on_spark or master)):
-        raise InputError(
-            f"The engine cannot be {engine!r} here. Spark frames, Spark's formats and a master need 'spark'."
-        )
+    if engine not in ("spark", "local") or (engine == "local" and on_spark):
+        raise InputError(f"The engine cannot be {engine!r} here. Spark's frames and formats need 'spark'.")
     if not on_spark:  # so that a slip is refused before Spark has started
         data, test = (open_table(each, format, config, None) for each in (data, test))
         survey.plan_roles(data, test, label, config)
+    own = next((each.sparkSession for each in (data, test) if frames.is_spark(each)), None)
+    networks = STAGES.index(until) >= STAGES.index("teacher")
+    with _started(config, folder, engine, master, own, networks, quiet) as (run, spark):
+        data, test = (open_table(each, format, config, spark) for each in (data, test))
+        prepared = pipeline.prepare(run, data, test, survey.plan_roles(data, test, label, config))
+        return _finish(run, prepared, folder, until)
+
+
+def resume(out: str, changes: dict[str, Any], engine: EngineName | None, master: str | None, until: str) -> None:
+    """Go on with a run whose data is prepared, without reading that data."""
+    require("train", "Training", *_TRAINING_MODULES)
+    from tnt.stages import pipeline
+
+    folder = storage.absolute(out)
+    work = f"{folder}/work"
+    config = pipeline.resumed_settings(work, changes)
+    trained = storage.exists(f"{work}/student/_result.pickle")
+    networks = until in ("teacher", "student") or (until == "evaluate" and not trained)
+    with _started(config, folder, engine or "spark", master, None, networks, False) as (run, _):
+        run.settings = pipeline.resumed_settings(work, changes)  # again, now that no other run can change them
+        _finish(run, pipeline.load_prepared(work), folder, until)
+
+
+@contextlib.contextmanager
+def _started(
+    config: Settings, folder: str, engine: EngineName, master: str | None, spark: Any, networks: bool, quiet: bool
+) -> Iterator[tuple["Run", "SparkSession | None"]]:
+    """A run that has its folder to itself, on an engine that has passed the preflight."""
+    from tnt.stages.engine import Engine, LocalEngine
+    from tnt.stages.lock import alone_in
+    from tnt.stages.progress import Reporter
+    from tnt.stages.run import Run
+
+    if engine == "local" and master:
+        raise InputError("The local engine takes no master. Remove one of the two.")
+    if networks and config.training.reader == "petastorm" and importlib.util.find_spec("petastorm") is None:
+        raise InputError(
+            "Setting training.reader is petastorm, which needs its own environment. "
+            "Run scripts/setup-petastorm and use .venv-petastorm/bin/tnt, or set training.reader=pyarrow."
+        )
+    tracking.check(config.mlflow)
     with contextlib.ExitStack() as stack:
+        confirm_lock = stack.enter_context(alone_in(folder))
         runner: Engine = LocalEngine()
         if engine == "spark":
-            own = next((each.sparkSession for each in (data, test) if frames.is_spark(each)), None)
-            spark = own or stack.enter_context(spark_session(master, folder))
+            spark = spark or stack.enter_context(spark_session(master, folder))
             from tnt.spark.engine import SparkEngine
 
-            runner = SparkEngine(spark, folder)
-            data, test = (open_table(each, format, config, spark) for each in (data, test))
-        roles = survey.plan_roles(data, test, label, config)
-        return pipeline.train(runner, data, test, roles, config, folder, Reporter(quiet))
+            runner = SparkEngine(spark, folder, config.training.timeout_seconds)
+        runner.check(config.training, f"{folder}/work", networks)
+        yield Run(runner, config, f"{folder}/work", Reporter(quiet, config.log == "json"), confirm_lock), spark
+
+
+def _finish(run: "Run", prepared: "Prepared", folder: str, until: str) -> Model | None:
+    from tnt.stages import pipeline
+
+    model = pipeline.finish(run, prepared, folder, until)
+    if model is not None:
+        if logged := tracking.log_run(run.settings.mlflow, model, folder):
+            run.reporter.say(f"MLflow: {logged}", mlflow=logged)
+        if not run.settings.keep_work:
+            storage.remove(run.work)
+    return model
 
 
 def is_path(data: Any) -> bool:

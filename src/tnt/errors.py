@@ -2,6 +2,8 @@
 
 import importlib.util
 
+DISK_FULL = "The disk is full. Free some space and run the command again; finished stages are kept."
+
 
 class InputError(ValueError):
     """Bad data or settings. The message names the cause and the fix."""
@@ -9,6 +11,10 @@ class InputError(ValueError):
 
 class GateError(RuntimeError):
     """The new model missed a quality gate and was not published."""
+
+
+class ClusterError(RuntimeError):
+    """Spark, or a worker on it, failed. A rerun continues from the last checkpoint."""
 
 
 class InputWarning(UserWarning):

@@ -113,8 +113,11 @@ class Student(_Section):
 class Training(_Section):
     backend: Literal["ddp", "horovod"] = "ddp"
     workers: Count = 1
-    reader: Literal["pyarrow"] = "pyarrow"
-    timeout_seconds: Positive = 600  # the longest a worker waits for the others
+    reader: Literal["pyarrow", "petastorm"] = "pyarrow"
+    mixed_precision: bool | None = None  # bfloat16 in the teacher; None is on GPUs that have it
+    retries: Annotated[int, Field(ge=0)] = 2  # after a lost worker
+    start_seconds: Positive = 30  # the longest wait for executors at the start
+    timeout_seconds: Positive = 600  # the longest wait later on, for other workers or for lost executors
     checkpoint_seconds: NonNegative = 60
 
 
@@ -127,6 +130,16 @@ class Gate(_Section):
     min_accuracy: float | None = None
     max_logloss: float | None = None
     max_rmse: float | None = None
+    no_worse_than: str | None = None  # a run's folder, whose model is scored on the same rows
+    tolerance: NonNegative = 0  # by how much AUC, accuracy or RMSE may fall short of that model's
+
+
+@dataclass(frozen=True)
+class MLflow(_Section):
+    """MLflow's own variables, such as MLFLOW_TRACKING_URI, say where the store is. They may hold secrets."""
+
+    experiment: str | None = None
+    register: str | None = None  # a registered model's name
 
 
 @dataclass(frozen=True)
@@ -142,6 +155,8 @@ class Settings(_Section):
     task: Literal["binary", "multiclass", "regression"] | None = None
     positive: bool | int | float | str | None = None  # None is the class that sorts last
     negative_rate: Share = 1  # the share of negatives that the training data kept
+    keep_work: bool = True
+    log: Literal["text", "json"] = "text"
     input: Input = Input()
     columns: Columns = Columns()
     split: Split = Split()
@@ -152,8 +167,10 @@ class Settings(_Section):
     training: Training = Training()
     gate: Gate = Gate()
     reasons: Reasons = Reasons()
+    mlflow: MLflow = MLflow()
 
 
+STAGES = ("prepare", "forest", "embed", "teacher", "student", "evaluate")
 _SECTIONS = {f.name: f.default for f in dataclasses.fields(Settings) if dataclasses.is_dataclass(f.default)}
 KEYS = [f.name for f in dataclasses.fields(Settings) if f.name not in _SECTIONS] + [
     f"{name}.{f.name}" for name, section in _SECTIONS.items() for f in dataclasses.fields(section)

@@ -1,6 +1,6 @@
 """Row-aligned Parquet shards. Each stage writes its own columns for the same rows, in the same order."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from tnt import storage
 
 SPLITS = ("train", "validation", "test")
 Arrays = dict[str, np.ndarray]
+FileReader = Callable[[str, list[str]], Arrays]
 # Where each column that networks read is kept, below the work folder.
 FOLDERS = {
     **dict.fromkeys(("key", "label", "weight", "features", "bins", "fields"), "encode"),
@@ -35,7 +36,7 @@ def to_arrow(values: np.ndarray) -> pa.Array:
     flat, width = np.ascontiguousarray(values).ravel(), values.shape[1]
     if values.dtype == np.uint8:
         return pa.Array.from_buffers(pa.binary(width), len(values), [None, pa.py_buffer(flat)])
-    return pa.LargeListArray.from_arrays(np.arange(len(values) + 1) * width, pa.array(flat))
+    return pa.ListArray.from_arrays(pa.array(np.arange(len(values) + 1) * width, pa.int32()), pa.array(flat))
 
 
 def to_numpy(column: pa.ChunkedArray) -> np.ndarray:
@@ -43,7 +44,7 @@ def to_numpy(column: pa.ChunkedArray) -> np.ndarray:
     if pa.types.is_fixed_size_binary(array.type):
         width = array.type.byte_width
         return np.frombuffer(array.buffers()[1], np.uint8, len(array) * width, array.offset * width).reshape(-1, width)
-    if pa.types.is_large_list(array.type):
+    if pa.types.is_list(array.type):
         return np.asarray(array.flatten().to_numpy(zero_copy_only=False)).reshape(len(array), -1)
     return np.asarray(array.to_numpy(zero_copy_only=False))
 
@@ -69,7 +70,7 @@ def read_file(path: str, columns: Iterable[str] | None = None) -> Arrays:
     return {name: to_numpy(table[name]) for name in table.column_names}
 
 
-def read(work: str, shard: Shard, columns: Iterable[str]) -> Arrays:
+def read(work: str, shard: Shard, columns: Iterable[str], read_file: FileReader = read_file) -> Arrays:
     """Join a shard's columns from the stages that wrote them."""
     columns = list(columns)
     arrays: Arrays = {}

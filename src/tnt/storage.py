@@ -3,8 +3,12 @@
 import contextlib
 import json
 import os
+import shutil
+import sys
+import tempfile
 import uuid
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +21,11 @@ def is_local(path: str) -> bool:
     return "://" not in path
 
 
+def is_posix(path: str) -> bool:
+    """Whether files here can be renamed, appended to and locked. Databricks mounts object stores at these paths."""
+    return is_local(path) and not (sys.platform == "linux" and path.startswith(("/Volumes/", "/dbfs/")))
+
+
 def absolute(path: str | os.PathLike[str]) -> str:
     """A spelling of the path that means the same in every process."""
     text = os.fspath(path).removeprefix("file://")
@@ -26,10 +35,19 @@ def absolute(path: str | os.PathLike[str]) -> str:
 def locate(path: str) -> tuple[fs.FileSystem, str]:
     if is_local(path):
         return fs.LocalFileSystem(), path
+    scheme, _, rest = path.partition("://")
+    host, slash, key = rest.partition("/")
+    system, root = _connect("s3" if scheme == "s3a" else scheme, host, os.getpid())
+    return system, root.rstrip("/") + slash + key
+
+
+@cache
+def _connect(scheme: str, host: str, process: int) -> tuple[fs.FileSystem, str]:
+    """Once for each bucket, since it costs a request; and for each process, since a fork cannot share a client."""
     try:
-        return fs.FileSystem.from_uri(path.replace("s3a://", "s3://", 1))
-    except pa.ArrowException as error:
-        raise InputError(f"Cannot open {path}: {error}") from None
+        return fs.FileSystem.from_uri(f"{scheme}://{host}/")
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"Cannot open {scheme}://{host}: {error}") from None
 
 
 def exists(path: str) -> bool:
@@ -59,7 +77,11 @@ def remove(path: str) -> None:
 def move(source: str, target: str) -> None:
     system, inner = locate(target)
     system.create_dir(inner.rpartition("/")[0])
-    system.move(locate(source)[1], inner)
+    if is_posix(target):
+        system.move(source, target)
+    else:
+        system.copy_file(locate(source)[1], inner)
+        remove(source)
 
 
 def open_file(path: str) -> pa.NativeFile:
@@ -71,17 +93,24 @@ def open_file(path: str) -> pa.NativeFile:
 def create(path: str) -> Iterator[pa.NativeFile]:
     """Open a file that readers see whole or not at all."""
     system, inner = locate(path)
-    # An object appears only when its upload ends, so it needs no draft.
     draft = inner
     if is_local(path):
         folder, name = os.path.split(inner)
         os.makedirs(folder, exist_ok=True)
-        draft = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}")
+        if is_posix(path):
+            draft = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}")
+    if draft == inner:
+        # Closing would publish the part written so far, in place of the old object. So it is spooled first.
+        with tempfile.NamedTemporaryFile() as spool:
+            with pa.OSFile(spool.name, "wb") as stream:
+                yield stream
+            with system.open_output_stream(inner, compression=None) as upload:
+                shutil.copyfileobj(spool, upload, 2**22)
+        return
     try:
         with system.open_output_stream(draft, compression=None) as stream:
             yield stream
-        if draft != inner:
-            os.replace(draft, inner)
+        os.replace(draft, inner)
     except BaseException:
         with contextlib.suppress(OSError):
             system.delete_file(draft)

@@ -73,3 +73,28 @@ def apply(
             rows = sum(counts)
             writers.gather(parts, out, empty)
     print(f"Wrote {rows:,} rows to {out}")
+
+
+def score_to_table(
+    run: str,
+    data: str,
+    table: str,
+    keep: list[str],
+    format: str | None,
+    given: dict[str, Any],
+    master: str | None,
+    reasons: int,
+) -> None:
+    model = api.load(run)
+    config = scoring_settings(model, given)
+    if not format or not api.needs_spark(format):
+        raise InputError("--to-table needs data that Spark reads itself. Give --format table, or a Spark source.")
+    if table.lower() == data.lower():
+        raise InputError("--out is the input itself. Choose another table.")
+    with api.spark_session(master, None) as spark:
+        from tnt.spark.frames import read
+        from tnt.spark.scoring import replace_table, scored
+
+        frame = read(spark, data, format)
+        scorer = Scorer.of(model, frame.columns, [bind(name, frame.columns) for name in keep], reasons, config.reasons)
+        print(f"Wrote {replace_table(scored(scorer, frame), table):,} rows to the table {table}")

@@ -1,14 +1,17 @@
 """The commands and their flags. Each imports what it needs when it runs, so that `--help` is instant."""
 
+import contextlib
+import errno
 import io
 import sys
 import warnings
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import typer
 
 import tnt
-from tnt.errors import GateError, InputError, InputWarning
+from tnt.errors import DISK_FULL, ClusterError, GateError, InputError, InputWarning
 
 app = typer.Typer(
     help="Train on a table; get a small tree model that explains each of its predictions exactly.",
@@ -32,7 +35,12 @@ Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", hel
 Engine = Annotated[Literal["spark", "local"] | None, typer.Option(help="Run on Spark, or in this process.")]
 Master = Annotated[str | None, typer.Option(metavar="URL", help="The Spark master. Default: local[*].")]
 Out = Annotated[str, typer.Option(metavar="PATH", help="A .csv or .parquet file, or else a folder of Parquet files.")]
+Until = Annotated[
+    Literal["prepare", "forest", "embed", "teacher", "student", "evaluate"],
+    typer.Option(help="The last stage to run. Only the last of all publishes a model."),
+]
 Keep = Annotated[list[str] | None, typer.Option(metavar="COL", help="An input column to copy to the output.")]
+_EXIT_CODES = {InputError: 2, OSError: 2, GateError: 3, ClusterError: 1}
 
 
 def _settings(config: str | None, assignments: list[str] | None) -> dict[str, Any]:
@@ -41,6 +49,23 @@ def _settings(config: str | None, assignments: list[str] | None) -> dict[str, An
     return settings.flatten(settings.read_config(config) if config else {}) | settings.parse_assignments(
         assignments or []
     )
+
+
+@contextlib.contextmanager
+def _errors_logged(log: Any) -> Iterator[None]:
+    """Turn what a user can act on into one message and an exit code."""
+    try:
+        yield
+    except tuple(_EXIT_CODES) as error:
+        full = isinstance(error, OSError) and error.errno == errno.ENOSPC
+        message = f"{DISK_FULL} {error}" if full else str(error)
+        if log == "json":
+            from tnt.stages.progress import Reporter
+
+            Reporter(as_json=True).say(message, "error")
+        else:
+            print(f"Error: {message}", file=sys.stderr)
+        sys.exit(next(code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)))
 
 
 @app.callback(invoke_without_command=True)
@@ -61,9 +86,34 @@ def train(
     assignments: Set = None,
     engine: Engine = None,
     master: Master = None,
+    until: Until = "evaluate",
 ) -> None:
     """Train a model. A rerun skips the stages whose data and settings are unchanged."""
-    tnt.train(data, label, out, test, _settings(config, assignments), format=format, engine=engine, master=master)
+    from tnt import api
+
+    given = _settings(config, assignments)
+    with _errors_logged(given.get("log")):
+        api.run_stages(data, label, out, test, given, format, engine, master, until=until)
+
+
+@app.command()
+def resume(
+    run: Run,
+    config: Config = None,
+    assignments: Set = None,
+    engine: Engine = None,
+    master: Master = None,
+    until: Until = "evaluate",
+) -> None:
+    """Go on with a prepared run, under the settings it last had, without reading its data again."""
+    from tnt import api, storage
+    from tnt.stages.pipeline import resumed_settings
+
+    given = _settings(config, assignments)
+    with _errors_logged(given.get("log")):
+        log = resumed_settings(f"{storage.absolute(run)}/work", given).log
+    with _errors_logged(log):
+        api.resume(run, given, engine, master, until)
 
 
 @app.command()
@@ -87,6 +137,7 @@ def score(
     data: Data,
     out: Out,
     keep: Keep = None,
+    to_table: Annotated[bool, typer.Option("--to-table", help="--out names a catalog table, to be replaced.")] = False,
     reasons: Annotated[int, typer.Option(metavar="K", min=0, max=100, help="Add the K strongest reasons.")] = 0,
     format: Format = None,
     assignments: Set = None,
@@ -94,8 +145,10 @@ def score(
     master: Master = None,
 ) -> None:
     """Write a prediction for each row."""
-    from tnt.cli.apply import apply
+    from tnt.cli.apply import apply, score_to_table
 
+    if to_table:
+        return score_to_table(run, data, out, keep or [], format, _settings(None, assignments), master, reasons)
     apply(run, data, out, keep or [], format, _settings(None, assignments), engine, master, reasons=reasons)
 
 
@@ -193,7 +246,9 @@ def demo(
     run_demo(out, engine, master)
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
+    """Returns on success, since a notebook or a Databricks task takes any SystemExit for a failure."""
+
     def show(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
         print(f"{'Warning' if category is InputWarning else category.__name__}: {message}", file=sys.stderr)
 
@@ -201,7 +256,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name in any script must not crash an ASCII log
     try:
-        app(prog_name="tnt")
-    except (InputError, GateError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(3 if isinstance(error, GateError) else 2)
+        with _errors_logged("text"):
+            app(arguments, prog_name="tnt")
+    except SystemExit as stop:
+        if stop.code:
+            raise

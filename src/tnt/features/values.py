@@ -38,7 +38,7 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def is_text(dtype: pa.DataType) -> bool:
-    return dtype in (pa.string(), pa.large_string(), pa.string_view(), pa.null())
+    return str(dtype) in ("string", "large_string", "string_view", "null")  # by name: Arrow 14 has no views
 
 
 def declared_kind(name: str, dtype: pa.DataType) -> Kind | None:

@@ -33,9 +33,9 @@ class DeepFM(Learner):
     numbers: torch.Tensor
     membership: torch.Tensor
 
-    def __init__(self, inputs: Inputs, config: settings.Teacher) -> None:
+    def __init__(self, inputs: Inputs, config: settings.Teacher, mixed_precision: bool = False) -> None:
         super().__init__(inputs.task)
-        self.config, self.nodes = config, inputs.nodes
+        self.config, self.nodes, self.mixed_precision = config, inputs.nodes, mixed_precision
         self.reads = ("bins", "fields", *(("leaves", "out_of_bag", "group_values") if config.leaves else ()))
         outputs, size, features = len(inputs.prior), config.embedding, len(inputs.bins.sizes)
         groups = int(inputs.tree_groups.max()) + 1 if config.leaves else 0
@@ -86,7 +86,9 @@ class DeepFM(Learner):
             dense.append((values * counts[..., None]).sum(dim=1) / counts.sum(dim=1, keepdim=True).clamp(min=1))
         embedded = torch.cat(fields, dim=1)
         pairs = 0.5 * (embedded.sum(dim=1).square() - embedded.square().sum(dim=1))
-        deep = self.deep(torch.cat([embedded.flatten(1), *dense], dim=1))
+        # Only the hidden layers, where the time goes. bfloat16 has float32's range, so the loss needs no scaling.
+        with torch.autocast(device.type, torch.bfloat16, enabled=self.mixed_precision):
+            deep = self.deep(torch.cat([embedded.flatten(1), *dense], dim=1)).float()
         return self.head(torch.cat([deep, pairs, *dense], dim=1)) + categories[..., size:].sum(dim=1), leaf_error
 
     def forward(self, batch: Batch) -> torch.Tensor:

@@ -18,6 +18,7 @@ _MODELS = {
     "teacher": "Teacher",
     "distilled": "Student, distilled",
     "undistilled": "Student, undistilled",
+    "incumbent": "The model to beat",
 }
 _METRICS = {
     "binary": {"auc": "AUC", "logloss": "Log loss", "gini": "Gini", "ks": "KS", "pr_auc": "PR-AUC"},

@@ -3,15 +3,17 @@
 import itertools
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, TypeVar
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from tnt import settings
-from tnt.errors import InputError
+from tnt.errors import ClusterError, InputError
 from tnt.spark import preflight, workers
+from tnt.spark.cluster import is_classic, task_slots
+from tnt.spark.faults import deadline
 from tnt.spark.frames import FAILED, RESULTS, as_batches, collect
 from tnt.spark.session import log_path
 
@@ -24,15 +26,24 @@ _TASKS_PER_SLOT = 4  # enough to even out slow tasks; each one more costs a star
 
 
 class SparkEngine:
-    def __init__(self, spark: SparkSession, log_folder: str | None = None) -> None:
-        self.spark, self._log = spark, log_path(log_folder)
+    def __init__(self, spark: SparkSession, log_folder: str | None = None, patience: float = 600) -> None:
+        self.spark, self._log, self._patience = spark, log_path(log_folder), patience
+        self._slots = 0
 
-    @cached_property
+    @property
     def slots(self) -> int:
-        return preflight.slots(self.spark)
+        if is_classic(self.spark) or not self._slots:  # over Connect, counting them takes a job
+            self._slots = max(1, task_slots(self.spark))
+        return self._slots
 
-    def check(self, training: settings.Training, work: str) -> None:
-        preflight.check(self.spark, self.map, training, work)
+    def check(self, training: settings.Training, work: str, networks: bool) -> None:
+        preflight.check(self.spark, training, work, networks)
+
+    def _watched(self) -> AbstractContextManager[None]:
+        """With no executor left, Spark would wait for one for ever."""
+        lost = f"Spark has had no executors for {self._patience:g} s. Restore them, or raise training.timeout_seconds."
+        spark = self.spark
+        return deadline(spark, self._patience, ClusterError(lost), lambda: is_classic(spark) and not task_slots(spark))
 
     def _each(self, produce: Callable[[int], Iterable[tuple[int, bytes]]], count: int) -> DataFrame:
         def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -44,7 +55,8 @@ class SparkEngine:
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         if not items:
             return []
-        return list(collect(self._each(lambda i: [(i, pickle.dumps(function(items[i])))], len(items))).values())
+        with self._watched():
+            return list(collect(self._each(lambda i: [(i, pickle.dumps(function(items[i])))], len(items))).values())
 
     def reduce_by_key(
         self,
@@ -67,9 +79,11 @@ class SparkEngine:
 
         produced = self._each(lambda i: produce(items[i]), len(items))
         grouped = produced.repartition(min(keys, self.slots), "key").sortWithinPartitions("key")
-        return collect(grouped.mapInArrow(lambda batches: as_batches(reduce(batches)), RESULTS))
+        with self._watched():
+            return collect(grouped.mapInArrow(lambda batches: as_batches(reduce(batches)), RESULTS))
 
     def run_workers(self, job: Callable[["Team"], Result], training: settings.Training) -> list[Result]:
         if training.backend == "horovod":
             return workers.run_horovod(self.spark, job, training, self._log)
-        return workers.run_ddp(self.spark, job, training)
+        with self._watched():
+            return workers.run_ddp(self.spark, job, training)

@@ -153,14 +153,13 @@ class TNTModel(ml.Model, _Columns):
         def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             model = scorer.model
             for batch in filter(len, batches):
-                scores = soft.scores(model._trees, model._encoder, model._reader.rows(batch.rename_columns(wide)))
+                scores = soft.scores(
+                    model._trees, model._encoder, model._reader.rows(pa.record_batch(batch.columns, wide))
+                )
                 added = [pa.array(scores[:, 0])]
                 if classes:
                     scores = np.hstack([-scores, scores]) if model.task == "binary" else scores
-                    lists = (
-                        shards.to_arrow(each).cast(pa.list_(pa.float64()))
-                        for each in (links.predictions(model.task, scores), scores)
-                    )
+                    lists = map(shards.to_arrow, (links.predictions(model.task, scores), scores))
                     added = [labels.take(scores.argmax(axis=1)), *lists]
                 yield pa.record_batch([*batch.columns[: len(names)], *added], schema.names)
 

@@ -1,5 +1,6 @@
 """Users' Spark frames as Arrow batches, whatever their columns are called."""
 
+import errno
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -9,7 +10,8 @@ from pyspark import TaskContext
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession, types
 
-from tnt.errors import InputError, shown
+from tnt.errors import DISK_FULL, InputError, shown
+from tnt.spark.faults import explained
 
 RESULTS = "key long, value binary"
 FAILED = -1
@@ -59,10 +61,15 @@ def as_batches(pairs: Iterable[tuple[int, bytes]]) -> Iterator[pa.RecordBatch]:
             yield batch(key, value)
     except InputError as error:
         yield batch(FAILED, str(error).encode())
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        yield batch(FAILED, f"{DISK_FULL} {error}".encode())
 
 
 def collect(results: DataFrame) -> dict[int, Any]:
-    rows = results.collect()
+    with explained():
+        rows = results.collect()
     for row in rows:
         if row["key"] == FAILED:
             raise InputError(bytes(row["value"]).decode())

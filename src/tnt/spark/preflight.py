@@ -1,61 +1,93 @@
 """Checks that take seconds, for faults that would otherwise show after the forest, or as a hang."""
 
 import importlib.util
+import time
 import uuid
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterable, Iterator
 
+import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from tnt import settings, storage
-from tnt.errors import InputError
+from tnt.errors import ClusterError, InputError
+from tnt.spark.cluster import is_classic, setting, task_slots
+from tnt.spark.faults import deadline, explained
+from tnt.stages.run import code_digest
+
+_SHIP_IT = "Point spark.pyspark.python at an environment like the driver's, or ship one: see docs/cluster.md."
 
 
-def is_classic(spark: SparkSession) -> bool:
-    return not type(spark).__module__.startswith("pyspark.sql.connect")
+def check(spark: SparkSession, training: settings.Training, work: str, networks: bool) -> None:
+    horovod = networks and training.backend == "horovod"
+    if horovod and importlib.util.find_spec("horovod") is None:
+        raise InputError(
+            "Setting training.backend is horovod, which is not installed. "
+            "Run scripts/setup in a checkout of TNT to build it, or set training.backend=ddp."
+        )
+    if horovod and not is_classic(spark):
+        raise InputError("Horovod needs a SparkContext, which Spark Connect lacks. Set training.backend=ddp.")
+    together = networks and training.workers > 1
+    if together and setting(spark, "spark.dynamicAllocation.enabled", "false").lower() == "true":
+        raise InputError(
+            "Spark cannot start workers together under dynamic allocation. "
+            "Set spark.dynamicAllocation.enabled=false, or training.workers=1."
+        )
+    needed = [*["torch"] * networks, *["horovod"] * horovod, *[training.reader] * networks]
+    idle = InputError(
+        f"Spark ran no task within {training.start_seconds:g} s. Check that the cluster can grant "
+        "spark.executor.cores, spark.executor.memory and any GPUs, or raise training.start_seconds."
+    )
+    started = time.monotonic()
+    with deadline(spark, training.start_seconds, idle):
+        spark.range(1).collect()
+    if together:
+        _wait_for_slots(spark, training.workers, started + training.start_seconds)
+    slow = InputError("The executors' Python did not answer within training.timeout_seconds. " + _SHIP_IT)
+    with deadline(spark, training.timeout_seconds, slow):
+        _check_executors(spark, work, needed)
 
 
-def setting(spark: SparkSession, name: str, default: str) -> str:
-    try:
-        return spark.conf.get(name, default) or default
-    except Exception:  # serverless Spark refuses to show most of its settings
-        return default
-
-
-def slots(spark: SparkSession) -> int:
-    """A range gets one partition for each core, which is the one way to count them that Connect has too."""
-    cores = spark.range(100_000).selectExpr("max(spark_partition_id()) + 1").collect()[0][0]
-    return max(1, int(cores) // int(setting(spark, "spark.task.cpus", "1")))
-
-
-def check(spark: SparkSession, run_tasks: Callable[..., list[Any]], training: settings.Training, work: str) -> None:
-    if training.backend == "horovod":
-        if importlib.util.find_spec("horovod") is None:
+def _wait_for_slots(spark: SparkSession, workers: int, until: float) -> None:
+    while (slots := task_slots(spark)) < workers:
+        # On a cluster, the other executors may still be on their way.
+        if setting(spark, "spark.master", "").startswith("local[") or time.monotonic() > until:
             raise InputError(
-                "Setting training.backend is horovod, which is not installed. "
-                "Run scripts/setup in a checkout of TNT to build it, or set training.backend=ddp."
+                f"Setting training.workers is {workers}, but Spark can run only {slots} task(s) at once. Lower it, "
+                "spark.task.cpus or spark.task.resource.gpu.amount, or add executors and raise training.start_seconds."
             )
-        if not is_classic(spark):
-            raise InputError("Horovod needs a SparkContext, which Spark Connect lacks. Set training.backend=ddp.")
-    if training.workers > 1:
-        if training.backend == "ddp" and setting(spark, "spark.dynamicAllocation.enabled", "false").lower() == "true":
-            raise InputError(
-                "Spark cannot start workers together under dynamic allocation. "
-                "Set spark.dynamicAllocation.enabled=false, or training.workers=1."
-            )
-        if training.workers > (available := slots(spark)):
-            raise InputError(
-                f"Setting training.workers is {training.workers}, but Spark can run only {available} task(s) at once. "
-                "Lower it or spark.task.cpus, or give Spark more cores."
-            )
-    _check_executors(run_tasks, work)
+        time.sleep(1)
 
 
-def _check_executors(run_tasks: Callable[..., list[Any]], work: str) -> None:
-    path, token = f"{work}/_preflight", uuid.uuid4().hex.encode()
+def _check_executors(spark: SparkSession, work: str, modules: list[str]) -> None:
+    path, token, digest = f"{work}/_preflight", uuid.uuid4().hex.encode(), code_digest()
+    unshared = f"The executors' Python cannot read {work}. Put --out on storage that every node shares."
+
+    # It is sent by value and names nothing of TNT's, so that it can run where TNT is missing.
+    def faults() -> Iterator[str]:
+        try:
+            if importlib.import_module("tnt.stages.run").code_digest() != digest:
+                yield f"The executors have another build of TNT than the driver. {_SHIP_IT}"
+        except ImportError as error:
+            yield f"The executors cannot import TNT ({error}). {_SHIP_IT}"
+        yield from (f"The executors lack {name}. {_SHIP_IT}" for name in modules if not importlib.util.find_spec(name))
+        try:
+            if importlib.import_module("tnt.storage").read(path) != token:
+                yield unshared
+        except (OSError, ValueError):
+            yield unshared
+
+    def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for _ in batches:
+            yield pa.record_batch([pa.array([next(faults(), "")])], ["fault"])
+
+    tasks = max(1, task_slots(spark))
     storage.write(path, token)
     try:
-        if not all(run_tasks(lambda _: storage.exists(path) and storage.read(path) == token, range(2))):
-            raise InputError(f"Executors cannot read {work}. Put --out on storage that every node shares.")
+        with explained():
+            found = spark.range(0, tasks, 1, tasks).mapInArrow(task, "fault string").collect()
+    except ClusterError as error:
+        raise InputError(f"The executors cannot run Python with Arrow. {error} {_SHIP_IT}") from error
     finally:
         storage.remove(path)
+    if fault := max(row["fault"] for row in found):
+        raise InputError(fault)

@@ -1,27 +1,50 @@
 """Scoring a Spark frame."""
 
+import uuid
 from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, types
 from pyspark.sql.pandas.types import from_arrow_type
 
+from tnt.errors import InputError
 from tnt.model.model import Model
 from tnt.model.scorer import Scorer
+from tnt.spark.faults import explained
 from tnt.spark.frames import positional
 
 
 def score(model: Model, frame: DataFrame, reasons: int = 0) -> DataFrame:
     """`frame` with the columns that `tnt score` writes. Spark sends the model to each executor once."""
-    names = frame.columns
-    scorer = Scorer.of(model, names, names, reasons, model._reasons)
-    source = positional(frame, names, unchecked=set(names) - set(scorer.reads[: len(model.columns)]))
+    return scored(Scorer.of(model, frame.columns, frame.columns, reasons, model._reasons), frame)
+
+
+def scored(scorer: Scorer, frame: DataFrame) -> DataFrame:
+    source = positional(frame, scorer.reads, unchecked=scorer.reads[len(scorer.model.columns) :])
     added = scorer.added
-    fields = [types.StructField(f"o{i}", from_arrow_type(field.type)) for i, field in enumerate(added)]
-    schema = types.StructType([*source.schema.fields, *fields])
+    kinds = [source.schema.fields[scorer.reads.index(name)].dataType for name in scorer.keep]
+    kinds += [from_arrow_type(field.type) for field in added]
+    schema = types.StructType([types.StructField(f"o{i}", kind) for i, kind in enumerate(kinds)])
 
     def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            yield from scorer(batch.rename_columns(names)).rename_columns(schema.names).to_batches()
+            yield from scorer(pa.record_batch(batch.columns, scorer.reads)).rename_columns(schema.names).to_batches()
 
-    return source.mapInArrow(task, schema).toDF(*names, *added.names)
+    return source.mapInArrow(task, schema).toDF(*scorer.keep, *added.names)
+
+
+def replace_table(frame: DataFrame, name: str) -> int:
+    """Returns the number of rows. Most catalogs drop the old table first, so all rows are scored before that."""
+    spark, suffix = frame.sparkSession, f"_tnt_{uuid.uuid4().hex[:8]}"
+    draft = f"{name[:-1]}{suffix}`" if name.endswith("`") else name + suffix
+    try:
+        with explained():
+            frame.write.saveAsTable(draft)  # which also proves that the name is a name, and safe in a statement
+            try:
+                spark.table(draft).write.option("overwriteSchema", "true").saveAsTable(name, mode="overwrite")
+            finally:
+                spark.sql(f"DROP TABLE {draft}")
+    except AnalysisException as error:
+        raise InputError(f"Spark cannot write the table {name}: {str(error).strip().splitlines()[0][:300]}") from None
+    return spark.table(name).count()

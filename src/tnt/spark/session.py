@@ -7,6 +7,8 @@ import sys
 import tempfile
 from collections.abc import Iterator
 
+from pyspark import SparkContext
+from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
 from tnt import storage
@@ -14,7 +16,7 @@ from tnt.errors import InputError
 
 
 def log_path(folder: str | None) -> str:
-    if folder is None or not storage.is_local(folder):
+    if folder is None or not storage.is_posix(folder):
         return os.path.join(tempfile.gettempdir(), f"tnt-spark-{os.getuid()}.log")
     return f"{folder}/spark.log"
 
@@ -41,7 +43,12 @@ def _output_to(path: str) -> Iterator[None]:
 @contextlib.contextmanager
 def session(master: str | None, log_folder: str | None) -> Iterator[SparkSession]:
     """Only a session started here is stopped here."""
-    active = SparkSession.getActiveSession()
+    active: SparkSession | None
+    try:
+        active = SparkSession.active()  # this thread's or, failing that, the one that another thread started
+    except PySparkRuntimeError:
+        provided = SparkContext._active_spark_context or "DATABRICKS_RUNTIME_VERSION" in os.environ
+        active = SparkSession.builder.getOrCreate() if provided else None
     if active is not None:
         yield active
         return

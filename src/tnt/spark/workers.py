@@ -10,7 +10,7 @@ from pyspark import BarrierTaskContext, TaskContext
 from pyspark.sql import SparkSession
 
 from tnt import settings
-from tnt.errors import InputError
+from tnt.errors import ClusterError, InputError
 from tnt.spark.frames import RESULTS, as_batches, collect
 
 if TYPE_CHECKING:
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 
-def _assigned_gpu(resources: dict[str, object] | None) -> int | None:
-    gpus = getattr((resources or {}).get("gpu"), "addresses", None)
+def device_number(gpus: list[str]) -> int | None:
+    """torch's number for the first of the GPUs that Spark gave a task."""
     if not gpus:
         return None
     # Spark names GPUs as the host does, and torch counts only the visible ones.
@@ -38,7 +38,7 @@ def run_ddp(spark: SparkSession, job: Callable[["Team"], Result], training: sett
             pass
         task = TaskContext.get()
         assert task is not None
-        rank, gpu = task.partitionId(), _assigned_gpu(dict(task.resources()))
+        rank, gpu = task.partitionId(), device_number(getattr(task.resources().get("gpu"), "addresses", []))
         if size == 1:
             yield rank, pickle.dumps(job(Team(gpu=gpu)))
             return
@@ -59,9 +59,8 @@ def _horovod_worker(job: Callable[["Team"], Result]) -> Result | InputError:
 
     from tnt.training.team import HorovodTeam
 
-    gpus = get_available_devices()
     try:
-        return job(HorovodTeam(int(gpus[0]) if gpus else None))
+        return job(HorovodTeam(device_number(get_available_devices())))
     except InputError as error:
         return error
 
@@ -73,20 +72,23 @@ def run_horovod(
 
     seconds = max(1, round(training.timeout_seconds))
     os.makedirs(os.path.dirname(log), exist_ok=True)
-    with open(log, "a") as output:
-        results = horovod.spark.run(
-            _horovod_worker,
-            args=(job,),
-            num_proc=training.workers,
-            start_timeout=seconds,
-            use_gloo=True,
-            nics=["lo"] if str(spark.sparkContext.master).startswith("local") else None,
-            # A step has one exchange, so there is nothing to gain by waiting for more to fuse with it.
-            env={"HOROVOD_GLOO_TIMEOUT_SECONDS": str(seconds), "HOROVOD_CYCLE_TIME": "0.2"},
-            stdout=output,
-            stderr=output,
-            verbose=0,
-        )
+    try:
+        with open(log, "a") as output:
+            results = horovod.spark.run(
+                _horovod_worker,
+                args=(job,),
+                num_proc=training.workers,
+                start_timeout=seconds,
+                use_gloo=True,
+                nics=["lo"] if str(spark.sparkContext.master).startswith("local") else None,
+                # A step has one exchange, so there is nothing to gain by waiting for more to fuse with it.
+                env={"HOROVOD_GLOO_TIMEOUT_SECONDS": str(seconds), "HOROVOD_CYCLE_TIME": "0.2"},
+                stdout=output,
+                stderr=output,
+                verbose=0,
+            )
+    except Exception as error:  # Horovod's time-outs are plain Exceptions
+        raise ClusterError(f"Horovod failed: {' '.join(str(error).split())[:300]} See {log}.") from error
     for result in results:
         if isinstance(result, InputError):
             raise result

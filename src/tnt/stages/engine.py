@@ -24,8 +24,8 @@ class Engine(Protocol):
     def slots(self) -> int:
         """How many tasks run at once."""
 
-    def check(self, training: settings.Training, work: str) -> None:
-        """Refuse now what would fail or hang later."""
+    def check(self, training: settings.Training, work: str, networks: bool) -> None:
+        """Refuse now what would fail or hang later. `networks` says whether this application will train any."""
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]: ...
 
@@ -47,8 +47,8 @@ class LocalEngine:
 
     slots = 1
 
-    def check(self, training: settings.Training, work: str) -> None:
-        if training.backend == "horovod" or training.workers > 1:
+    def check(self, training: settings.Training, work: str, networks: bool) -> None:
+        if networks and (training.backend == "horovod" or training.workers > 1):
             raise InputError(
                 "The local engine trains in one process. Use --engine spark, "
                 "or set training.backend=ddp and training.workers=1."

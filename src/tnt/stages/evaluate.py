@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from tnt import links, shards
-from tnt.errors import GateError
 from tnt.metrics import Tally
-from tnt.settings import Gate
 from tnt.shards import SPLITS, Shard
 from tnt.stages.encode import Encoded
 from tnt.stages.engine import deal
+from tnt.stages.gate import Incumbent
 from tnt.stages.run import Run, Shared
 from tnt.trees import soft
 
@@ -31,11 +30,17 @@ class _Sums:
 
 
 def evaluate(
-    run: Run, encoded: Encoded, students: dict[str, soft.SoftTrees], given_test: bool, folder: str
+    run: Run,
+    encoded: Encoded,
+    students: dict[str, soft.SoftTrees],
+    incumbent: Incumbent | None,
+    given_test: bool,
+    folder: str,
 ) -> dict[str, dict[str, Any]]:
     """For each split: "metrics" by model, the student's score "bands", and its "fidelity" to the teacher."""
     labels, work, rate = encoded.labels, run.work, run.settings.negative_rate
     task, shared = labels.target.task, Shared.write(f"{folder}/_students.pickle", students)
+    rival = incumbent and Shared.write(f"{folder}/_incumbent.pickle", incumbent)
 
     def sums_of(shard: Shard) -> _Sums:
         encoding = encoded.encoding.get()
@@ -53,6 +58,8 @@ def evaluate(
         scores = {name: values + np.log(rate) for name, values in earlier.items()}
         for name, trees in shared.get().items():
             scores[name] = (soft.scores(trees, encoding.encoder, rows) - labels.center) / labels.scale
+        if rival:
+            scores["incumbent"] = (rival.get().scores(table) - labels.center) / labels.scale
         pair = [links.predictions(task, scores[name]).ravel() for name in ("student", "teacher")]
         terms = np.array([np.ones(len(pair[0])), *pair])
         return _Sums({name: Tally.of(task, values, truth, weights) for name, values in scores.items()}, terms @ terms.T)
@@ -78,12 +85,3 @@ def evaluate(
 
     hands = [hand for split in SPLITS[1:] for hand in deal(encoded.split(split), run.engine.slots)]
     return {SPLITS[key]: result for key, result in sorted(run.engine.reduce_by_key(produce, hands, consume, 3).items())}
-
-
-def check_gate(gate: Gate, split: str, metrics: dict[str, Any]) -> None:
-    for setting, bound in vars(gate).items():
-        side, name = setting.split("_", 1)
-        value = metrics.get(name)
-        if bound is not None and (value is None or (value < bound if side == "min" else value > bound)):
-            found = "undefined" if value is None else f"{value:.4f}"
-            raise GateError(f"The student's {split} {name} is {found}, which misses gate.{setting}={bound:g}.")

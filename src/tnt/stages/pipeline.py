@@ -1,11 +1,9 @@
 """The stages in order, from a user's table to a published model."""
 
-import contextlib
 import dataclasses
-import fcntl
-import os
+import pickle
 import time
-from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,38 +12,40 @@ from tnt import shards, storage
 from tnt.errors import GateError, InputError
 from tnt.features.values import bind
 from tnt.model.model import Model
-from tnt.settings import Settings
+from tnt.settings import Settings, flatten, resolve
 from tnt.sources.files import Files
-from tnt.stages import encode, evaluate, forest, publish, split, student, survey, teacher
+from tnt.stages import encode, evaluate, forest, gate, publish, split, student, survey, teacher
 from tnt.stages.checks import data_warnings, describe_task
-from tnt.stages.engine import Engine
-from tnt.stages.progress import Reporter, Update
-from tnt.stages.run import Run
+from tnt.stages.progress import Update
+from tnt.stages.run import Run, Shared, code_digest
+
+_FIXED_BY_PREPARE = (
+    "seed",
+    "task",
+    "positive",
+    "negative_rate",
+    "input.",
+    "columns.",
+    "split.",
+    "features.",
+    "teacher.min_count",
+)
 
 
-@contextlib.contextmanager
-def _alone_in(out: str) -> Iterator[None]:
-    """The kernel drops the lock when its process dies, so a killed run never blocks the next."""
-    if not storage.is_local(out):
-        yield
-        return
-    try:
-        os.makedirs(out, exist_ok=True)
-        lock = open(f"{out}/.lock", "w")  # noqa: SIM115
-    except OSError as error:
-        raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another output folder.") from None
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(
-                f"Another run is writing to {out}. Wait for it, or choose another output folder."
-            ) from None
-        yield
+@dataclass(frozen=True)
+class Prepared:
+    """What the later stages need of the first. They never read the input."""
+
+    survey: survey.Survey
+    encoded: encode.Encoded
+    given_test: bool
+    key: str
+    seconds: float
 
 
-def prepare(run: Run, data: Any, test: Any, roles: survey.Roles) -> tuple[survey.Survey, encode.Encoded]:
+def prepare(run: Run, data: Any, test: Any, roles: survey.Roles) -> Prepared:
     engine, settings, started = run.engine, run.settings, time.monotonic()
+    storage.remove(f"{run.work}/_settings.json")  # from here on, what an earlier run prepared is not whole
     # Only the content can say whether earlier work still holds, so the input is read on every run.
     with run.reporter.stage("read"):
         files = survey.land(engine, data, roles.used, f"{run.work}/input/train", settings.input)
@@ -81,62 +81,96 @@ def prepare(run: Run, data: Any, test: Any, roles: survey.Roles) -> tuple[survey
     notes = data.notes if isinstance(data, Files) else []
     warnings = [*notes, *found.warnings, *data_warnings(found, shards.read_table(head.path(rows_folder)))]
     for warning in warnings:
-        run.reporter.say(f"Warning: {warning}")
+        run.reporter.warn(warning)
     encoded = run.stage(
         "encode",
         (settings.features, settings.teacher.min_count),
         lambda folder, update: encode.fit_and_encode(run, found, written, rows_folder, folder, update),
     )
-    run.seconds = {"prepare": reading + sum(run.seconds.values())}
-    return dataclasses.replace(found, warnings=warnings), encoded
+    found = dataclasses.replace(found, warnings=warnings)
+    prepared = Prepared(found, encoded, test is not None, run.key, reading + sum(run.seconds.values()))
+    Shared.write(f"{run.work}/_prepared.pickle", prepared)
+    return prepared
 
 
-def train(
-    engine: Engine, data: Any, test: Any, roles: survey.Roles, settings: Settings, out: str, reporter: Reporter
-) -> Model:
-    """`data` and `test` are Files, Spark frames or frames in memory."""
-    run = Run(engine, settings, f"{out}/work", reporter)
-    with _alone_in(out):
-        engine.check(settings.training, run.work)
-        found, encoded = prepare(run, data, test, roles)
-        trees = run.stage(
-            "forest",
-            settings.forest,
-            lambda folder, update: forest.grow(
-                engine, run.work, encoded, settings.forest, settings.seed, folder, update
-            ),
-        )
-        run.stage("embed", None, lambda folder, _: forest.embed(run, encoded, trees, folder))
-        taught = run.stage(
-            "teacher",
-            (settings.teacher, settings.training.workers, settings.student.sample_rows),
-            lambda folder, update: teacher.teach(run, encoded, trees, folder, update),
-        )
-        trained = run.stage(
-            "student",
-            settings.student,
-            lambda folder, update: student.train_students(run, encoded, taught, folder, update),
-        )
-        best = min(trained, key=lambda each: each.validation_loss)
-        candidates = {"student": best, **{each.name: each for each in trained}}
-        # Keeping a share of the negatives multiplied the odds by its inverse.
-        shift = np.log(settings.negative_rate)
-        students = {name: each.trees._replace(bias=each.trees.bias + shift) for name, each in candidates.items()}
-        results = run.stage(
-            "evaluate",
-            settings.negative_rate,
-            lambda folder, _: evaluate.evaluate(run, encoded, students, test is not None, folder),
-        )
-        model = publish.assemble(run, encoded, trees, students["student"])
-        record = publish.record(run, found, encoded, taught, trained, results, model)
-        judged = "test" if "test" in results else "validation"
-        reporter.closing_table(judged, results[judged]["metrics"])
-        try:
-            evaluate.check_gate(settings.gate, judged, results[judged]["metrics"]["student"])
-        except GateError as error:
-            publish.write_run(f"{out}/rejected", model, record)
-            raise GateError(f"{error} It was not published; its report is in {out}/rejected.") from None
-        publish.write_run(out, model, record)
-        storage.remove(f"{out}/rejected")
-        reporter.say(f"Model: {out}/model   Report: {out}/report.html")
+def resumed_settings(work: str, changes: dict[str, Any]) -> Settings:
+    """The settings that the run last had, with changes to the stages after the first."""
+    if not storage.exists(f"{work}/_settings.json"):
+        raise InputError(f"Nothing is prepared in {work}. Run `tnt train` first, with --until prepare if you like.")
+    saved = storage.read_json(f"{work}/_settings.json")
+    if (saved["code"], saved["work"]) != (code_digest(), work):
+        raise InputError(f"{work} was prepared by another build of TNT, or in another place. Run `tnt train` again.")
+    before, after = (flatten(dataclasses.asdict(resolve(saved["settings"], given))) for given in ({}, changes))
+    for key, value in after.items():
+        if key.startswith(_FIXED_BY_PREPARE) and value != before[key]:
+            raise InputError(f"Setting {key} was fixed when the data was prepared. To change it, run `tnt train`.")
+    return resolve(after)
+
+
+def load_prepared(work: str) -> Prepared:
+    prepared: Prepared = pickle.loads(storage.read(f"{work}/_prepared.pickle"))
+    return prepared
+
+
+def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
+    """The stages after the first, as far as `until`. Only the last one publishes a model."""
+    settings, encoded, training = run.settings, prepared.encoded, run.settings.training
+    saved = {"code": code_digest(), "work": run.work, "settings": dataclasses.asdict(settings)}
+    storage.write_json(f"{run.work}/_settings.json", saved)
+    run.key, run.seconds = prepared.key, {"prepare": prepared.seconds}
+    incumbent = gate.incumbent(settings, prepared.survey, prepared.given_test, out, run.reporter)
+    if until == "prepare":
+        return None
+    trees = run.stage(
+        "forest",
+        settings.forest,
+        lambda folder, update: forest.grow(
+            run.engine, run.work, encoded, settings.forest, settings.seed, folder, update
+        ),
+    )
+    if until == "forest":
+        return None
+    run.stage("embed", None, lambda folder, _: forest.embed(run, encoded, trees, folder))
+    if until == "embed":
+        return None
+    taught = run.stage(
+        "teacher",
+        (settings.teacher, training.workers, training.mixed_precision, settings.student.sample_rows),
+        lambda folder, update: teacher.teach(run, encoded, trees, folder, update),
+    )
+    if until == "teacher":
+        return None
+    trained = run.stage(
+        "student", settings.student, lambda folder, update: student.train_students(run, encoded, taught, folder, update)
+    )
+    if until == "student":
+        return None
+    best = min(trained, key=lambda each: each.validation_loss)
+    candidates = {"student": best, **{each.name: each for each in trained}}
+    # Keeping a share of the negatives multiplied the odds by its inverse.
+    shift = np.log(settings.negative_rate)
+    students = {name: each.trees._replace(bias=each.trees.bias + shift) for name, each in candidates.items()}
+    results = run.stage(
+        "evaluate",
+        (settings.negative_rate, incumbent and incumbent.digest),
+        lambda folder, _: evaluate.evaluate(run, encoded, students, incumbent, prepared.given_test, folder),
+    )
+    model = publish.assemble(run, encoded, trees, students["student"])
+    record = publish.record(run, prepared.survey, encoded, taught, trained, results, model)
+    _release(run, model, record | {"given_test": prepared.given_test}, out)
     return model
+
+
+def _release(run: Run, model: Model, record: dict[str, Any], out: str) -> None:
+    judged = "test" if "test" in record["results"] else "validation"
+    metrics = record["results"][judged]["metrics"]
+    run.reporter.closing_table(judged, metrics)
+    run.confirm_lock()
+    try:
+        gate.check(run.settings.gate, model.task, judged, metrics)
+    except GateError as error:
+        publish.write_run(f"{out}/rejected", model, record)
+        raise GateError(f"{error} It was not published; its report is in {out}/rejected.") from None
+    publish.write_run(out, model, record)
+    storage.remove(f"{out}/rejected")
+    run.reporter.say(f"Model: {out}/model   Report: {out}/report.html")

@@ -1,8 +1,10 @@
 """What a run tells its user on standard error: bars on a terminal, plain lines in a log."""
 
 import contextlib
+import json
 import time
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from typing import Any
 
 from rich import box
@@ -34,16 +36,26 @@ def printable(text: str) -> str:
 
 
 class Reporter:
-    def __init__(self, quiet: bool = False) -> None:
-        self.console = console(stderr=True, quiet=quiet)
+    def __init__(self, quiet: bool = False, as_json: bool = False) -> None:
+        self.console, self.as_json = console(stderr=True, quiet=quiet), as_json
 
-    def say(self, text: str) -> None:
-        self.console.print(text if self.console.is_terminal else f"{time.strftime('%H:%M:%S')} {text}")
+    def say(self, text: str, level: str = "info", **fields: Any) -> None:
+        """`fields` are for JSON logs, whose readers should not have to parse the text."""
+        if self.as_json:
+            now = datetime.now(UTC).isoformat(timespec="seconds")
+            text = json.dumps({"time": now, "level": level, "message": text, **fields})
+        else:
+            text = text if level == "info" else f"{level.title()}: {text}"
+            text = printable(text if self.console.is_terminal else f"{time.strftime('%H:%M:%S')} {text}")
+        self.console.print(text)
+
+    def warn(self, text: str) -> None:
+        self.say(text, "warning")
 
     @contextlib.contextmanager
     def stage(self, name: str) -> Iterator[Update]:
         """Gives a function that takes the share done and a few words on it."""
-        if self.console.is_terminal:
+        if self.console.is_terminal and not self.as_json:
             words = TextColumn("{task.description}", markup=False)
             with Progress(f"{name:<9}", BarColumn(), TimeElapsedColumn(), words, console=self.console) as bars:
                 task = bars.add_task("", total=1)
@@ -56,19 +68,22 @@ class Reporter:
             nonlocal last_line
             if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
                 last_line = time.monotonic()
-                self.say(f"{name}: {text}")
+                self.say(f"{name}: {text}", stage=name, done=round(done, 3))
 
         yield update
-        self.say(f"{name}: done in {time.monotonic() - started:.1f} s")
+        seconds = round(time.monotonic() - started, 1)
+        self.say(f"{name}: done in {seconds} s", stage=name, done=1, seconds=seconds)
 
     def closing_table(self, split: str, metrics: dict[str, dict[str, Any]]) -> None:
+        if self.as_json:
+            return self.say(f"Metrics on {split} rows", split=split, metrics=metrics)
         student = metrics["student"]
         shown = [name for name in _HEADINGS if name in student]
         counts = ", ".join(f"{student[name]:,} {name}" for name in ("rows", "positives") if name in student)
         table = Table(
             "", *(_HEADINGS[name] for name in shown), title=f"On {split}: {counts}", box=box.SIMPLE_HEAD, min_width=48
         )
-        for model in ("forest", "teacher", "student", "undistilled"):
+        for model in ("forest", "teacher", "student", "undistilled", "incumbent"):
             if model in metrics:
                 values = (metrics[model][name] for name in shown)
                 table.add_row(model, *("undefined" if value is None else f"{value:,.4f}" for value in values))

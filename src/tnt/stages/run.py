@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from pathlib import Path
+from importlib import resources
+from importlib.resources.abc import Traversable
 from typing import Any, Generic, TypeVar, cast
 
-import tnt
 from tnt import storage
 from tnt.settings import Settings
 from tnt.stages.engine import Engine
@@ -21,8 +21,13 @@ Value = TypeVar("Value")
 @cache
 def code_digest() -> str:
     """Work files are scratch for one build of TNT, and no other may read them."""
-    sources = sorted(Path(tnt.__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
+
+    def source(entry: Traversable) -> bytes:  # not a Path, since spark-submit may ship the package as a zip
+        if entry.is_dir():
+            return b"".join(map(source, sorted(entry.iterdir(), key=lambda each: each.name)))
+        return entry.read_bytes() if entry.name.endswith(".py") else b""
+
+    return hashlib.sha256(source(resources.files("tnt"))).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class Shared(Generic[Value]):
         return cast(Value, _load(self))
 
 
-@lru_cache(maxsize=3)
+@lru_cache(maxsize=4)
 def _load(shared: Shared[Any]) -> Any:
     return pickle.loads(storage.read(shared.path))
 
@@ -53,6 +58,7 @@ class Run:
     settings: Settings
     work: str
     reporter: Reporter
+    confirm_lock: Callable[[], None] = lambda: None
     key: str = ""  # stands for the data and every setting that the stages so far depend on
     seconds: dict[str, float] = field(default_factory=dict)
 
@@ -63,16 +69,18 @@ class Run:
         path = f"{folder}/_manifest.json"
         manifest = storage.read_json(path) if storage.exists(path) else {}
         if manifest.get("key") != self.key:
+            self.confirm_lock()
             storage.remove(folder)
             manifest = {"key": self.key, "depends_on": repr(depends_on)}
             storage.write_json(path, manifest)  # without "seconds", it vouches for checkpoints only
         if "seconds" in manifest:
-            self.reporter.say(f"{name}: kept from an earlier run")
+            self.reporter.say(f"{name}: kept from an earlier run", stage=name, done=1)
             result = cast(Value, pickle.loads(storage.read(f"{folder}/_result.pickle")))
         else:
             started = time.monotonic()
             with self.reporter.stage(name) as update:
                 result = compute(folder, update)
+            self.confirm_lock()
             Shared.write(f"{folder}/_result.pickle", result)
             manifest["seconds"] = time.monotonic() - started
             storage.write_json(path, manifest)

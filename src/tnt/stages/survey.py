@@ -210,7 +210,7 @@ def count(engine: Engine, files: Files, roles: Roles) -> Counts:
 def read_roles(files: Files, piece: Piece, roles: Roles) -> Iterable[pa.RecordBatch]:
     """The used columns under their names in the training data, which test data may spell in another case."""
     names = [bind(name, files.schema.names) for name in roles.used]
-    return (batch.rename_columns(roles.used) for batch in files.read(piece, names))
+    return (pa.record_batch(batch.columns, roles.used) for batch in files.read(piece, names))
 
 
 @dataclass(frozen=True)

@@ -36,16 +36,19 @@ def _train_networks(
     import torch
 
     from tnt.networks.deepfm import DeepFM
-    from tnt.training.batches import to_device
+    from tnt.training.batches import on_device
     from tnt.training.loop import SCORING_ROWS
 
     count = config.members or 1
-    fitted = [trainer.fit(team, partial(DeepFM, inputs, config), f"network {i + 1}", i, count) for i in range(count)]
+    mixed = trainer.training.mixed_precision
+    if mixed is None:
+        mixed = team.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    build = partial(DeepFM, inputs, config, mixed)
+    fitted = [trainer.fit(team, build, f"network {i + 1}", i, count) for i in range(count)]
     networks = [network for network, _ in fitted]
     for shard in everything[team.rank :: team.size]:
         rows, scores = shards.read(trainer.work, shard, networks[0].reads), []
-        for span in spans(shard.rows, SCORING_ROWS):
-            batch = to_device(shards.take(rows, slice(*span)), team.device)
+        for batch in on_device((shards.take(rows, slice(*at)) for at in spans(shard.rows, SCORING_ROWS)), team.device):
             with torch.no_grad():
                 scores.append(torch.stack([network(batch) for network in networks]).mean(dim=0).cpu().numpy())
         shards.write(shard.path(f"{trainer.folder}/network"), {"score": np.concatenate(scores)})

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from tnt import storage
+from tnt import settings, shards, storage
+from tnt.errors import ClusterError
 from tnt.shards import Shard
 from tnt.stages.encode import Encoded
 from tnt.stages.progress import Update
@@ -43,7 +44,7 @@ class Trainer:
     batch_size: int
     epochs: int
     seed: int
-    checkpoint_seconds: float
+    training: settings.Training
 
     def fit(
         self, team: "Team", build: Callable[[], "Learner"], name: str, number: int, count: int
@@ -59,11 +60,17 @@ class Trainer:
         learner = build()
         columns = (*learner.reads, "label", "weight")
         train, validation = (
-            Rows(self.work, part, columns, team.rank, team.size) for part in (self.train, self.validation)
+            Rows(self.work, part, columns, team.rank, team.size, self.training.reader)
+            for part in (self.train, self.validation)
         )
         checkpoint = f"{self.folder}/_checkpoint-{number}.pt"
         schedule = loop.Schedule(
-            self.section, self.batch_size, self.epochs, (self.seed, number), checkpoint, self.checkpoint_seconds
+            self.section,
+            self.batch_size,
+            self.epochs,
+            (self.seed, number),
+            checkpoint,
+            self.training.checkpoint_seconds,
         )
 
         def progress(done: float, text: str) -> None:
@@ -74,8 +81,6 @@ class Trainer:
 
 
 def trainer(run: Run, encoded: Encoded, folder: str, section: str, steps: int) -> Trainer:
-    from tnt import shards
-
     config, rows = getattr(run.settings, section), encoded.rows("train")
     batch_size = config.batch_size or default_batch_size(rows)
     return Trainer(
@@ -87,23 +92,28 @@ def trainer(run: Run, encoded: Encoded, folder: str, section: str, steps: int) -
         batch_size=batch_size,
         epochs=config.epochs or default_epochs(rows, batch_size, steps),
         seed=run.settings.seed,
-        checkpoint_seconds=run.settings.training.checkpoint_seconds,
+        training=run.settings.training,
     )
 
 
 def run_job(run: Run, job: Callable[["Team"], Result], folder: str, update: Update) -> Result:
     """Rank 0's result. Workers have no line to the driver, so their progress comes through the work folder."""
-    finished = threading.Event()
+    finished, training = threading.Event(), run.settings.training
 
     def relay() -> None:
         while not finished.wait(0.5):
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, ValueError):
                 update(*storage.read_json(f"{folder}/_progress.json"))
 
     thread = threading.Thread(target=relay, daemon=True)
     thread.start()
     try:
-        return run.engine.run_workers(job, run.settings.training)[0]
+        for left in range(training.retries, 0, -1):
+            try:
+                return run.engine.run_workers(job, training)[0]
+            except ClusterError as error:
+                run.reporter.warn(f"The workers start again from their checkpoint ({left} tries left). {error}")
+        return run.engine.run_workers(job, training)[0]
     finally:
         finished.set()
         thread.join()

@@ -1,8 +1,10 @@
 """Streaming one worker's rows from Parquet as batches."""
 
 import math
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,18 +12,45 @@ import torch
 from tnt import shards
 from tnt.networks.learner import Batch
 from tnt.shards import Arrays, Shard
+from tnt.training.readers import READERS
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 _KEEP_BYTES = 512 * 2**20  # a worker keeps this much of its rows in memory between epochs
 
 
-def to_device(arrays: Arrays, device: torch.device) -> Batch:
-    return {name: torch.tensor(values, device=device) for name, values in arrays.items()}
+def one_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, with the next result made in a thread while the caller uses this one."""
+    with ThreadPoolExecutor(1) as thread:
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(thread.submit(function, item))
+            if len(pending) > 1:
+                yield pending.popleft().result()
+        yield from (last.result() for last in pending)
+
+
+def on_device(batches: Iterable[Arrays], device: torch.device) -> Iterator[Batch]:
+    if device.type == "cpu":
+        return ({name: torch.tensor(values) for name, values in arrays.items()} for arrays in batches)
+
+    def pinned(arrays: Arrays) -> Batch:
+        torch.cuda.set_device(device)  # or this thread would open a context on GPU 0
+        return {name: torch.tensor(values).pin_memory() for name, values in arrays.items()}
+
+    return (
+        {name: tensor.to(device, non_blocking=True) for name, tensor in batch.items()}
+        for batch in one_ahead(pinned, batches)
+    )
 
 
 class Rows:
     """One worker's part of a split. Parts are cut by row, so they are equal however unequal the shards."""
 
-    def __init__(self, work: str, split: list[Shard], columns: Iterable[str], rank: int, workers: int) -> None:
+    def __init__(
+        self, work: str, split: list[Shard], columns: Iterable[str], rank: int, workers: int, reader: str = "pyarrow"
+    ) -> None:
+        self._read_file = READERS[reader]
         self.work, self.columns, self.rank, self.workers = work, list(columns), rank, workers
         self.total = sum(shard.rows for shard in split)
         first, stop = self.total * rank // workers, self.total * (rank + 1) // workers
@@ -41,7 +70,7 @@ class Rows:
         if index in self._kept:
             return self._kept[index]
         shard, rows = self.parts[index]
-        part = shards.take(shards.read(self.work, shard, self.columns), rows)
+        part = shards.take(shards.read(self.work, shard, self.columns, self._read_file), rows)
         if sum(values.nbytes for kept in (part, *self._kept.values()) for values in kept.values()) < _KEEP_BYTES:
             self._kept[index] = part
         return part
@@ -61,17 +90,14 @@ class Rows:
 
         order, given = random.permutation(len(self.parts)), 0
         rest: list[Arrays] = []
-        with ThreadPoolExecutor(1) as reader:
-            upcoming = [reader.submit(shuffled, index) for index in order[:1]]
-            for position in range(len(order)):
-                part = shards.concatenate([*rest, upcoming.pop().result()])
-                upcoming = [reader.submit(shuffled, index) for index in order[position + 1 : position + 2]]
-                size = len(part["weight"])
-                whole = size - size % batch_size if upcoming else size
-                for start in range(0, whole, batch_size):
-                    given += 1
-                    yield shards.take(part, slice(start, start + batch_size))
-                rest = [shards.take(part, slice(whole, None))]
+        for number, read in enumerate(one_ahead(shuffled, order.tolist()), 1):
+            part = shards.concatenate([*rest, read])
+            size = len(part["weight"])
+            whole = size - size % batch_size if number < len(order) else size
+            for start in range(0, whole, batch_size):
+                given += 1
+                yield shards.take(part, slice(start, start + batch_size))
+            rest = [shards.take(part, slice(whole, None))]
         for _ in range(self.steps(batch_size) - given):
             part = self._part(0) if self.parts else shards.read(self.work, self._any_shard, self.columns)
             yield shards.take(part, slice(1)) | {"weight": np.zeros(1, np.float32)}

@@ -12,7 +12,7 @@ import torch
 from tnt import storage
 from tnt.errors import InputError
 from tnt.networks.learner import Learner, row_losses
-from tnt.training.batches import Rows, to_device
+from tnt.training.batches import Rows, on_device
 from tnt.training.optimizer import TeamAdam
 from tnt.training.team import Team
 
@@ -35,8 +35,7 @@ class Schedule:
 def validation_loss(learner: Learner, rows: Rows, team: Team) -> float:
     learner.eval()
     totals = torch.zeros(2, dtype=torch.float64, device=team.device)
-    for arrays in rows.in_order(SCORING_ROWS):
-        batch = to_device(arrays, team.device)
+    for batch in on_device(rows.in_order(SCORING_ROWS), team.device):
         losses = row_losses(learner.task, learner(batch), batch["label"])
         totals += torch.stack([losses.double() @ batch["weight"].double(), batch["weight"].double().sum()])
     loss, weight = team.sum(totals)
@@ -92,8 +91,7 @@ def fit(
             optimizer.slow_down(0.3)
         torch.manual_seed(hash((*schedule.seed, optimizer.steps, team.rank)))  # dropout, the same after a resume
         learner.train()
-        for arrays in itertools.islice(batches, between):
-            batch = to_device(arrays, team.device)
+        for batch in on_device(itertools.islice(batches, between), team.device):
             (learner.losses(batch) @ batch["weight"] / (own_rows * team.size)).backward()
             optimizer.step()
             learner.constrain()
