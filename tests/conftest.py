@@ -1,6 +1,7 @@
 import importlib.util
 import os
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -24,6 +25,12 @@ def horovod():
 def chromium():
     need(shutil.which("chromium"), "Chromium")
     return shutil.which("chromium")
+
+
+@pytest.fixture(scope="session")
+def namespaces():
+    command = ["unshare", "--mount", "--map-root-user", "true"]
+    need(shutil.which("unshare") and subprocess.run(command).returncode == 0, "Support for mount namespaces")
 
 
 @pytest.fixture(scope="session")

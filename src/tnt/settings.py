@@ -84,7 +84,7 @@ class Teacher(_Section):
     embedding: Count = 8
     hidden: tuple[Count, ...] = (128, 64)
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
-    min_count: Count = 10  # rarer values share one embedding, and get no offset in the student
+    min_count: Count | None = None  # rarer values share one embedding, and get no offset in the student
     leaves: bool = True
     members: Count | None = None  # networks averaged
     blend: bool = True  # mix in boosted trees, in the share that does best on validation rows

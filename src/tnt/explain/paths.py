@@ -29,16 +29,21 @@ def strongest_paths(explainer: Explainer, means: list[str], row: Rows, output: i
     effects = (reach[:, gates:] * trees.leaves[..., output]).sum(axis=1) - explainer.tree_means[:, output]
     paths = []
     for tree in np.argsort(-np.abs(effects), kind="stable")[:count]:
-        node, steps = gates + int(reach[tree, gates:].argmax()), []
+        node = gates + int(reach[tree, gates:].argmax())
         probability = float(reach[tree, node])
+        # Gates that bound one feature from the same side read as one: the tightest, with their joint probability.
+        bounds: dict[tuple[int, bool], list[int]] = {}
         while node:
             right, node = node % 2 == 0, (node - 1) // 2
-            feature = trees.feature[tree, node]
-            text = phrases.condition(encoder, means, feature, trees.threshold[tree, node], right)
+            bounds.setdefault((trees.feature[tree, node], right), []).append(node)
+        steps = []
+        for (feature, right), nodes in reversed(bounds.items()):
+            threshold = (max if right else min)(trees.threshold[tree, nodes])
+            text = phrases.condition(encoder, means, feature, threshold, right)
             if np.isnan(values[feature]):
                 column = encoder.features[feature].column
                 raw = row.numbers[encoder.position[column], 0]
                 text = f"{encoder.names[column]} is {'missing' if np.isnan(raw) else f'the code {raw:g}'}"
-            steps.append((text, float(rights[tree, node] if right else 1 - rights[tree, node])))
-        paths.append(Path(int(tree), float(effects[tree]), probability, steps[::-1]))
+            steps.append((text, float(np.prod(rights[tree, nodes] if right else 1 - rights[tree, nodes]))))
+        paths.append(Path(int(tree), float(effects[tree]), probability, steps))
     return paths

@@ -65,7 +65,9 @@ def session(master: str | None, log_folder: str | None) -> Iterator[SparkSession
         if master.startswith("local"):
             os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
             os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-            builder = builder.config("spark.ui.enabled", "false").config("spark.driver.memory", "2g")
+            builder = builder.config("spark.ui.enabled", "false")
+            if "PYSPARK_SUBMIT_ARGS" not in os.environ:
+                builder = builder.config("spark.driver.memory", "2g")
     log = log_path(log_folder)
     try:
         with _output_to(log):

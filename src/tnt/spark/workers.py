@@ -1,9 +1,12 @@
 """Starting training workers in Spark's tasks, by a barrier stage (DDP) or by Horovod."""
 
+import contextlib
 import os
 import pickle
+import threading
+import traceback
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TextIO, TypeVar
 
 import pyarrow as pa
 from pyspark import BarrierTaskContext, TaskContext
@@ -65,6 +68,17 @@ def _horovod_worker(job: Callable[["Team"], Result]) -> Result | InputError:
         return error
 
 
+@contextlib.contextmanager
+def _thread_errors_to(output: TextIO) -> Iterator[None]:
+    """When a worker dies, the thread in which Horovod runs its Spark job dies too, with pages of Java."""
+    before = threading.excepthook
+    threading.excepthook = lambda failure: traceback.print_exception(failure.exc_value, file=output)
+    try:
+        yield
+    finally:
+        threading.excepthook = before
+
+
 def run_horovod(
     spark: SparkSession, job: Callable[["Team"], Result], training: settings.Training, log: str
 ) -> list[Result]:
@@ -73,13 +87,14 @@ def run_horovod(
     seconds = max(1, round(training.timeout_seconds))
     os.makedirs(os.path.dirname(log), exist_ok=True)
     try:
-        with open(log, "a") as output:
+        with open(log, "a") as output, _thread_errors_to(output):
             results = horovod.spark.run(
                 _horovod_worker,
                 args=(job,),
                 num_proc=training.workers,
                 start_timeout=seconds,
                 use_gloo=True,
+                executable=spark.sparkContext.pythonExec,  # the driver's Python may not exist on executors
                 nics=["lo"] if str(spark.sparkContext.master).startswith("local") else None,
                 # A step has one exchange, so there is nothing to gain by waiting for more to fuse with it.
                 env={"HOROVOD_GLOO_TIMEOUT_SECONDS": str(seconds), "HOROVOD_CYCLE_TIME": "0.2"},

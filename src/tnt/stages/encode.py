@@ -172,7 +172,8 @@ def fit_and_encode(
     features = possible_features(survey.columns, len(labels.encoded))
     encoder = Encoder(survey.columns, features, vocabulary, joined([each.scoring for each in fitted]))
     encoding = Encoding(rows_folder, encoder, joined([each.training for each in fitted]))
-    frequent = [int((each.counts[FIRST_VALUE:] >= run.settings.teacher.min_count).sum()) for each in fitted]
+    least = run.settings.teacher.min_count or min(max(sum(shard.rows for shard in train) // 15_000, 2), 10)
+    frequent = [int((each.counts[FIRST_VALUE:] >= least).sum()) for each in fitted]
     field_starts = np.cumsum([0, *(FIRST_VALUE + size for size in frequent)])
     del fitted
 

@@ -46,10 +46,11 @@ def assemble(run: Run, encoded: Encoded, forest: Forest, trees: soft.SoftTrees) 
     sizes = np.abs(explainer.shapley(train.take(slice(_IMPORTANCE_ROWS)))).mean(axis=2)
     held_out = _sample(encoded, "validation", _SUMMARY_ROWS)[1]
     classes = labels.target.classes[1:] if labels.target.task == "binary" else labels.target.classes
+    name = labels.target.name
     about = summary.summarise(encoder, train, held_out, soft.scores(trees, encoder, held_out)) | {
         "background_rows": len(weights),
         "importance": np.average(sizes, axis=0, weights=weights[:_IMPORTANCE_ROWS]).tolist(),
-        "means": [f"'{classes[k]}' rate" if classes else f"mean {labels.target.name}" for k in labels.encoded],
+        "means": [f"{name}={classes[k]} rate" if classes else f"mean {name}" for k in labels.encoded],
     }
     forest = dataclasses.replace(forest, value=forest.value * labels.scale + labels.center)
     return Model(labels.target, explainer, forest, about, settings.reasons, settings.input.missing)

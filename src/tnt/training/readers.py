@@ -10,7 +10,7 @@ from tnt.shards import Arrays, FileReader
 
 def _by_petastorm(path: str, columns: list[str]) -> Arrays:
     url = f"file://{path}" if storage.is_local(path) else path
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # it calls Arrow's legacy dataset
+    with warnings.catch_warnings(action="ignore"):  # of its own use of Arrow, and of our column called `fields`
         from petastorm import make_batch_reader
 
         # A shard's files are joined by position, so rows must come in order; `Rows` shuffles them afterwards.

@@ -1,0 +1,33 @@
+"""ETL, train, gate and score every night, for Airflow 3. Spark's own options belong in spark-defaults.conf."""
+
+import shlex
+from datetime import datetime
+
+from airflow.providers.standard.operators.bash import BashOperator
+from airflow.sdk import DAG
+
+CHECKOUT, RUN = "/opt/tnt", "s3a://models/clicks"
+
+
+def submit(task_id, script, *arguments, **options):
+    command = shlex.join(["spark-submit", f"{CHECKOUT}/{script}", *arguments])
+    return BashOperator(task_id=task_id, bash_command=command, **options)
+
+
+with DAG("tnt_nightly", schedule="0 2 * * *", start_date=datetime(2026, 1, 1), catchup=False, max_active_runs=1):
+    etl = submit("etl", "deploy/etl.py", "events", "clicks_train", "clicks_new")
+    # A retry goes on from the last checkpoint.
+    train = submit(
+        "train", "spark_jobs/train.py", "clicks_train", "--format", "table", "--label", "clicked", "--out", RUN,
+        "--set", "columns.id=id", "--set", "columns.time=day", "--set", "log=json", "--until", "student", retries=2,
+    )  # fmt: skip
+    # A missed gate exits with 3 and leaves the old model in place, which then does the scoring.
+    gate = submit(
+        "gate", "spark_jobs/evaluate.py", RUN, "--set", "gate.min_auc=0.6", "--set", f"gate.no_worse_than={RUN}",
+        skip_on_exit_code=3,
+    )  # fmt: skip
+    score = submit(
+        "score", "spark_jobs/score.py", RUN, "clicks_new", "--format", "table", "--out", "click_scores", "--to-table",
+        "--keep", "id", trigger_rule="none_failed",
+    )  # fmt: skip
+    etl >> train >> gate >> score

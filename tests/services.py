@@ -1,0 +1,46 @@
+"""Real servers for tests, and commands as separate processes."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+TNT = sys.executable, "-m", "tnt"
+
+
+@contextlib.contextmanager
+def services(folder, *names):
+    """Gives their addresses by name, and under "pid" the process that they all descend from."""
+    command = sys.executable, ROOT / "scripts/services", folder, *names
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            yield json.loads(process.stdout.readline()) | {"pid": process.pid}
+        finally:
+            process.terminate()
+
+
+def start(*command, log, **options):
+    with open(log, "w") as output:
+        return subprocess.Popen(list(map(str, command)), stdout=output, stderr=subprocess.STDOUT, **options)
+
+
+def run(*command, code=0, **options):
+    """All that the command printed."""
+    done = subprocess.run(
+        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    )
+    assert done.returncode == code, done.stdout[-4000:]
+    return done.stdout
+
+
+def wait_until(condition, process):
+    while not condition():
+        assert process.poll() is None, "the process ended first"
+        time.sleep(0.005)
+
+
+def flags(settings):
+    return [part for key, value in settings.items() for part in ("--set", f"{key}={json.dumps(value)}")]

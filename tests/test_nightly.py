@@ -1,0 +1,96 @@
+"""What a scheduled run leans on, as far as it can be tried without Spark."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from helpers import QUICK, QUICK_FLAGS, metrics_of, mixed_table
+from services import ROOT
+from sklearn.metrics import roc_auc_score
+
+import tnt
+from tnt import settings
+from tnt.spark.workers import device_number
+from tnt.training.batches import one_ahead
+
+LOCAL = "--engine", "local"
+
+
+def test_stages_one_at_a_time_give_the_same_model_without_the_data(cli, tmp_path):
+    frame, data, out = mixed_table(600).astype({"shop": int}), tmp_path / "rows.parquet", tmp_path / "run"
+    frame.to_parquet(data)
+    assert "Nothing is prepared" in cli("resume", out, *LOCAL)[2]
+    assert cli("train", data, "--label", "y", "--out", out, *QUICK_FLAGS, *LOCAL, "--until", "prepare")[0] == 0
+    data.unlink()
+    code, _, errors = cli("resume", out, *LOCAL, "--set", "split.test=0.3")
+    assert code == 2 and "split.test was fixed" in errors
+    for stage in settings.STAGES[1:]:
+        assert not (out / "work" / stage).exists()
+        changes = ["--set", "forest.trees=3", "--set", "log=json"] * (stage == "forest")
+        code, _, log = cli("resume", out, *LOCAL, "--until", stage, *changes)
+        assert code == 0 and [e["stage"] for e in map(json.loads, log.splitlines()) if "seconds" in e] == [stage]
+    whole = tnt.train(frame, "y", tmp_path / "whole", settings=QUICK | {"forest.trees": 3}, quiet=True)
+    np.testing.assert_array_equal(tnt.load(out).predict(frame), whole.predict(frame))
+    code, _, log = cli("resume", out, *LOCAL, "--set", "gate.min_auc=1")
+    assert code == 3 and json.loads(log.splitlines()[-1])["level"] == "error"
+
+
+def test_a_worse_model_does_not_replace_a_better_one(tmp_path):
+    frame, test = mixed_table(1500), mixed_table(500, seed=2)
+    given = QUICK | {"gate.no_worse_than": str(tmp_path)}
+
+    def train(**changes):
+        return tnt.train(frame, "y", tmp_path, test, given | changes, quiet=True).predict(test)
+
+    first = train()
+    np.testing.assert_array_equal(train(), first)
+    weak = {"student.trees": 1, "student.depth": 1}
+    with pytest.raises(tnt.GateError, match="no_worse_than"):
+        train(**weak)
+    np.testing.assert_array_equal(tnt.load(tmp_path).predict(test), first)
+    incumbent = metrics_of(tmp_path / "rejected")["test"]["incumbent"]
+    assert incumbent["auc"] == pytest.approx(roc_auc_score(test["y"], first), abs=1e-4)
+    assert not np.array_equal(train(**weak, **{"gate.tolerance": 0.5}), first)
+
+
+def test_the_model_to_beat_must_fit_and_not_have_seen_the_test_rows(runs, tmp_path):
+    old = shutil.copytree(runs("binary"), tmp_path / "old", ignore=shutil.ignore_patterns("work"))
+    frame = mixed_table(3000)
+    given = QUICK | {"columns.special": {"late": [98]}, "gate.no_worse_than": str(old), "gate.tolerance": 0.5}
+    for rows, changes, cause in (
+        (frame, {"seed": 1}, "may have been trained on this run's test rows"),
+        (frame.drop(columns="age"), {}, "needs the number column 'age'"),
+        (mixed_table(100, "regression"), {}, "another task"),
+        (frame, {"gate.no_worse_than": str(tmp_path / "typo")}, "There is no model"),
+    ):
+        with pytest.raises(tnt.InputError, match=cause):
+            tnt.train(rows, "y", tmp_path / "new", settings=given | changes, quiet=True)
+    tnt.train(frame, "y", tmp_path / "new", settings=given, quiet=True)
+    assert metrics_of(tmp_path / "new")["test"]["incumbent"] == metrics_of(old)["test"]["student"]
+
+
+def test_mixed_precision_trains_as_well(runs, tmp_path):
+    given = QUICK | {"columns.special": {"late": [98]}, "training.mixed_precision": True}
+    tnt.train(mixed_table(3000), "y", tmp_path, settings=given, quiet=True)
+    mixed, full = (metrics_of(each)["test"]["network"]["logloss"] for each in (tmp_path, runs("binary")))
+    assert mixed != full and mixed == pytest.approx(full, abs=0.01)
+
+
+def test_a_task_takes_the_gpu_that_spark_names(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert (device_number([]), device_number(["3", "4"])) == (None, 3)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3")
+    assert device_number(["3"]) == 1
+
+
+@pytest.mark.parametrize("size", [0, 1, 5])
+def test_reading_ahead_keeps_every_item_in_order(size):
+    assert list(one_ahead(str, range(size))) == list(map(str, range(size)))
+
+
+def test_presets_are_valid_and_every_setting_is_documented():
+    for path in (ROOT / "conf").iterdir():
+        assert settings.resolve(settings.read_config(path.stem)) != settings.Settings()
+    manual = (ROOT / "docs/settings.md").read_text()
+    assert [key for key in settings.KEYS if f"`{key}`" not in manual] == []
