@@ -35,6 +35,7 @@ class Labels:
     """Training works on weights that average 1 and, for regression, on (label - center) / scale."""
 
     target: Target
+    weighted: bool
     mean_weight: float
     center: float
     scale: float
@@ -102,9 +103,10 @@ def _fit_labels(run: Run, target: Target, train: list[Shard], folder: str) -> La
             f"Label {shown(target.name)} has only one class in the training rows. Check weights and the split."
         )
     mean_weight = weights.sum() / sum(shard.rows for shard in train)
+    weighted = run.settings.columns.weight is not None
     if target.task == "regression":
-        return Labels(target, mean_weight, float(mean[0]), math.sqrt(variance), np.zeros(1))
-    return Labels(target, mean_weight, 0.0, 1.0, mean)
+        return Labels(target, weighted, mean_weight, float(mean[0]), math.sqrt(variance), np.zeros(1))
+    return Labels(target, weighted, mean_weight, 0.0, 1.0, mean)
 
 
 def _fit_categories(

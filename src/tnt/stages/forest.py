@@ -31,6 +31,7 @@ class _Pass:
     level: Level
     merged: np.ndarray
     squares: bool
+    packed: bool
     shape: tuple[int, int, int]  # one node's histogram
     per_message: int
     per_fill: int
@@ -38,11 +39,12 @@ class _Pass:
     def produce(self, hand: list[Shard]) -> Iterator[tuple[int, bytes]]:
         level = self.level
         for first, stop in spans(len(level.trees), self.per_fill):
-            sums = np.zeros((stop - first, *self.shape), np.int64)
+            sums = np.zeros((stop - first, *self.shape[:2], 1 if self.packed else self.shape[2]), np.int64)
             nodes = level.trees[first:stop], level.nodes[first:stop], level.drawn[first:stop]
             for shard in hand:
                 rows = shards.read(self.work, shard, ["key", "bins", "label", "weight"])
                 statistics = histograms.row_statistics(rows["weight"].astype(float), rows["label"], self.squares)
+                statistics = histograms.packed(statistics) if self.packed else statistics
                 keys, bins = rows["key"].astype(np.uint64), histograms.recode(rows["bins"], self.merged)
                 histograms.fill(sums, *nodes, level.routes, level.depth, self.config.bootstrap, keys, bins, statistics)
             for begin, end in spans(stop - first, self.per_message):
@@ -56,7 +58,8 @@ class _Pass:
         drawn, config = self.level.drawn[mine], self.config
         sums = np.zeros((len(drawn), *self.shape), np.int64)
         for message in messages:
-            sums += np.frombuffer(pa.decompress(message, sums.nbytes, "lz4"), np.int64).reshape(sums.shape)
+            part = np.frombuffer(pa.decompress(message, sums.nbytes // (1 + self.packed), "lz4"), np.int64)
+            sums += (histograms.unpacked(part) if self.packed else part).reshape(sums.shape)
         strength = 0.0 if config.shrinkage == "none" else float(config.strength)
         pulls = Pulls(*(part[mine] for part in self.level.pulls))
         return choose(sums, drawn, pulls, config.shrinkage == "parent", strength, float(config.min_leaf_rows))
@@ -79,9 +82,11 @@ def grow(
     per_fill = per_message * max(1, budget // (per_message * node_bytes))
     # Every task sends a whole level's histograms, so more tasks than slots would only add traffic.
     hands = deal(encoded.split("train"), engine.slots)
+    most = max(sum(shard.rows for shard in hand) for hand in hands)
+    packed = labels.target.task == "binary" and not labels.weighted and most < histograms.PACKED_ROWS
     while not growth.done:
         update(growth.depth / config.depth, f"level {growth.depth + 1} of {config.depth}")
-        job = _Pass(work, config, growth.level(), merged, squares, shape, per_message, per_fill)
+        job = _Pass(work, config, growth.level(), merged, squares, packed, shape, per_message, per_fill)
         messages = len(spans(len(job.level.trees), per_message))
         chosen = engine.reduce_by_key(job.produce, hands, job.consume, messages)
         growth.apply(Splits(*map(np.concatenate, zip(*(chosen[key] for key in range(messages)), strict=True))))
