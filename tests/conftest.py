@@ -9,6 +9,9 @@ from helpers import QUICK, mixed_table
 
 import tnt
 
+# The tests start many short-lived JVMs, which would spend a third of their time optimising themselves.
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
+
 
 def need(found, what):
     """In CI a missing dependency is a failure."""

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import signal
 import subprocess
 import sys
 import time
@@ -22,9 +24,17 @@ def services(folder, *names):
             process.terminate()
 
 
-def start(*command, log, **options):
+@contextlib.contextmanager
+def started(*command, log):
+    """In the background; leaving the block kills whatever is left of it."""
     with open(log, "w") as output:
-        return subprocess.Popen(list(map(str, command)), stdout=output, stderr=subprocess.STDOUT, **options)
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, start_new_session=True)
+    try:
+        yield process
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
 
 def run(*command, code=0, **options):

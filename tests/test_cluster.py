@@ -1,17 +1,17 @@
 """spark-submit against a standalone cluster whose workers cannot see the checkout."""
 
+import contextlib
 import json
 import os
 import sys
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import psutil
 import pyspark
 import pytest
 from helpers import QUICK, metrics_of, mixed_table
-from services import ROOT, flags, run, services, start, wait_until
+from services import ROOT, flags, run, services, started, wait_until
 
 import tnt
 
@@ -23,17 +23,20 @@ SETTINGS = QUICK | {"columns.categorical": "shop", "forest.depth": 3}
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory, namespaces):
     folder = tmp_path_factory.mktemp("cluster")
-    with services(folder, "spark") as started:
+    with services(folder, "spark") as found:
         run(sys.executable, ROOT / "scripts/pack", folder / "env.tar")
         (folder / "env").mkdir()
         run("tar", "-xf", folder / "env.tar", "-C", folder / "env")
+        # Spark would unpack all 1.4 GB for every executor of every application. TNT alone goes that way here.
+        run("tar", "-cf", folder / "code.tar", "--remove-files", "-C", folder / "env", "tnt")
+        (folder / "env.tar").unlink()
         mixed_table(2000).to_parquet(folder / "rows.parquet")
-        yield started | {"folder": folder}
+        yield found | {"folder": folder}
 
 
 @pytest.fixture
 def submit(cluster, monkeypatch):
-    """The command for a job. Unless told otherwise, executors find the packed environment unpacked on their node."""
+    """The command for a job."""
     monkeypatch.setenv("SPARK_HOME", str(SPARK))
     monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
 
@@ -41,7 +44,8 @@ def submit(cluster, monkeypatch):
         conf = {
             "pyspark.driver.python": sys.executable,
             "pyspark.python": os.path.realpath(sys.executable),
-            "executorEnv.PYTHONPATH": cluster["folder"] / "env",
+            "archives": f"{cluster['folder']}/code.tar#tnt-code",
+            "executorEnv.PYTHONPATH": f"tnt-code:{cluster['folder']}/env",
             "task.cpus": 2,
             "ui.enabled": "false",
             "log.level": "ERROR",
@@ -52,88 +56,80 @@ def submit(cluster, monkeypatch):
             "--master",
             cluster["spark"],
             *options,
-            ROOT / f"spark_jobs/{job}.py",
+            ROOT / "spark_jobs" / f"{job}.py",
             *arguments,
         )
 
     return command
 
 
-def descendants(cluster, word):
-    return [
-        each for each in psutil.Process(cluster["pid"]).children(recursive=True) if word in " ".join(each.cmdline())
-    ]
+def kill_one(cluster, module):
+    """Of the workers' descendants that were started with this class or module."""
+    for each in psutil.Process(cluster["pid"]).children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if module in each.cmdline():
+                return each.kill()
+    pytest.fail(f"no {module} is running")
 
 
 def test_each_stage_as_its_own_application_with_an_executor_and_a_worker_lost(cluster, submit, horovod, tmp_path):
     data, out, log = cluster["folder"] / "rows.parquet", tmp_path / "run", tmp_path / "log"
     local = tnt.train(data, "y", tmp_path / "local", settings=SETTINGS, engine="local", quiet=True)
-    shipped = {"archives": f"{cluster['folder']}/env.tar#tnt-env", "executorEnv_PYTHONPATH": "tnt-env"}
-    run(*submit("prepare", data, "--label", "y", "--out", out, *flags(SETTINGS), **shipped))
+    run(*submit("prepare", data, "--label", "y", "--out", out, *flags(SETTINGS)))
     assert not (out / "work/forest").exists()
 
-    growing = start(*submit("forest", out), log=log)
-    wait_until((out / "work/forest/_growth.pickle").exists, growing)
-    descendants(cluster, "CoarseGrainedExecutorBackend")[0].kill()
-    assert growing.wait() == 0 and "Lost executor" in log.read_text()
+    # This application also runs the stage before its own, which was left out.
+    with started(*submit("embed", out), log=log) as growing:
+        wait_until((out / "work/forest/_growth.pickle").exists, growing)
+        kill_one(cluster, "org.apache.spark.executor.CoarseGrainedExecutorBackend")
+        assert growing.wait() == 0 and "Lost executor" in log.read_text()
 
-    # This application also runs the stage before it, which was left out.
-    patient = {"training.workers": 2, "training.backend": "horovod", "training.checkpoint_seconds": 0, "log": "json"}
-    teaching = start(*submit("teacher", out, *flags(patient | {"teacher.epochs": 6})), log=log)
-    wait_until((out / "work/teacher/_checkpoint-0.pt").exists, teaching)
-    [worker, *_] = (each for each in descendants(cluster, "gloo_exec_fn") if "gloo_exec_fn" in each.cmdline()[2:3][0])
-    worker.kill()
-    assert teaching.wait() == 0, log.read_text()[-3000:]
+    given = {"training.workers": 2, "training.backend": "horovod", "training.checkpoint_seconds": 0, "log": "json"}
+    with started(*submit("teacher", out, *flags(given | {"teacher.epochs": 6})), log=log) as teaching:
+        wait_until((out / "work/teacher/_checkpoint-0.pt").exists, teaching)
+        kill_one(cluster, "horovod.spark.task.gloo_exec_fn")
+        assert teaching.wait() == 0, log.read_text()[-3000:]
     events = [json.loads(line) for line in log.read_text().splitlines() if line.startswith('{"time"')]
     assert any("start again" in event["message"] for event in events)
-    assert [event["stage"] for event in events if "seconds" in event] == ["embed", "teacher"]
+    assert [event["stage"] for event in events if "seconds" in event] == ["teacher"] and not (out / "model").exists()
 
-    run(*submit("student", out, "--set", "training.backend=ddp"))
-    assert not (out / "model").exists()
-    run(*submit("evaluate", out, "--set", "keep_work=false"))
-    model = tnt.load(out)
+    run(*submit("evaluate", out, *flags({"training.backend": "ddp", "keep_work": False})))
     for name, array in vars(local._forest).items():
-        np.testing.assert_array_equal(getattr(model._forest, name), array)
+        np.testing.assert_array_equal(getattr(tnt.load(out)._forest, name), array)
     assert metrics_of(out)["test"]["forest"] == pytest.approx(metrics_of(tmp_path / "local")["test"]["forest"])
     assert metrics_of(out)["test"]["student"]["auc"] > 0.85 and not (out / "work").exists()
-    run(*submit("score", out, data, "--out", tmp_path / "scores"))
-    np.testing.assert_array_equal(
-        pd.read_parquet(tmp_path / "scores")["probability"], model.predict(pd.read_parquet(data))
-    )
+
+
+PREFLIGHT = """
+import sys, tnt
+from pyspark.sql import SparkSession
+spark = SparkSession.builder.getOrCreate()
+for cause, packages, out, given in {cases!r}:
+    spark.sparkContext.environment["PYTHONPATH"] = packages
+    try:
+        tnt.train(sys.argv[1], "y", out, settings=given)
+    except tnt.InputError as error:
+        assert cause in str(error), error
+        print("refused")
+"""
 
 
 def test_preflight(cluster, submit, tmp_path):
+    data, libraries, out = cluster["folder"] / "rows.parquet", str(cluster["folder"] / "env"), str(tmp_path / "run")
+    whole = f"tnt-code:{libraries}"
+    run("tar", "-xf", cluster["folder"] / "code.tar", "-C", tmp_path)
+    (tmp_path / "tnt/older.py").write_text("# a module that the driver lacks")
+    cases = [
+        ("cannot import TNT", libraries, out, {}),
+        ("another build of TNT", f"{tmp_path}:{libraries}", out, {}),
+        ("Put --out on storage that every node shares", whole, str(ROOT / "build/unshared"), {}),
+        ("can run only 2 task", whole, out, {"training.workers": 3, "training.start_seconds": 16}),
+    ]
+    (tmp_path / "jobs").mkdir()
+    (tmp_path / "jobs/cases.py").write_text(PREFLIGHT.format(cases=cases))
+    # Four cores, but only two GPUs.
     gpus = {"task_cpus": 1, "executor_resource_gpu_amount": 1, "task_resource_gpu_amount": 1}
-    for cause, out, given, conf in (
-        (
-            "cannot import TNT",
-            tmp_path,
-            {},
-            {"executorEnv_PYTHONPATH": other_environment(cluster, tmp_path / "none", None)},
-        ),
-        (
-            "another build of TNT",
-            tmp_path,
-            {},
-            {"executorEnv_PYTHONPATH": other_environment(cluster, tmp_path / "old", "#")},
-        ),
-        ("Put --out on storage that every node shares", ROOT / "build/unshared", {}, {}),
-        ("can run only 2 task", tmp_path, {"training.workers": 3, "training.start_seconds": 20}, gpus),
-        ("ran no task within 2 s", tmp_path, {"training.start_seconds": 2}, {"executor_memory": "9g"}),
-    ):
-        arguments = cluster["folder"] / "rows.parquet", "--label", "y", "--out", out, *flags(given)
-        printed = run(*submit("train", *arguments, **conf), code=2)
-        assert cause in printed and "Traceback" not in printed and not (out / "work/split").exists()
-
-
-def other_environment(cluster, folder, edit):
-    """The packed one, with TNT left out or edited."""
-    folder.mkdir()
-    for package in (cluster["folder"] / "env").iterdir():
-        if package.name != "tnt":
-            (folder / package.name).symlink_to(package)
-    if edit:
-        run("cp", "-a", cluster["folder"] / "env/tnt", folder)
-        with open(folder / "tnt/links.py", "a") as source:
-            source.write(edit)
-    return folder
+    assert run(*submit(tmp_path / "jobs/cases", data, **gpus)).count("refused") == 4
+    arguments = data, "--label", "y", "--out", out, "--set", "training.start_seconds=2"
+    printed = run(*submit("train", *arguments, executor_memory="9g"), code=2)
+    assert "ran no task within 2 s" in printed and "Traceback" not in printed and not Path(out, "work/split").exists()

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import QUICK, hard_rows, metrics_of, mixed_table
-from services import TNT, flags, run, start, wait_until
+from services import TNT, flags, run, started, wait_until
 
 import tnt
 
@@ -33,7 +33,7 @@ def assert_same_model(out, undisturbed):
     assert metrics_of(out)["test"]["student"] == pytest.approx(metrics_of(undisturbed)["test"]["student"])
 
 
-def test_kill_9_in_each_stage(spark, runs, undisturbed, tmp_path):
+def test_kill_9_in_each_stage(runs, undisturbed, tmp_path):
     out, log = tmp_path / "run", tmp_path / "log"
     shutil.copytree(runs("binary") / "model", out / "model")
     earlier = tnt.load(out).predict(hard_rows())
@@ -46,12 +46,12 @@ def test_kill_9_in_each_stage(spark, runs, undisturbed, tmp_path):
         "student/_checkpoint-0.pt",
         "evaluate/_students.pickle",
     ):
-        driver = start(*command, log=log, start_new_session=True)
-        wait_until((out / "work" / sign).exists, driver)
-        os.killpg(driver.pid, signal.SIGKILL)
-        assert driver.wait() == -signal.SIGKILL and not (out / "work" / sign).with_name("_result.pickle").exists()
+        # Resuming is the same on both engines, and Spark takes half a minute to start.
+        with started(*command, "--engine", "spark" if "teacher" in sign else "local", log=log) as driver:
+            wait_until((out / "work" / sign).exists, driver)
+        assert driver.returncode == -signal.SIGKILL and not (out / "work" / sign).with_name("_result.pickle").exists()
         np.testing.assert_array_equal(tnt.load(out).predict(hard_rows()), earlier)
-    assert run(*command).count("kept from an earlier run") == 6
+    assert run(*command, "--engine", "local").count("kept from an earlier run") == 6
     assert_same_model(out, undisturbed)
 
 
@@ -86,7 +86,7 @@ def test_a_full_disk(namespaces, runs, undisturbed, tmp_path):
     assert_same_model(tmp_path / "finished", undisturbed)
 
 
-def test_a_million_rows_pass_through_a_small_driver(spark, tmp_path):
+def test_a_million_rows_pass_through_a_small_driver(tmp_path):
     random = np.random.default_rng(0)
     x, site = random.normal(size=1_000_000), random.integers(0, 1000, 1_000_000)
     frame = pd.DataFrame({"x": x, "site": site, "y": x + site % 2 + random.logistic(size=len(x)) > 0})

@@ -1,7 +1,9 @@
 """What a scheduled run leans on, as far as it can be tried without Spark."""
 
 import json
+import runpy
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ from tnt.training.batches import one_ahead
 LOCAL = "--engine", "local"
 
 
-def test_stages_one_at_a_time_give_the_same_model_without_the_data(cli, tmp_path):
+def test_stages_one_at_a_time_give_the_same_model_without_the_data(cli, tmp_path, monkeypatch, capsys):
     frame, data, out = mixed_table(600).astype({"shop": int}), tmp_path / "rows.parquet", tmp_path / "run"
     frame.to_parquet(data)
     assert "Nothing is prepared" in cli("resume", out, *LOCAL)[2]
@@ -28,8 +30,10 @@ def test_stages_one_at_a_time_give_the_same_model_without_the_data(cli, tmp_path
     for stage in settings.STAGES[1:]:
         assert not (out / "work" / stage).exists()
         changes = ["--set", "forest.trees=3", "--set", "log=json"] * (stage == "forest")
-        code, _, log = cli("resume", out, *LOCAL, "--until", stage, *changes)
-        assert code == 0 and [e["stage"] for e in map(json.loads, log.splitlines()) if "seconds" in e] == [stage]
+        monkeypatch.setattr(sys, "argv", [stage, str(out), *LOCAL, *changes])
+        runpy.run_path(str(ROOT / f"spark_jobs/{stage}.py"))
+        log = capsys.readouterr().err
+        assert [e["stage"] for e in map(json.loads, log.splitlines()) if "seconds" in e] == [stage]
     whole = tnt.train(frame, "y", tmp_path / "whole", settings=QUICK | {"forest.trees": 3}, quiet=True)
     np.testing.assert_array_equal(tnt.load(out).predict(frame), whole.predict(frame))
     code, _, log = cli("resume", out, *LOCAL, "--set", "gate.min_auc=1")

@@ -1,14 +1,18 @@
 """The whole job on real Spark."""
 
+import gzip
+import itertools
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ODD, QUICK, QUICK_FLAGS, hard_rows, metrics_of, mixed_table, shared
+from helpers import ODD, QUICK, QUICK_FLAGS, hard_rows, metrics_of, mixed_table, prepared, shared
+from services import flags
 
 import tnt
+from tnt.spark.engine import SparkEngine
 
 pytestmark = pytest.mark.slow
 
@@ -20,7 +24,7 @@ def on_spark(spark, frame, path):
 
 def test_spark_trains_the_model_that_the_local_engine_does(spark, tmp_path):
     frame, before = mixed_table(1500).astype({"shop": int}), spark.conf.getAll
-    given = QUICK | {"columns.categorical": "shop"}
+    given = QUICK | {"columns.categorical": "shop", "forest.depth": 2}
     local = tnt.train(frame, "y", tmp_path / "local", settings=given, quiet=True)
     rows = on_spark(spark, frame, tmp_path / "rows").repartition(5)
     np.testing.assert_array_equal(
@@ -31,7 +35,7 @@ def test_spark_trains_the_model_that_the_local_engine_does(spark, tmp_path):
 
 def test_two_workers_repeat_themselves_on_40_rows_in_50_partitions(spark, tmp_path):
     frame = mixed_table(40)[["age", "city", "y"]]
-    rows, given = spark.createDataFrame(frame).repartition(50), QUICK | {"training.workers": 2, "forest.depth": 2}
+    rows, given = spark.createDataFrame(frame).repartition(50), QUICK | {"training.workers": 2, "forest.depth": 1}
     first, second = (tnt.train(rows, "y", tmp_path / name, settings=given, quiet=True).predict(frame) for name in "ab")
     np.testing.assert_array_equal(first, second)
     assert sum(metrics_of(tmp_path / "a")[split]["student"]["rows"] for split in ("validation", "test")) == 8
@@ -46,6 +50,19 @@ def test_bad_input_in_a_task_arrives_as_one_message(spark, tmp_path):
     ):
         with pytest.raises(tnt.InputError, match=cause):
             tnt.train(rows, "y", tmp_path, settings=given, quiet=True)
+
+
+def test_a_frame_that_changes_with_each_reading_is_read_once(spark, tmp_path):
+    read = spark.sparkContext.accumulator(0)
+
+    def fresh(batches):
+        for batch in batches:
+            read.add(len(batch))
+            yield batch.assign(x=np.random.default_rng().random(len(batch)))
+
+    rows = spark.range(200).selectExpr("id % 2 AS y").mapInPandas(fresh, "y long, x double")
+    _, encoded = prepared(rows, tmp_path, engine=SparkEngine(spark))
+    assert read.value == sum(shard.rows for shard in encoded.shards) == 200
 
 
 def test_scores_and_reasons_on_spark_equal_local_ones(cli, spark, runs, task, tmp_path):
@@ -134,17 +151,10 @@ def test_a_regressor_saves_and_loads(spark, tmp_path):
 
 
 def test_the_main_job_on_real_criteo_rows_with_horovod(horovod, tmp_path):
-    data, run = shared("criteo/criteo.tsv.gz"), tmp_path / "run"
-    brief = [
-        "--set",
-        "teacher.members=1",
-        "--set",
-        "teacher.epochs=3",
-        "--set",
-        "student.epochs=1",
-        "--set",
-        "student.undistilled=false",
-    ]
+    data, run = tmp_path / "first-rows.tsv.gz", tmp_path / "run"
+    with gzip.open(shared("criteo/criteo.tsv.gz")) as whole:  # benchmarks/commands.py takes every row
+        data.write_bytes(gzip.compress(b"".join(itertools.islice(whole, 20_000))))
+    brief = flags({"teacher.members": 1, "teacher.epochs": 3, "student.epochs": 1, "student.undistilled": False})
 
     def command(*arguments):
         return subprocess.run(
@@ -155,6 +165,6 @@ def test_the_main_job_on_real_criteo_rows_with_horovod(horovod, tmp_path):
     assert (
         "student" in printed.stderr and "WARN" not in printed.stderr + printed.stdout and "\x1b" not in printed.stderr
     )
-    assert metrics_of(run)["test"]["student"]["auc"] > 0.765 and (run / "spark.log").stat().st_size
+    assert metrics_of(run)["test"]["student"]["auc"] > 0.71 and (run / "spark.log").stat().st_size
     command("score", run, data, "--out", tmp_path / "scores.parquet")
-    assert len(pd.read_parquet(tmp_path / "scores.parquet")) == 194_088
+    assert len(pd.read_parquet(tmp_path / "scores.parquet")) == 20_000

@@ -116,7 +116,7 @@ class Training(_Section):
     reader: Literal["pyarrow", "petastorm"] = "pyarrow"
     mixed_precision: bool | None = None  # bfloat16 in the teacher; None is on GPUs that have it
     retries: Annotated[int, Field(ge=0)] = 2  # after a lost worker
-    start_seconds: Positive = 30  # the longest wait for executors at the start
+    start_seconds: Positive = 120  # the longest wait for the first executor; for each further one, an eighth of it
     timeout_seconds: Positive = 600  # the longest wait later on, for other workers or for lost executors
     checkpoint_seconds: NonNegative = 60
 

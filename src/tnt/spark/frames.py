@@ -1,8 +1,6 @@
 """Users' Spark frames as Arrow batches, whatever their columns are called."""
 
 import errno
-import functools
-import gc
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -69,20 +67,11 @@ def as_batches(pairs: Iterable[tuple[int, bytes]]) -> Iterator[pa.RecordBatch]:
         if error.errno != errno.ENOSPC:
             raise
         yield batch(FAILED, f"{DISK_FULL} {error}".encode())
-    _spare_the_next_task(len(sys.modules))
-
-
-@functools.cache
-def _spare_the_next_task(modules: int) -> None:
-    """Cut the half second that Spark's Python workers spend between tasks. It runs again after any new import."""
-    # Spark invalidates the import caches, and each importer of a package in pyspark.zip then reads the archive's
-    # index again. Dropped importers come back when needed.
+    # Before each task Spark invalidates Python's import caches, and each importer of a package in pyspark.zip then
+    # reads the archive's index again: 0.3 s in all. Dropped importers come back when needed.
     for path, importer in list(sys.path_importer_cache.items()):
         if isinstance(importer, zipimporter):
             del sys.path_importer_cache[path]
-    # It also collects garbage, which walks every object of numba and torch.
-    gc.collect()
-    gc.freeze()
 
 
 def collect(results: DataFrame) -> dict[int, Any]:

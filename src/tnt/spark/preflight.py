@@ -37,20 +37,21 @@ def check(spark: SparkSession, training: settings.Training, work: str, networks:
         f"Spark ran no task within {training.start_seconds:g} s. Check that the cluster can grant "
         "spark.executor.cores, spark.executor.memory and any GPUs, or raise training.start_seconds."
     )
-    started = time.monotonic()
     with deadline(spark, training.start_seconds, idle):
         spark.range(1).collect()
     if together:
-        _wait_for_slots(spark, training.workers, started + training.start_seconds)
+        _wait_for_slots(spark, training.workers, training.start_seconds / 8)
     slow = InputError("The executors' Python did not answer within training.timeout_seconds. " + _SHIP_IT)
     with deadline(spark, training.timeout_seconds, slow):
         _check_executors(spark, work, needed)
 
 
-def _wait_for_slots(spark: SparkSession, workers: int, until: float) -> None:
+def _wait_for_slots(spark: SparkSession, workers: int, patience: float) -> None:
+    """On a cluster, other executors may still be on their way. Each arrival renews the wait."""
+    first_seen: dict[int, float] = {}
     while (slots := task_slots(spark)) < workers:
-        # On a cluster, the other executors may still be on their way.
-        if setting(spark, "spark.master", "").startswith("local[") or time.monotonic() > until:
+        waited = time.monotonic() - first_seen.setdefault(slots, time.monotonic())
+        if waited > patience or setting(spark, "spark.master", "").startswith("local["):
             raise InputError(
                 f"Setting training.workers is {workers}, but Spark can run only {slots} task(s) at once. Lower it, "
                 "spark.task.cpus or spark.task.resource.gpu.amount, or add executors and raise training.start_seconds."
