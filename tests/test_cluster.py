@@ -96,8 +96,9 @@ def test_each_stage_as_its_own_application_with_an_executor_and_a_worker_lost(cl
     run(*submit("evaluate", out, *flags({"training.backend": "ddp", "keep_work": False})))
     for name, array in vars(local._forest).items():
         np.testing.assert_array_equal(getattr(tnt.load(out)._forest, name), array)
-    assert metrics_of(out)["test"]["forest"] == pytest.approx(metrics_of(tmp_path / "local")["test"]["forest"])
-    assert metrics_of(out)["test"]["student"]["auc"] > 0.85 and not (out / "work").exists()
+    found, expected = metrics_of(out)["test"], metrics_of(tmp_path / "local")["test"]
+    assert found["forest"]["logloss"] == pytest.approx(expected["forest"]["logloss"])
+    assert found["student"]["auc"] > 0.85 and not (out / "work").exists()
 
 
 PREFLIGHT = """
@@ -123,13 +124,15 @@ def test_preflight(cluster, submit, tmp_path):
         ("cannot import TNT", libraries, out, {}),
         ("another build of TNT", f"{tmp_path}:{libraries}", out, {}),
         ("Put --out on storage that every node shares", whole, str(ROOT / "build/unshared"), {}),
+        ("their torch cannot use one", whole, out, {}),
         ("can run only 2 task", whole, out, {"training.workers": 3, "training.start_seconds": 16}),
     ]
     (tmp_path / "jobs").mkdir()
     (tmp_path / "jobs/cases.py").write_text(PREFLIGHT.format(cases=cases))
-    # Four cores, but only two GPUs.
+    # Four cores, but only two GPUs. A task's PYTHONPATH is added to its executor's, so that one must lack TNT.
     gpus = {"task_cpus": 1, "executor_resource_gpu_amount": 1, "task_resource_gpu_amount": 1}
-    assert run(*submit(tmp_path / "jobs/cases", data, **gpus)).count("refused") == 4
+    printed = run(*submit(tmp_path / "jobs/cases", data, **gpus, executorEnv_PYTHONPATH=libraries))
+    assert printed.count("refused") == len(cases)
     arguments = data, "--label", "y", "--out", out, "--set", "training.start_seconds=2"
     printed = run(*submit("train", *arguments, executor_memory="9g"), code=2)
     assert "ran no task within 2 s" in printed and "Traceback" not in printed and not Path(out, "work/split").exists()

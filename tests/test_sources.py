@@ -76,6 +76,11 @@ def test_what_is_ambiguous_names_the_setting_that_settles_it(tmp_path, text, kin
     np.testing.assert_array_equal(read_text(tmp_path, text, kinds={"x": kind}, **setting)["x"], expected)
 
 
+def test_dates_in_json_may_have_any_spelling(tmp_path):
+    (tmp_path / "data.jsonl").write_text('{"x": "13/01/1970"}\n{}\n{"x": "02/01/1970"}\n')
+    np.testing.assert_array_equal(read(tmp_path / "data.jsonl", {"x": "date"})["x"], [12 * 86400, np.nan, 86400])
+
+
 def test_every_format_reads_alike(tmp_path):
     frame = mixed_table(300)[["income", "city", "when", "member", "age"]].sort_values(
         "age", kind="stable", ignore_index=True

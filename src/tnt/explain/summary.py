@@ -61,7 +61,13 @@ def summarise(encoder: Encoder, train: Rows, held_out: Rows, held_out_scores: np
             ordinary = values[np.isfinite(values) & ~np.isin(values, column.special)]
             grid = np.unique(ordinary)
             if len(grid) > _GRID_POINTS:
-                grid = np.unique(np.quantile(ordinary, np.linspace(0.005, 0.995, _GRID_POINTS)))
+                levels = np.linspace(0.005, 0.995, _GRID_POINTS)
+                grid = np.unique(np.quantile(ordinary, levels))
+                # Where most rows share a few values, such as 0, the points they leave over go to the other values.
+                others = np.unique(ordinary[(ordinary >= grid[0]) & (ordinary <= grid[-1])])
+                grid = np.union1d(
+                    grid, np.quantile(others, np.linspace(0, 1, _GRID_POINTS - len(grid)), method="lower")
+                )
             about = {"edges": _bands(values), "grid": grid.tolist()}
         columns.append(about | {"shares": (count_column(encoder, train, i, about) / size).tolist()})
     scores = score_of(held_out_scores)

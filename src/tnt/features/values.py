@@ -165,6 +165,9 @@ def bind(wanted: str, names: list[str], role: str = "Column") -> str:
     return matches[0]
 
 
+_TYPED_MARKS = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---")
+
+
 def loose_spelling(value: str) -> str:
-    """What is left of a category without its letter case, letter width and final full stop."""
-    return unicodedata.normalize("NFKC", value).casefold().rstrip(".")
+    """What is left of a category without its letter case, letter width, typographer's marks and final full stop."""
+    return unicodedata.normalize("NFKC", value).casefold().translate(_TYPED_MARKS).rstrip(".")

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import io
+import textwrap
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -100,25 +101,21 @@ def curve(column: Column, table: pd.DataFrame, y: str) -> str:
     """A one-way effect: bars for categories; a line for numbers, with missing and special values as levels."""
     labels, several = _labels(column, table.index), table.shape[1] > 1
     table = table[table.std().fillna(0).nlargest(5).index]  # the classes that it moves most
+
+    def look(name: object) -> Any:
+        return {"label": _short(name, 14)} if several else {"color": BLUE}
+
     if column.kind == "category":
         axes = _axes(left=_room(labels))
         for name, values in table.items():
-            axes.plot(
-                values.to_numpy(),
-                range(len(table)),
-                "o",
-                markersize=4,
-                label=_short(name, 14),
-                color=None if several else BLUE,
-            )
+            axes.plot(values.to_numpy(), range(len(table)), "o", markersize=4, **look(name))
         axes.set(yticks=range(len(table)), yticklabels=labels, ylim=(len(table) - 0.4, -0.6), xlabel=y)
         axes.grid(axis="y", linewidth=0.3)
     else:
         axes, apart = _axes(), table.index.isna() | table.index.isin(column.special)
         x = table.index[~apart]
         for name, values in table.items():
-            options: Any = {"label": _short(name, 14)} if several else {"color": BLUE}
-            axes.plot(x, values.to_numpy()[~apart], marker="o", markersize=2, **options)
+            axes.plot(x, values.to_numpy()[~apart], marker="o", markersize=2, **look(name))
         for i in np.flatnonzero(apart) if not several else ():
             axes.axhline(
                 table.iloc[i, 0],
@@ -167,7 +164,7 @@ def heat_map(across: Column, up: Column, table: pd.DataFrame) -> str:
 def tree(model: Model, number: int, output: int) -> str:
     """The first four levels, left to right. Each branch carries its condition, and ends in its leaf or their range."""
     trees, depth = model._trees, min(model._trees.depth, 4)
-    axes = _axes(10.8, 0.3 + 0.27 * 2**depth, 0.05, 0.05)
+    axes = _axes(10.8, 0.3 + 0.3 * 2**depth, 0.05, 0.05)
 
     def height(node: int) -> float:
         level = (node + 1).bit_length() - 1
@@ -180,7 +177,10 @@ def tree(model: Model, number: int, output: int) -> str:
         axes.plot(
             [level - 1, level - 1, level], [height(parent), height(node), height(node)], color=GREY, linewidth=0.8
         )
-        axes.text(level - 0.98, height(node) - 0.1 / 2**depth, _short(text, 190 // depth), fontsize=7)
+        # The threshold comes last, so a long condition is wrapped and loses its middle, never its end.
+        wrapped = textwrap.wrap(_short(text, len(text)), 175 // depth)
+        shown = "\n".join(wrapped if len(wrapped) < 3 else [wrapped[0] + "…", wrapped[-1]])
+        axes.text(level - 0.98, height(node) - 0.08 / 2**depth, shown, fontsize=7, va="bottom", linespacing=1)
     for i, values in enumerate(trees.leaves[number, :, output].reshape(2**depth, -1)):
         text = " to ".join(dict.fromkeys(map(phrases.amount, (values.min(), values.max()))))
         axes.text(

@@ -17,6 +17,7 @@ from tnt import settings, storage
 from tnt.errors import InputError, shown
 from tnt.features.values import is_text, plain
 from tnt.sources import delimited
+from tnt.sources.spelling import date_rewrites
 
 _ENDINGS = {
     **dict.fromkeys(("csv", "tsv", "txt", "tab"), "csv"),
@@ -100,8 +101,9 @@ class Files:
                 f"{path} is not {self.config.encoding} text. Set input.encoding, for example to cp1252 or utf-16."
             ) from None
         except (pa.ArrowException, OSError) as error:
+            rule = " It needs one object a line, and one type for each key." * (self.format == "json")
             raise InputError(
-                f"Cannot read {path} as {self.format}; is it damaged or cut short? {str(error)[:200]}"
+                f"Cannot read {path} as {self.format}; is it damaged or cut short?{rule} {str(error)[:200]}"
             ) from None
 
     def _layout(self, path: str) -> delimited.Layout:
@@ -175,7 +177,13 @@ class Files:
         else:
             table = self._whole(piece.path)
             require(table.column_names)
-            yield from table.select(wanted).to_batches(BATCH_ROWS)
+            # JSON has no type for dates, so they come as text, in any spelling.
+            texts = [name for name in wanted if self.format == "json" and is_text(table[name].type)]
+            dates = date_rewrites({name: table[name].drop_null()[:5000].to_pylist() for name in texts}, self.config)
+            for batch in table.select(wanted).to_batches(BATCH_ROWS):
+                yield pa.record_batch(
+                    [dates[name](batch[name]) if name in dates else batch[name] for name in wanted], wanted
+                )
 
     def read(self, piece: Piece, names: list[str]) -> Iterator[pa.RecordBatch]:
         folders = self._partition(piece.path)

@@ -53,18 +53,24 @@ def _rewrite_dates(date_format: str, text: pa.Array) -> pa.Array:
     return pa.array(dates, text.type).take(coded.indices)
 
 
+def _filled(column: list[str], config: settings.Input) -> list[str]:
+    cells = {cell.strip() for cell in column if cell.strip().lower() not in MISSING_MARKERS}
+    return sorted(cells - set(config.missing))
+
+
+def date_rewrites(sample: dict[str, list[str]], config: settings.Input) -> dict[str, Rewrite]:
+    formats = {name: _date_format(name, cells, config) for name in sample if (cells := _filled(sample[name], config))}
+    return {name: partial(_rewrite_dates, found) for name, found in formats.items() if found}
+
+
 def rewrites(sample: dict[str, list[str]], config: settings.Input, separator: str) -> dict[str, Rewrite]:
     """From the first cells of each column, how to rewrite those that need it. Ambiguous ones are refused."""
-    found: dict[str, Rewrite] = {}
-    readings: dict[str, list[str]] = {}
-    cells_of = {}
-    for name, column in sample.items():
-        cells = sorted({cell.strip() for cell in column if cell.strip().lower() not in MISSING_MARKERS})
-        cells_of[name] = cells = [cell for cell in cells if cell not in config.missing]
-        if cells:
-            readings[name] = [mark for mark in ".," if all(map(re.compile(_pattern(mark)).match, cells))]
-        if cells and not readings[name] and (date_format := _date_format(name, cells, config)):
-            found[name] = partial(_rewrite_dates, date_format)
+    cells_of = {name: cells for name, column in sample.items() if (cells := _filled(column, config))}
+    readings = {
+        name: [mark for mark in ".," if all(map(re.compile(_pattern(mark)).match, cells))]
+        for name, cells in cells_of.items()
+    }
+    found = date_rewrites({name: cells_of[name] for name, marks in readings.items() if not marks}, config)
     proven = {marks[0] for marks in readings.values() if len(marks) == 1}
     decimal = config.decimal or (proven.pop() if len(proven) == 1 else None)
     for name, marks in readings.items():

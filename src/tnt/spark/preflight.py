@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
+from pyspark import TaskContext
 from pyspark.sql import SparkSession
 
 from tnt import settings, storage
@@ -76,6 +77,13 @@ def _check_executors(spark: SparkSession, work: str, modules: list[str]) -> None
                 yield unshared
         except (OSError, ValueError):
             yield unshared
+        context = TaskContext.get()
+        has_gpu = "torch" in modules and context is not None and "gpu" in context.resources()
+        if has_gpu and not importlib.import_module("torch").cuda.is_available():
+            yield (
+                "Spark gives each task a GPU, but their torch cannot use one. "
+                "Install a CUDA build of torch on the executors, or unset spark.task.resource.gpu.amount."
+            )
 
     def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for _ in batches:

@@ -50,7 +50,7 @@ def assemble(run: Run, encoded: Encoded, forest: Forest, trees: soft.SoftTrees) 
     about = summary.summarise(encoder, train, held_out, soft.scores(trees, encoder, held_out)) | {
         "background_rows": len(weights),
         "importance": np.average(sizes, axis=0, weights=weights[:_IMPORTANCE_ROWS]).tolist(),
-        "means": [f"{name}={classes[k]} rate" if classes else f"mean {name}" for k in labels.encoded],
+        "means": [f"{name} '{classes[k]}' rate" if classes else f"mean {name}" for k in labels.encoded],
     }
     forest = dataclasses.replace(forest, value=forest.value * labels.scale + labels.center)
     return Model(labels.target, explainer, forest, about, settings.reasons, settings.input.missing)
