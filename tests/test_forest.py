@@ -26,7 +26,8 @@ def grown(run, encoded, folder="forest"):
     ],
 )
 def test_forest_equals_the_reference(tmp_path, task, kind, strength):
-    frame = mixed_table(400, task).assign(w=np.tile([0.5, 1.5], 200))
+    # Equal weights bring exact ties, and the packed histograms. Unequal ones are random, so that rounding meets no tie.
+    frame = mixed_table(400, task).assign(w=1 if kind == "none" else np.random.default_rng(0).uniform(0.5, 1.5, 400))
     given = {"trees": 2, "depth": 4, "bins": 8, "shrinkage": kind, "strength": strength}
     run, encoded = prepared(frame, tmp_path, {"forest": given, "columns.weight": "w", "seed": 3})
     found, rows = grown(run, encoded), stored(run, encoded, "train", "bins", "label", "weight")

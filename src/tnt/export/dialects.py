@@ -76,10 +76,7 @@ class DuckDB(Spark):
         return f"trim({text}, concat(' ', chr(9), chr(10), chr(13), chr(160)))"
 
     def seconds(self, column: str) -> str:
-        zoned = f"typeof({column}) = 'TIMESTAMP WITH TIME ZONE'"
-        return (
-            f"CASE WHEN {zoned} THEN epoch(CAST({column} AS TIMESTAMPTZ)) ELSE epoch(CAST({column} AS TIMESTAMP)) END"
-        )
+        return f"epoch({column})"  # a cast between zoned and plain times would bring in the session's zone
 
     def calendar(self, part: str, days: str) -> str:
         day = f"(DATE '1970-01-01' + CAST({days} AS INTEGER))"
