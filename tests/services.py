@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -42,7 +43,7 @@ def run(*command, code=0, **options):
     done = subprocess.run(
         list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
     )
-    assert done.returncode == code, done.stdout[-4000:]
+    assert done.returncode == code, re.sub(r"\n\tat .*", "", done.stdout)[-4000:]  # less Java's stack frames
     return done.stdout
 
 

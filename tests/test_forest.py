@@ -102,7 +102,7 @@ def test_bags_are_poisson():
 
 
 @pytest.mark.slow
-def test_any_partitioning_gives_a_bit_identical_forest(spark, tmp_path):
+def test_any_partitioning_gives_a_bit_identical_forest(spark, tmp_path, monkeypatch):
     from tnt.spark.engine import SparkEngine
 
     # Enough rows for several shards; a copied column makes every split on it a tie, and some rows are repeated.
@@ -114,7 +114,7 @@ def test_any_partitioning_gives_a_bit_identical_forest(spark, tmp_path):
     assert len(encoded.split("train")) > 1
     for partitions in (1, 3, 17):
         engine = SparkEngine(spark)
-        engine.slots = partitions
+        monkeypatch.setattr(SparkEngine, "slots", partitions)  # which is the number of tasks, too
         shuffled = spark.createDataFrame(frame.sample(frac=1, random_state=partitions)).repartition(partitions)
         np.testing.assert_equal(
             vars(grown(*prepared(shuffled, tmp_path / str(partitions), given, engine))), vars(expected)

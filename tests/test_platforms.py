@@ -126,8 +126,8 @@ import runpy, sys, tnt, numpy
 from pyspark.sql import SparkSession
 spark = SparkSession.builder.getOrCreate()
 spark.range(1100).selectExpr(
-    "id", "id DIV 10 AS day", "rand(0) AS x", "IF(id < 1000, x + randn(1) / 4 > 0.5, NULL) AS clicked"
-).write.saveAsTable("events")
+    "id", "id DIV 10 AS day", "rand(0) AS x"
+).selectExpr("*", "IF(id < 1000, x + randn(1) / 4 > 0.5, NULL) AS clicked").write.saveAsTable("events")
 before = spark.conf.getAll
 for script, arguments in {tasks!r}:
     sys.argv = [script, *arguments]

@@ -29,7 +29,7 @@ CASES = {
     "ragged line": (CSV + b"1,2,3,4,5\n" + b"1,2,x,no\n", [], "Line 202 of"),
     "no rows": (FRAME[:0], [], "no rows"),
     "empty file": (b"", [], "is empty"),
-    "few rows": (FRAME[:8], [], "at least 20"),
+    "few rows": (FRAME[:8], [], "at least 10"),
     "negative weight": (FRAME.assign(w=-1.0), ["--set", "columns.weight=w"], "'w' has a negative weight"),
     "zero weights": (FRAME.assign(w=0), ["--set", "columns.weight=w"], "weight of zero"),
     "repeated id": (FRAME.assign(id=np.arange(200) // 2), ["--set", "columns.id=id"], "repeats the id"),

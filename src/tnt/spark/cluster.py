@@ -23,7 +23,7 @@ def task_slots(spark: SparkSession) -> int:
         context: Any = spark.sparkContext._jsc.sc()
         return int(context.maxNumConcurrentTasks(context.resourceProfileManager().defaultResourceProfile()))
     # A range gets one partition for each core.
-    cores = int(spark.range(100_000).selectExpr("max(spark_partition_id()) + 1").collect()[0][0])
+    cores = int(spark.range(100_000).selectExpr("spark_partition_id() AS p").selectExpr("max(p) + 1").collect()[0][0])
     each = int(setting(spark, "spark.executor.cores", str(cores)))
     slots = each // int(setting(spark, "spark.task.cpus", "1"))
     if gpus := float(setting(spark, "spark.task.resource.gpu.amount", "0")):

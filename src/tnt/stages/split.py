@@ -123,7 +123,12 @@ class Splitter:
         totals = np.zeros(len(target.classes))
         for text, rows in self.survey.labels.items():
             totals[target.index(text)] += rows
-        return np.where(np.isin(classes, np.flatnonzero(totals < _FEWEST_TO_HOLD_OUT)), 0.0, spread)
+        spread[np.isin(classes, np.flatnonzero(totals < _FEWEST_TO_HOLD_OUT))] = 0
+        validates = (spread >= self.shares[0]) & (spread < self.shares[1])
+        if self.buckets == 1 and not validates.any() and sizes.max() > 2:
+            # In a tiny table every class's share can round to nothing, so the largest class gives a row.
+            spread[np.flatnonzero((classes == sizes.argmax()) & (rank == 0))] = self.shares[0]
+        return np.asarray(spread)
 
     def write(self, bucket: int, table: pa.Table) -> list[Shard]:
         table, written = table.sort_by("key"), []

@@ -35,7 +35,7 @@ from tnt.sources.files import BATCH_ROWS, Files, Piece, blank_missing, check_nam
 from tnt.stages.engine import Engine
 
 MAX_COLUMNS = 10_000
-MIN_ROWS = 20
+MIN_ROWS = 10
 
 
 @dataclass(frozen=True)
