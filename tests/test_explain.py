@@ -166,7 +166,7 @@ def test_explain_prints_a_waterfall_and_paths(cli, runs, task, tmp_path):
 
 
 def test_paths_hold_for_the_row(runs):
-    model, checked = tnt.load(runs("binary")), 0
+    model, checked, listed = tnt.load(runs("binary")), 0, 0
     for row in mixed_table(10, seed=2).to_dict("records"):
         paths = model.paths(row, trees=1000)
         for path in paths:
@@ -175,7 +175,11 @@ def test_paths_hold_for_the_row(runs):
                 if (match := re.fullmatch(r"age ([>≤]) (.*)", text)) and abs(probability - 0.5) > 0.1:
                     assert ((row["age"] > float(match[2])) == (match[1] == ">")) == (probability > 0.5)
                     checked += 1
-    assert checked > 50
+                if (match := re.fullmatch(r"city is (not )?(.*)", text)) and abs(probability - 0.5) > 0.1:
+                    named = (f"'{row['city']}'" if row["city"] else "missing") in re.split(" n?or ", match[2])
+                    assert (named != bool(match[1])) == (probability > 0.5)
+                    listed += 1
+    assert checked > 50 and listed > 10
 
 
 @pytest.mark.parametrize(("task", "most"), [("binary", 1), ("regression", 2), ("multiclass", 2)])

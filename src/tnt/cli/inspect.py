@@ -46,7 +46,7 @@ def show_row(model: Model, frame: Any, number: int, out: Console) -> None:
         (phrases.cells(model._encoder, table, rows, i, np.array([0]))[0], values[i]) for i in order[:_COLUMNS_SHOWN]
     ]
     if len(order) > _COLUMNS_SHOWN:
-        steps.append((f"{len(order) - _COLUMNS_SHOWN} other columns", values[order[_COLUMNS_SHOWN:]].sum()))
+        steps.append((f"all other columns ({len(order) - _COLUMNS_SHOWN})", values[order[_COLUMNS_SHOWN:]].sum()))
     totals = base + np.cumsum([0, *(size for _, size in steps)])
     places = np.rint((totals - totals.min()) / (np.ptp(totals) or 1) * _BAR_WIDTH).astype(int)
     waterfall = Table("", "adds", "log-odds" if model.classes else "value", "", box=box.SIMPLE_HEAD)

@@ -7,9 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tnt.features.encoder import Column, Encoder, Rows
+from tnt.features.encoder import Column, Encoder, Feature, Rows
 from tnt.features.values import canonical
-from tnt.features.vocabulary import MISSING, UNSEEN
+from tnt.features.vocabulary import FIRST_VALUE, MISSING, UNSEEN
+
+_MOST_LISTED = 4
 
 
 def number(value: float) -> str:
@@ -50,6 +52,21 @@ def cells(encoder: Encoder, table: pa.Table, rows: Rows, column: int, chosen: np
     )[index]
 
 
+def _listed(encoder: Encoder, feature: Feature, threshold: float, right: bool) -> str | None:
+    """A gate on a category's encoding as the values that it singles out, if those are few."""
+    position = encoder.position[feature.column]
+    first, stop = encoder.vocabulary.starts[position : position + 2]
+    taken = (encoder.encodings[first:stop, feature.part].astype(float) > threshold) == right
+    is_fewer = 2 * taken.sum() <= len(taken)
+    slots = np.flatnonzero(taken == is_fewer).tolist()
+    if not 0 < len(slots) <= _MOST_LISTED:
+        return None
+    values, apart = encoder.vocabulary.values(position), {MISSING: "missing", UNSEEN: "unseen"}
+    names = [f"'{values[slot - FIRST_VALUE]}'" for slot in slots if slot not in apart]
+    names += [word for slot, word in apart.items() if slot in slots]
+    return f"is {' or '.join(names)}" if is_fewer else f"is not {' nor '.join(names)}"
+
+
 def condition(encoder: Encoder, means: list[str], feature: int, threshold: float, right: bool) -> str:
     """One side of a gate. `means` says what each mean encoding is a mean of."""
     about = encoder.features[feature]
@@ -59,6 +76,8 @@ def condition(encoder: Encoder, means: list[str], feature: int, threshold: float
     if about.kind in ("missing", "special"):
         what = "missing" if about.kind == "missing" else f"the code {column.special[about.part]:g}"
         return f"{column.name} is {'' if right else 'not '}{what}"
+    if column.kind == "category" and (listed := _listed(encoder, about, threshold, right)):
+        return f"{column.name} {listed}"
     if about.kind == "count":
         return f"{column.name} has a value seen {sign} {number(math.expm1(min(max(threshold, 0), 40)))} times"
     if about.kind == "mean":

@@ -111,6 +111,7 @@ def curve(column: Column, table: pd.DataFrame, y: str) -> str:
             axes.plot(values.to_numpy(), range(len(table)), "o", markersize=4, **look(name))
         axes.set(yticks=range(len(table)), yticklabels=labels, ylim=(len(table) - 0.4, -0.6), xlabel=y)
         axes.grid(axis="y", linewidth=0.3)
+        axes.locator_params(axis="x", nbins=4)
     else:
         axes, apart = _axes(), table.index.isna() | table.index.isin(column.special)
         x = table.index[~apart]
