@@ -1,4 +1,4 @@
-"""Scoring and explaining, raw rows in, against the yardstick's model: python benchmarks/serving.py"""
+"""Scoring and explaining, raw rows in, against the yardstick's model: python benchmarks/serving.py [--no-explain]"""
 
 import dataclasses
 import subprocess
@@ -72,8 +72,9 @@ def speed(name):
     latencies("one row", model, peer, records)
     first = float(subprocess.run([sys.executable, "-c", FIRST_CALL, run], capture_output=True, check=True).stdout)
     print_row("first call after loading", f"{first:,.0f} µs", "", "")
-    theirs = timed(lambda: peer.booster.predict(peer.encode(many), pred_contrib=True))[0]
-    compare("explain 100,000", timed(partial(model.explain, many))[0], theirs, "s")
+    if "--no-explain" not in sys.argv:  # LightGBM takes minutes
+        theirs = timed(lambda: peer.booster.predict(peer.encode(many), pred_contrib=True))[0]
+        compare("explain 100,000", timed(partial(model.explain, many))[0], theirs, "s")
     full, column, added = fill_vocabulary(model, peer, 2_000_000)
     drawn = np.random.default_rng(0).integers(len(added), size=len(records))
     latencies("2M values", full, peer, [row | {column: added[i]} for row, i in zip(records, drawn, strict=True)])

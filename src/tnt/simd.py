@@ -3,8 +3,8 @@
 LLVM will not vectorise a loop that reads and writes rows of one array, as every walk down a soft tree does, and
 such kernels then run some ten times slower. These say it outright, and LLVM maps them onto any processor.
 
-`load(a, i)` is row `i` of a C-ordered (rows, lanes) array, or plain `a[i]` of a 1-D one, so that one kernel serves
-both a block of rows and a single row. Arithmetic is strict IEEE, lane by lane, and indices are not checked.
+`load(a, i)` is row `i` of a C-ordered (rows, lanes) array. Arithmetic is strict IEEE, lane by lane, and indices are
+not checked.
 """
 
 import operator
@@ -35,13 +35,9 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.lanes))
 
 
-def _element(array: Any) -> Any:
-    return array.dtype if array.ndim == 1 else Vector(array.dtype)
-
-
 def _address(context: Any, builder: Any, array: Any, value: Any, index: Any) -> Any:
     data = context.make_array(array)(context, builder, value).data
-    return builder.gep(builder.bitcast(data, context.get_value_type(_element(array)).as_pointer()), [index])
+    return builder.gep(builder.bitcast(data, context.get_value_type(Vector(array.dtype)).as_pointer()), [index])
 
 
 def _spread(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
@@ -60,13 +56,13 @@ def load(_: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, array, *arguments), align=4)
 
-    return (_element(array)(array, types.intp), emit) if array.layout == "C" else None
+    return (Vector(array.dtype)(array, types.intp), emit) if array.layout == "C" else None
 
 
 @intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        spread = _spread(context, builder, arguments[2], value, _element(array))
+        spread = _spread(context, builder, arguments[2], value, Vector(array.dtype))
         builder.store(spread, _address(context, builder, array, *arguments[:2]), align=4)
 
     return (types.void(array, types.intp, value), emit) if array.layout == "C" else None

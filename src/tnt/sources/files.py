@@ -171,7 +171,8 @@ class Files:
             yield from delimited.read(piece.path, layout, self.config, wanted)
         elif self.format == "parquet":
             with storage.open_file(piece.path) as stream:
-                file = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", buffer_size=2**16)
+                # Pre-buffering would hold every row group that is asked for.
+                file = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", buffer_size=2**16, pre_buffer=False)
                 require(file.schema_arrow.names)
                 yield from file.iter_batches(BATCH_ROWS, piece.row_groups, wanted, use_threads=False)
         else:

@@ -89,7 +89,8 @@ def gather(parts: str, out: str, empty: pa.Table) -> None:
     """Make the Parquet files that tasks wrote in the folder `parts` the output, in their order."""
     paths = storage.files(parts)
     if _is_one_file(out) or not paths:
-        write(out, (batch for path in paths for batch in pq.ParquetFile(storage.open_file(path)).iter_batches()), empty)
+        files = (pq.ParquetFile(storage.open_file(path), pre_buffer=False) for path in paths)
+        write(out, (batch for file in files for batch in file.iter_batches()), empty)
         return
     storage.remove(out)
     for path in paths:

@@ -10,6 +10,7 @@ from tnt.simd import clip, if_nan, lanes, load, store
 
 GATE = "smoothstep"
 BLOCK = lanes(np.float64)
+_TREES_AT_ONCE = 32
 
 
 class SoftTrees(NamedTuple):
@@ -66,7 +67,7 @@ def openings(trees: SoftTrees, features: np.ndarray) -> np.ndarray:
 
 @kernel
 def _add_trees(trees: SoftTrees, x: np.ndarray, reach: np.ndarray, total: np.ndarray) -> None:
-    """x (features,), reach (nodes,) and total (outputs,) are for one row, or have a second axis for a block."""
+    """For a block of rows: x is (features, BLOCK), reach (nodes, BLOCK) and total (outputs, BLOCK)."""
     feature, threshold, sharpness, missing_right, leaves = trees[:5]
     gates = feature.shape[1]
     for tree in range(len(feature)):
@@ -80,6 +81,44 @@ def _add_trees(trees: SoftTrees, x: np.ndarray, reach: np.ndarray, total: np.nda
             for leaf in range(1, gates + 1):
                 score = score + load(reach, gates + leaf) * leaves[tree, leaf, k]
             store(total, k, load(total, k) + score)
+
+
+@kernel
+def _add_trees_to_one_row(trees: SoftTrees, x: np.ndarray, total: np.ndarray) -> None:
+    """Most gates are fully open or shut, so only the branches that the row reaches are followed.
+
+    They are listed for several trees at once, a level at a time, which leaves no branch to mispredict. What is skipped
+    adds exact zeros in `_add_trees`, and the rest is added in the same order, so the two agree to the last bit.
+    """
+    u = np.uint64
+    (count, gates), leaves = trees.feature.shape, trees.leaves
+    room = _TREES_AT_ONCE * (gates + 1) + 1
+    owners, nodes, reach = np.empty((2, room), np.uint64), np.empty((2, room), np.uint64), np.empty((2, room))
+    sums = np.empty((_TREES_AT_ONCE, len(total)))
+    for first in range(0, count, _TREES_AT_ONCE):
+        together = min(_TREES_AT_ONCE, count - first)
+        for i in range(together):
+            owners[0, i], nodes[0, i], reach[0, i] = first + i, 0, 1
+        now, size, width = u(0), u(together), 1
+        while width <= gates:
+            then, kept = u(1) - now, u(0)
+            for i in range(size):
+                tree, g = owners[now, i], nodes[now, i]
+                z = (x[u(trees.feature[tree, g])] - trees.threshold[tree, g]) * trees.sharpness[tree, g]
+                right = reach[now, i] * gate(z, trees.missing_right[tree, g])
+                left = reach[now, i] - right
+                owners[then, kept], nodes[then, kept], reach[then, kept] = tree, g + g + u(1), left
+                kept += u(left != 0)
+                owners[then, kept], nodes[then, kept], reach[then, kept] = tree, g + g + u(2), right
+                kept += u(right != 0)
+            now, size, width = then, kept, 2 * width
+        sums[:] = 0
+        for k in range(u(len(total))):
+            for i in range(size):
+                tree = owners[now, i]
+                sums[tree - u(first), k] += reach[now, i] * leaves[tree, nodes[now, i] - u(gates), k]
+            for i in range(together):
+                total[k] += sums[i, k]
 
 
 @kernel
@@ -107,7 +146,7 @@ def score_rows(
                 for k in range(len(total) if at < trees.offset_starts[column + 1] else 0):
                     total[k, i] += trees.offsets[at, k]
         if width == 1:
-            _add_trees(trees, x.ravel(), reach.ravel(), total.ravel())
+            _add_trees_to_one_row(trees, x.ravel(), total.ravel())
         else:
             _add_trees(trees, x, reach, total)
         for i in range(size):
