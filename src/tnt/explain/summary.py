@@ -20,6 +20,16 @@ def _bands(values: np.ndarray) -> list[float]:
     return list(distinct.tolist())
 
 
+def _grid_points(values: np.ndarray) -> np.ndarray:
+    distinct = np.unique(values)
+    if len(distinct) <= _GRID_POINTS:
+        return distinct
+    points = np.unique(np.quantile(values, np.linspace(0.005, 0.995, _GRID_POINTS)))
+    # Where most rows share a few values, such as 0, the points they leave over go to the other values.
+    inside = distinct[(distinct >= points[0]) & (distinct <= points[-1])]
+    return np.union1d(points, np.quantile(inside, np.linspace(0, 1, _GRID_POINTS - len(points)), method="lower"))
+
+
 def count_numbers(values: np.ndarray, edges: list[float]) -> np.ndarray:
     """Rows in each band (closed on the right), then rows that are missing."""
     return np.bincount(
@@ -59,16 +69,7 @@ def summarise(encoder: Encoder, train: Rows, held_out: Rows, held_out_scores: np
         else:
             values = train.numbers[position]
             ordinary = values[np.isfinite(values) & ~np.isin(values, column.special)]
-            grid = np.unique(ordinary)
-            if len(grid) > _GRID_POINTS:
-                levels = np.linspace(0.005, 0.995, _GRID_POINTS)
-                grid = np.unique(np.quantile(ordinary, levels))
-                # Where most rows share a few values, such as 0, the points they leave over go to the other values.
-                others = np.unique(ordinary[(ordinary >= grid[0]) & (ordinary <= grid[-1])])
-                grid = np.union1d(
-                    grid, np.quantile(others, np.linspace(0, 1, _GRID_POINTS - len(grid)), method="lower")
-                )
-            about = {"edges": _bands(values), "grid": grid.tolist()}
+            about = {"edges": _bands(values), "grid": _grid_points(ordinary).tolist()}
         columns.append(about | {"shares": (count_column(encoder, train, i, about) / size).tolist()})
     scores = score_of(held_out_scores)
     edges = _bands(scores)
