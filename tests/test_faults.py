@@ -30,7 +30,8 @@ def assert_same_model(out, undisturbed):
     for name, array in vars(expected._forest).items():
         np.testing.assert_array_equal(getattr(found._forest, name), array)
     np.testing.assert_array_equal(found.predict(hard_rows()), expected.predict(hard_rows()))
-    assert metrics_of(out)["test"]["student"]["auc"] == pytest.approx(metrics_of(undisturbed)["test"]["student"]["auc"])
+    metrics = metrics_of(undisturbed)["test"]["student"]
+    assert metrics_of(out)["test"]["student"] == {name: pytest.approx(value) for name, value in metrics.items()}
 
 
 def test_kill_9_in_each_stage(runs, undisturbed, tmp_path):
