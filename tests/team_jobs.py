@@ -4,7 +4,8 @@ import numpy as np
 import torch
 
 from tnt import shards
-from tnt.networks.learner import DENSE_LIMIT, Learner, Table
+from tnt.networks.learner import Learner
+from tnt.networks.tables import DENSE_LIMIT, Table
 from tnt.shards import Shard
 from tnt.training import loop
 from tnt.training.batches import Rows

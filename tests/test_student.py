@@ -67,7 +67,7 @@ def test_a_greedy_tree_matches_scikit_learn():
         bins, np.full(4, 12), np.arange(3000, dtype=np.uint32), terms, np.arange(4, dtype=np.uint32), limits
     )
     scores = np.zeros((3000, 1), np.float32)
-    add_trees(scores, bins, *(part[None] for part in gates), leaves[None].astype(np.float32))
+    add_trees(scores, bins.T.copy(), *(part[None] for part in gates), leaves[None].astype(np.float32))
     expected = DecisionTreeRegressor(max_depth=4, min_samples_leaf=5).fit(bins, y).predict(bins)
     np.testing.assert_allclose(scores[:, 0], expected, atol=1e-4)
 

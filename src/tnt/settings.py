@@ -70,13 +70,15 @@ class Forest(_Section):
     trees: Annotated[int, Field(ge=1, le=2000)] = 80
     depth: Annotated[int, Field(ge=1, le=14)] = 9
     bins: Annotated[int, Field(ge=3, le=256)] = 64  # the bin for missing values included
-    feature_share: Share | None = None  # drawn at each node; None is the square root of their number
+    feature_share: Share | None = None  # None is the square root of their number
+    draw_features: Literal["node", "tree"] = "node"
     bootstrap: bool = True
     min_leaf_rows: Positive = 5
     shrinkage: Literal["james-stein", "parent", "none"] = "james-stein"
     strength: NonNegative = 25  # lambda of eq. 5, or the rows' worth of weight given to the parent
     group_size: Count = 8  # trees that share one leaf embedding
     memory_mb: Count = 256  # histograms that one task holds at a time
+    rows_mb: Annotated[int, Field(ge=0)] = 1024  # binned rows that one task may hold, to grow whole trees by itself
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,20 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     return (types.void(array, types.intp, value), emit) if array.layout == "C" else None
 
 
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start loading one element of a flat array into the cache. An index past the end is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address, word = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer()), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, word(0), word(2), word(1)])  # to read, into the second level, as data
+
+    return types.void(array, types.uintp), emit
+
+
 def _lanewise(kinds: tuple[Any, ...], build: Callable[..., Any]) -> Any:
     """The result has the type of the first vector or, if there is none, of the first argument."""
     result = next((kind for kind in kinds if isinstance(kind, Vector)), kinds[0])

@@ -4,8 +4,38 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tnt.compiled import kernel
+
 MISSING_BIN = 255
 _GATE_SPAN = 0.1  # a soft gate starts out blurring about this share of rows on each side
+
+
+@kernel
+def _assign(edges: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """A binary search, a step at a time over a block of rows, which leaves no branch to mispredict."""
+    u = np.uint64
+    out, below = np.empty(features.shape[::-1], np.uint8), np.empty(256, np.uint64)
+    for start in range(0, len(out), len(below)):
+        for f, feature in enumerate(features):
+            values = feature[start : start + len(below)]
+            below[:] = 0
+            for bit in range(7, -1, -1):
+                for i in range(u(len(values))):
+                    below[i] += u(edges[f, below[i] + u((1 << bit) - 1)] < values[i]) << u(bit)
+            for i, value in enumerate(values):
+                out[start + i, f] = MISSING_BIN if np.isnan(value) else below[i]
+    return out
+
+
+@kernel
+def _scale(centers: np.ndarray, scales: np.ndarray, features: np.ndarray) -> np.ndarray:
+    out = np.empty(features.shape[::-1], np.float32)
+    for start in range(0, len(out), 256):
+        for f, feature in enumerate(features):
+            for row in range(start, min(start + 256, len(out))):
+                value = (feature[row] - centers[f]) / scales[f]
+                out[row, f] = 1e6 if value > 1e6 else -1e6 if value < -1e6 else value
+    return out
 
 
 @dataclass(frozen=True)
@@ -50,15 +80,11 @@ class Bins:
 
     def assign(self, features: np.ndarray) -> np.ndarray:
         """(features, n) values to (n, features) uint8 bins."""
-        out = np.empty(features.shape, np.uint8)
-        for f, feature in enumerate(features):
-            out[f] = np.where(np.isnan(feature), MISSING_BIN, np.searchsorted(self.edges[f], feature))
-        return np.ascontiguousarray(out.T)
+        return _assign(self.edges, features)
 
     def scale(self, features: np.ndarray) -> np.ndarray:
         """(features, n) values to (n, features) float32, centred first so that large values keep their precision."""
-        scaled = (features.T - self.centers) / self.scales
-        return np.ascontiguousarray(np.clip(scaled, -1e6, 1e6), np.float32)
+        return _scale(self.centers, self.scales, features)
 
     def coarsen(self, most: int) -> tuple[np.ndarray, np.ndarray]:
         """Merge neighbours into `most` bins, of which the last is for missing values.

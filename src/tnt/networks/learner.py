@@ -6,22 +6,6 @@ import torch
 from torch import nn
 
 Batch = dict[str, torch.Tensor]
-# Up to this many numbers, updating a whole table is faster than finding the rows that a batch touched.
-DENSE_LIMIT = 1_000_000
-
-
-class Table(nn.Embedding):
-    """An embedding whose cost per step stops growing with its size."""
-
-    def __init__(self, rows: int, width: int, spread: float) -> None:
-        super().__init__(rows, width, sparse=rows * width > DENSE_LIMIT)
-        nn.init.normal_(self.weight, std=spread)
-
-    def forward(self, input: torch.Tensor) -> torch.Tensor:
-        if self.sparse:
-            return super().forward(input)
-        # On a CPU this has a far quicker backward pass than `embedding`.
-        return self.weight.index_select(0, input.flatten().long()).view(*input.shape, self.embedding_dim)
 
 
 def row_losses(task: str, scores: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:

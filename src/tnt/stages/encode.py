@@ -19,7 +19,7 @@ from tnt.features.hashing import hash_rows
 from tnt.features.target import Target
 from tnt.features.vocabulary import FIRST_VALUE, UNSEEN, Vocabulary
 from tnt.shards import Shard
-from tnt.stages.engine import pack, unpack
+from tnt.stages.engine import pack_by_key, unpack
 from tnt.stages.progress import Update
 from tnt.stages.run import Run, Shared
 from tnt.stages.split import inputs
@@ -131,8 +131,7 @@ def _fit_categories(
         for position, column in enumerate(columns):
             summed = categories.sum_by_value(pa.table({"value": table[f"x{column}"], "block": table["block"], **named}))
             owner = hash_rows([summed["value"].combine_chunks()], [0]) % np.uint64(counters)
-            for counter in range(counters):
-                yield position * counters + counter, pack(summed.filter(pa.array(owner == counter)))
+            yield from pack_by_key(summed, position * counters + owner.astype(np.int64))
 
     def consume(key: int, parts: Iterator[bytes]) -> Counter[int]:
         summed = categories.sum_by_value(unpack(parts))
@@ -143,10 +142,11 @@ def _fit_categories(
 
     totals = np.sum(run.engine.map(totals_of, train), axis=0)
     by_count = run.engine.reduce_by_key(produce, train, consume, len(columns) * counters)
+    keys = list(by_count)  # a column of few values leaves most of its counters without any
     least = categories.least_count(sum(by_count.values(), Counter()), config.vocabulary, config.min_count)
 
     def encode(position: int) -> categories.Encodings:
-        tables = (shards.read_table(f"{folder}/{position * counters + i}.parquet") for i in range(counters))
+        tables = (shards.read_table(f"{folder}/{key}.parquet") for key in keys if key // counters == position)
         kept = pa.concat_tables(t.filter((pc.field("count") >= least) | (pc.field("value") == "")) for t in tables)
         return categories.encode(kept, totals, config.prior_rows, least, ordered)
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from tnt import settings
@@ -81,12 +82,20 @@ class LocalEngine:
             return [job(Team(gpu=0 if torch.cuda.is_available() else None))]
 
 
-def pack(table: pa.Table) -> bytes:
+def _pack(table: pa.Table) -> bytes:
     """A table as one value for `reduce_by_key`, which spares Spark the work of turning columns into rows."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
     return bytes(sink.getvalue())
+
+
+def pack_by_key(table: pa.Table, keys: np.ndarray) -> Iterator[tuple[int, bytes]]:
+    """One value for each different key, with that key's rows."""
+    found, sizes = np.unique(keys, return_counts=True)
+    table = table.take(np.argsort(keys, kind="stable")) if len(found) > 1 else table
+    for key, size, stop in zip(found.tolist(), sizes, sizes.cumsum(), strict=True):
+        yield key, _pack(table.slice(stop - size, size))
 
 
 def unpack(values: Iterable[bytes]) -> pa.Table:

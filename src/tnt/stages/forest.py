@@ -1,5 +1,7 @@
-"""Growing the forest across the cluster, one pass a level, and writing each row's leaves."""
+"""Growing the forest across the cluster, and writing each row's leaves."""
 
+import itertools
+import math
 import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,44 +11,63 @@ import pyarrow as pa
 
 from tnt import settings, shards, storage
 from tnt.compiled import spans
+from tnt.features.bins import MISSING_BIN
 from tnt.shards import Shard
 from tnt.stages.encode import Encoded
 from tnt.stages.engine import Engine, deal
 from tnt.stages.progress import Update
 from tnt.stages.run import Run, Shared
-from tnt.trees import histograms, sampling
+from tnt.trees import histograms, sampling, splits
 from tnt.trees.forest import Forest
 from tnt.trees.growth import Growth, Level
-from tnt.trees.splits import Pulls, Splits, choose
+from tnt.trees.splits import Splits
+from tnt.trees.whole import Binned, grow_tree
 
 _MESSAGE_BYTES = 2 * 2**20
+
+
+@dataclass(frozen=True)
+class _Reader:
+    work: str
+    merged: np.ndarray
+    squares: bool
+    packed: bool
+
+    def one(self, shard: Shard) -> Binned:
+        rows = shards.read(self.work, shard, ["key", "bins", "label", "weight"])
+        statistics = histograms.row_statistics(rows["weight"].astype(float), rows["label"], self.squares)
+        statistics = histograms.packed(statistics) if self.packed else statistics
+        return Binned(rows["key"].astype(np.uint64), histograms.recode(rows["bins"], self.merged), statistics)
+
+    def all(self, train: list[Shard]) -> Binned:
+        """Filled in place, since joining the shards would hold the rows twice."""
+        parts, stops = map(self.one, train), np.cumsum([shard.rows for shard in train])
+        first = next(parts)
+        joined = Binned(*(np.empty((stops[-1], *array.shape[1:]), array.dtype) for array in first))
+        for stop, part in zip(stops, itertools.chain([first], parts), strict=True):
+            for array, values in zip(joined, part, strict=True):
+                array[stop - len(values) : stop] = values
+        return joined
 
 
 @dataclass(frozen=True)
 class _Pass:
     """One level's work. Histograms travel in messages of `per_message` open nodes, each summed by one task."""
 
-    work: str
-    config: settings.Forest
+    reader: _Reader
     level: Level
-    merged: np.ndarray
-    squares: bool
-    packed: bool
     shape: tuple[int, int, int]  # one node's histogram
     per_message: int
     per_fill: int
 
     def produce(self, hand: list[Shard]) -> Iterator[tuple[int, bytes]]:
-        level = self.level
+        level, config = self.level, self.level.config
+        steps = histograms.steps_of(level.routes, config.bins)
         for first, stop in spans(len(level.trees), self.per_fill):
-            sums = np.zeros((stop - first, *self.shape[:2], 1 if self.packed else self.shape[2]), np.int64)
+            sums = np.zeros((stop - first, *self.shape[:2], 1 if self.reader.packed else self.shape[2]), np.int64)
             nodes = level.trees[first:stop], level.nodes[first:stop], level.drawn[first:stop]
             for shard in hand:
-                rows = shards.read(self.work, shard, ["key", "bins", "label", "weight"])
-                statistics = histograms.row_statistics(rows["weight"].astype(float), rows["label"], self.squares)
-                statistics = histograms.packed(statistics) if self.packed else statistics
-                keys, bins = rows["key"].astype(np.uint64), histograms.recode(rows["bins"], self.merged)
-                histograms.fill(sums, *nodes, level.routes, level.depth, self.config.bootstrap, keys, bins, statistics)
+                histograms.fill(sums, *nodes, steps, level.depth, config.bootstrap, *self.reader.one(shard))
             for begin, end in spans(stop - first, self.per_message):
                 yield (
                     (first + begin) // self.per_message,
@@ -54,57 +75,81 @@ class _Pass:
                 )
 
     def consume(self, key: int, messages: Iterator[bytes]) -> Splits:
-        mine = slice(key * self.per_message, (key + 1) * self.per_message)
-        drawn, config = self.level.drawn[mine], self.config
-        sums = np.zeros((len(drawn), *self.shape), np.int64)
+        first, packed = key * self.per_message, self.reader.packed
+        sums = np.zeros((min(self.per_message, len(self.level.trees) - first), *self.shape), np.int64)
         for message in messages:
-            part = np.frombuffer(pa.decompress(message, sums.nbytes // (1 + self.packed), "lz4"), np.int64)
-            sums += (histograms.unpacked(part) if self.packed else part).reshape(sums.shape)
-        strength = 0.0 if config.shrinkage == "none" else float(config.strength)
-        pulls = Pulls(*(part[mine] for part in self.level.pulls))
-        return choose(sums, drawn, pulls, config.shrinkage == "parent", strength, float(config.min_leaf_rows))
+            part = np.frombuffer(pa.decompress(message, sums.nbytes // (1 + packed), "lz4"), np.int64)
+            sums += (histograms.unpacked(part) if packed else part).reshape(sums.shape)
+        return self.level.choose(sums, first)
+
+
+def _by_level(
+    engine: Engine, reader: _Reader, hands: list[list[Shard]], growth: Growth, folder: str, update: Update
+) -> Growth:
+    """Each task sums its share of the rows for every tree: one job a level, for a table of any size."""
+    checkpoint = f"{folder}/_growth.pickle"
+    if storage.exists(checkpoint):
+        growth = pickle.loads(storage.read(checkpoint))
+    config, shape = growth.config, growth.histogram_shape
+    node_bytes, budget = 8 * math.prod(shape), config.memory_mb * 2**20
+    per_message = max(1, min(_MESSAGE_BYTES, budget) // node_bytes)
+    per_fill = per_message * max(1, budget // (per_message * node_bytes))
+    while not growth.done:
+        update(growth.depth / config.depth, f"level {growth.depth + 1} of {config.depth}")
+        job = _Pass(reader, growth.level(), shape, per_message, per_fill)
+        messages = len(spans(len(job.level.trees), per_message))
+        chosen = engine.reduce_by_key(job.produce, hands, job.consume, messages)
+        growth.apply(splits.joined(chosen[key] for key in range(messages)))
+        Shared.write(checkpoint, growth)
+    return growth
+
+
+def _by_tree(engine: Engine, reader: _Reader, train: list[Shard], growth: Growth) -> Growth:
+    """Each task reads all the rows and grows its share of the trees: one job, and no shuffle."""
+
+    def task(span: tuple[int, int]) -> list[list[Splits]]:
+        data = reader.all(train)
+        return [grow_tree(growth.of_tree(tree), data) for tree in range(*span)]
+
+    count = growth.config.trees
+    trees = [tree for part in engine.map(task, spans(count, math.ceil(count / engine.slots))) for tree in part]
+    while not growth.done:
+        growth.apply(splits.joined(levels[growth.depth] for levels in trees if growth.depth < len(levels)))
+    return growth
 
 
 def grow(
     engine: Engine, work: str, encoded: Encoded, config: settings.Forest, seed: int, folder: str, update: Update
 ) -> Forest:
+    """The forest is the same, bit for bit, whether it is grown by tree or by level."""
     labels, squares = encoded.labels, encoded.labels.target.task == "regression"
+    train, rows = encoded.split("train"), encoded.rows("train")
     merged, edges = encoded.bins.coarsen(config.bins)
     statistics = 1 + labels.target.outputs + squares
-    checkpoint = f"{folder}/_growth.pickle"
-    if storage.exists(checkpoint):
-        growth = pickle.loads(storage.read(checkpoint))
-    else:
-        growth = Growth(config, seed, len(merged), labels.target.outputs, statistics)
-    shape = (growth.drawn, config.bins, statistics)
-    node_bytes, budget = 8 * int(np.prod(shape)), config.memory_mb * 2**20
-    per_message = max(1, min(_MESSAGE_BYTES, budget) // node_bytes)
-    per_fill = per_message * max(1, budget // (per_message * node_bytes))
+    growth = Growth(config, seed, len(merged), labels.target.outputs, statistics)
     # Every task sends a whole level's histograms, so more tasks than slots would only add traffic.
-    hands = deal(encoded.split("train"), engine.slots)
-    most = max(sum(shard.rows for shard in hand) for hand in hands)
-    packed = labels.target.task == "binary" and not labels.weighted and most < histograms.PACKED_ROWS
-    while not growth.done:
-        update(growth.depth / config.depth, f"level {growth.depth + 1} of {config.depth}")
-        job = _Pass(work, config, growth.level(), merged, squares, packed, shape, per_message, per_fill)
-        messages = len(spans(len(job.level.trees), per_message))
-        chosen = engine.reduce_by_key(job.produce, hands, job.consume, messages)
-        growth.apply(Splits(*map(np.concatenate, zip(*(chosen[key] for key in range(messages)), strict=True))))
-        Shared.write(checkpoint, growth)
-    return growth.finish(edges)
+    hands = deal(train, engine.slots)
+    packable = labels.target.task == "binary" and not labels.weighted
+    row_bytes = len(merged) + 14 + 16 * (1 if packable else statistics)  # with its key, and its copy in a bag
+    level_bytes = 8 * math.prod(growth.histogram_shape) * 2**config.depth  # one tree's last level, and those above
+    by_tree = rows * row_bytes <= config.rows_mb * 2**20 and level_bytes <= config.memory_mb * 2**20
+    most = rows if by_tree else max(sum(shard.rows for shard in hand) for hand in hands)
+    reader = _Reader(work, merged, squares, packable and most < histograms.PACKED_ROWS)
+    if by_tree:
+        return _by_tree(engine, reader, train, growth).finish(edges)
+    return _by_level(engine, reader, hands, growth, folder, update).finish(edges)
 
 
 def embed(run: Run, encoded: Encoded, forest: Forest, folder: str) -> None:
-    shared, bootstrap = Shared.write(f"{folder}/_forest.pickle", forest), run.settings.forest.bootstrap
+    steps = histograms.steps_of(forest.routes(encoded.bins.edges), MISSING_BIN + 1)
+    shared, config, work = Shared.write(f"{folder}/_forest.pickle", (forest, steps)), run.settings.forest, run.work
 
     def write(shard: Shard) -> None:
-        encoding, trees = encoded.encoding.get(), shared.get()
-        table, rows = encoding.read(shard)
-        keys, leaves = table["key"].to_numpy(), trees.leaves(encoding.features(shard, table, rows))
+        (trees, steps), rows = shared.get(), shards.read(work, shard, ["key", "bins"])
+        keys, leaves = rows["key"].astype(np.uint64), histograms.leaves_of(steps, config.depth, rows["bins"])
         # Without bagging every tree has seen every training row, and there is none to prefer.
-        usable = sampling.bags(keys, leaves.shape[1]) == 0 if shard.split == "train" and bootstrap else leaves >= 0
-        shards.write(
-            shard.path(folder), {"key": keys.view(np.int64), "out_of_bag": usable} | trees.embedding(leaves, usable)
-        )
+        bagged = shard.split == "train" and config.bootstrap
+        usable = sampling.bags(keys, len(steps)) == 0 if bagged else leaves >= 0
+        shards.write(shard.path(folder), {"key": rows["key"], "out_of_bag": usable} | trees.embedding(leaves, usable))
 
     run.engine.map(write, encoded.shards)

@@ -7,6 +7,7 @@ the input was partitioned.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -19,13 +20,14 @@ from tnt.features.values import Canonical, canonical
 from tnt.settings import Settings
 from tnt.shards import SPLITS, Shard
 from tnt.sources.files import Files, Piece
-from tnt.stages.engine import Engine, pack, unpack
+from tnt.stages.engine import Engine
+from tnt.stages.shuffle import Shuffle
 from tnt.stages.survey import Survey, name_seeds, read_roles, weights_of
 
 _SHARD_CELLS = 6_000_000
 _TIME_SAMPLE = 200_000
 _FEWEST_TO_HOLD_OUT = 5  # a class with fewer rows stays in training
-_SPLIT, _BLOCK, _SHARD = range(1, 4)  # salts
+_SPLIT, _BLOCK = 1, 2  # salts; `Shuffle` has the next
 
 
 def inputs(table: pa.Table, count: int) -> list[Canonical]:
@@ -75,17 +77,9 @@ class Splitter:
         for batch in read_roles(files, piece, self.survey.roles):
             yield canonical_table(batch, self.survey, self.settings.seed)
 
-    def scatter(self, table: pa.Table, by: str) -> Iterator[tuple[int, bytes]]:
-        buckets = (salted(table[by].to_numpy(), _SHARD) % np.uint64(self.buckets)).astype(np.int64)
-        table, start = table.take(np.argsort(buckets, kind="stable")), 0
-        for bucket, size in enumerate(np.bincount(buckets)):
-            if size:
-                yield bucket, pack(table.slice(start, size))
-            start += size
-
-    def assign(self, bucket: int, parts: Iterator[bytes]) -> tuple[list[Shard], bool]:
+    def assign(self, bucket: int, table: pa.Table) -> tuple[list[Shard], bool]:
         """Write one bucket. Also says whether copies of one row crowd it."""
-        table = unpack(parts).sort_by("identity")
+        table = table.sort_by("identity")
         identity = table["identity"].to_numpy()
         # Copies of a row would share a split and a bag if they shared a key, so each takes its ordinal too.
         ordinal = np.arange(len(identity)) - np.searchsorted(identity, identity)
@@ -158,20 +152,16 @@ def write_shards(
     by_time = survey.roles.time and test_share is not None
     times = np.sort(np.concatenate(engine.map(sample_times, pieces))) if by_time else np.empty(0)
     splitter = Splitter(survey, settings, folder, buckets, shares, times, test_share is None)
-    results = engine.reduce_by_key(
-        lambda piece: (part for table in splitter.tables(files, piece) for part in splitter.scatter(table, "identity")),
-        pieces,
-        splitter.assign,
-        buckets,
-    )
+    shuffle = Shuffle(engine, buckets, most, f"{folder}/_between")
+    results = shuffle.run(pieces, partial(splitter.tables, files), "identity", splitter.assign)
     written = [shard for bucket, _ in results.values() for shard in bucket]
     if buckets > 1 and any(crowded for _, crowded in results.values()):
         # Copies met in one bucket to be numbered. Left there, they would make shards unlike each other.
-        mixed = engine.reduce_by_key(
-            lambda shard: splitter.scatter(shards.read_table(shard.path(folder)), "key"),
+        mixed = shuffle.run(
             written,
-            lambda bucket, parts: splitter.write(buckets + bucket, unpack(parts)),
-            buckets,
+            lambda shard: [shards.read_table(shard.path(folder))],
+            "key",
+            lambda bucket, table: splitter.write(buckets + bucket, table),
         )
         for shard in written:
             storage.remove(shard.path(folder))

@@ -55,17 +55,11 @@ def _train_networks(
     return [curve for _, curve in fitted]
 
 
-def teach(run: Run, encoded: Encoded, forest: Forest, folder: str, update: Update) -> Taught:
+def plan_networks(config: settings.Teacher, encoded: Encoded, forest: Forest) -> tuple["Inputs", settings.Teacher]:
+    """What the networks read, and their settings with the defaults for this table filled in."""
     from tnt.networks.deepfm import Inputs
 
-    task, rows, work = encoded.labels.target.task, encoded.rows("train"), run.work
-    config = run.settings.teacher
-    config = dataclasses.replace(
-        config,
-        members=config.members or (1 if rows > 1_000_000 else 2),
-        # A prior of fixed strength counts for less beside a mean over more rows.
-        weight_decay=min(30 / rows, 3e-4) if config.weight_decay is None else config.weight_decay,
-    )
+    task, rows = encoded.labels.target.task, encoded.rows("train")
     features = encoded.encoding.get().encoder.features
     inputs = Inputs(
         task=task,
@@ -74,8 +68,19 @@ def teach(run: Run, encoded: Encoded, forest: Forest, folder: str, update: Updat
         numbers=np.array([i for i, f in enumerate(features) if f.kind not in ("count", "mean", "missing", "special")]),
         field_starts=encoded.field_starts,
         tree_groups=forest.group,
-        nodes=forest.feature.shape[1],
+        is_leaf=forest.is_leaf,
     )
+    return inputs, dataclasses.replace(
+        config,
+        members=config.members or (1 if rows > 1_000_000 else 2),
+        # A prior of fixed strength counts for less beside a mean over more rows.
+        weight_decay=min(30 / rows, 3e-4) if config.weight_decay is None else config.weight_decay,
+    )
+
+
+def teach(run: Run, encoded: Encoded, forest: Forest, folder: str, update: Update) -> Taught:
+    task, work = encoded.labels.target.task, run.work
+    inputs, config = plan_networks(run.settings.teacher, encoded, forest)
     trainer = workers.trainer(run, encoded, folder, "teacher", steps=4000)
     curves = workers.run_job(run, partial(_train_networks, trainer, inputs, config, encoded.shards), folder, update)
 

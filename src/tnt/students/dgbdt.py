@@ -9,8 +9,9 @@ from torch import nn
 from tnt import settings
 from tnt.features.bins import Bins
 from tnt.features.vocabulary import UNSEEN
-from tnt.networks.learner import Batch, Learner, Table, row_losses
-from tnt.students.fused import FusedTrees, eager_trees
+from tnt.networks.learner import Batch, Learner, row_losses
+from tnt.networks.tables import Table
+from tnt.students.fused import FusedTrees, compiled_trees
 from tnt.students.softening import Start
 from tnt.trees.greedy import make_monotone
 from tnt.trees.soft import SoftTrees
@@ -55,7 +56,7 @@ class DGBDT(Learner):
 
     def forward(self, batch: Batch) -> torch.Tensor:
         x, fields = batch["features"], batch["fields"]
-        trees = FusedTrees.apply if x.device.type == "cpu" else eager_trees
+        trees = FusedTrees.apply if x.device.type == "cpu" else compiled_trees()
         offsets = (self.offsets(fields) * self.seen[fields]).sum(dim=1)
         return trees(x, self.feature, self.missing, *self._gates(), self.leaves) + offsets + self.bias
 

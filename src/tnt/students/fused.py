@@ -4,6 +4,8 @@ Shapes, all float32: x (blocks, features, rows); threshold, sharpness and missin
 outputs); scores and their gradient (blocks, outputs, rows).
 """
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -126,3 +128,9 @@ def eager_trees(
         right = reach * opening[..., reach.shape[-1] - 1 : 2 * reach.shape[-1] - 1]
         reach = torch.stack([reach - right, right], dim=-1).flatten(-2)
     return torch.einsum("ntl,tlk->nk", reach, leaves)
+
+
+@cache
+def compiled_trees() -> Callable[..., torch.Tensor]:
+    """`eager_trees` with its many small operations fused. TORCHDYNAMO_DISABLE=1 leaves it as it is."""
+    return torch.compile(eager_trees)

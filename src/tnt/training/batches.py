@@ -89,15 +89,17 @@ class Rows:
             return shards.take(part, random.permutation(len(part["weight"])))
 
         order, given = random.permutation(len(self.parts)), 0
-        rest: list[Arrays] = []
-        for number, read in enumerate(one_ahead(shuffled, order.tolist()), 1):
-            part = shards.concatenate([*rest, read])
-            size = len(part["weight"])
-            whole = size - size % batch_size if number < len(order) else size
-            for start in range(0, whole, batch_size):
-                given += 1
-                yield shards.take(part, slice(start, start + batch_size))
-            rest = [shards.take(part, slice(whole, None))]
+        pieces, room = [], batch_size  # a batch may take rows from several shards
+        for number, part in enumerate(one_ahead(shuffled, order.tolist()), 1):
+            start, size = 0, len(part["weight"])
+            while start < size:
+                taken = min(room, size - start)
+                pieces.append(shards.take(part, slice(start, start + taken)))
+                start, room = start + taken, room - taken
+                if not room or (start == size and number == len(order)):
+                    given += 1
+                    yield pieces[0] if len(pieces) == 1 else shards.concatenate(pieces)
+                    pieces, room = [], batch_size
         for _ in range(self.steps(batch_size) - given):
             part = self._part(0) if self.parts else shards.read(self.work, self._any_shard, self.columns)
             yield shards.take(part, slice(1)) | {"weight": np.zeros(1, np.float32)}

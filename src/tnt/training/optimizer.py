@@ -6,14 +6,35 @@ import torch
 from torch import nn
 
 from tnt.networks.learner import Learner
+from tnt.networks.tables import distinct
 from tnt.training.team import Team
+
+
+class RowAdam:
+    """Adam on only those rows of a big table that a step touched, weight decay included."""
+
+    def __init__(self, group: dict[str, Any]) -> None:
+        self.table, self.rate, self.decay = group["params"][0], group["lr"], group.get("weight_decay", 0)
+        self.moments = self.table.new_zeros(len(self.table), 2, self.table.shape[1])  # a row's two lie side by side
+
+    def step(self, team: Team, number: int) -> None:
+        ids, gradient = self.table.grad._indices()[0], self.table.grad._values()
+        self.table.grad = None
+        # One exchange carries both: an id's bits ride along as a float's.
+        pairs = team.gather(torch.cat([ids.int().view(torch.float32)[:, None], gradient], dim=1))
+        ids, positions = distinct(pairs[:, 0].view(torch.int32))
+        weights, moments = self.table.index_select(0, ids), self.moments.index_select(0, ids)
+        gradient = (weights * self.decay).index_put_((positions.long(),), pairs[:, 1:], accumulate=True)
+        mean, square = moments[:, 0].lerp(gradient, 0.1), moments[:, 1].lerp(gradient.square(), 0.001)
+        self.moments.index_copy_(0, ids, torch.stack([mean, square], dim=1))
+        rate = self.rate * (1 - 0.999**number) ** 0.5 / (1 - 0.9**number)
+        self.table.index_copy_(0, ids, weights.addcdiv_(mean, square.sqrt_().add_(1e-8), value=-rate))
 
 
 class TeamAdam:
     """Every worker applies the same summed gradients, so their weights stay identical.
 
-    Big tables exchange and update only the rows that a step touched, weight decay included, and are left out of the
-    running average, so that a step's cost does not grow with the vocabulary.
+    Big tables are left out of the running average, so that a step's cost does not grow with the vocabulary.
     """
 
     def __init__(self, learner: Learner, team: Team, memory_steps: float) -> None:
@@ -23,10 +44,7 @@ class TeamAdam:
         dense, sparse = (
             [group for group in groups if (group["params"][0] in big) == wanted] for wanted in (False, True)
         )
-        self.optimizers: list[torch.optim.Optimizer] = [torch.optim.Adam(dense, fused=True)]
-        if sparse:
-            self.optimizers.append(torch.optim.SparseAdam(sparse))
-        self.tables = [(group["params"][0], group.get("weight_decay", 0)) for group in sparse]
+        self.adam, self.tables = torch.optim.Adam(dense, fused=True), list(map(RowAdam, sparse))
         self.dense = [parameter for group in dense for parameter in group["params"]]
         self.average = [parameter.detach().clone() for parameter in self.dense]
 
@@ -37,15 +55,11 @@ class TeamAdam:
             summed = self.team.sum(torch.cat([gradient.flatten() for gradient in gradients]))
             for gradient, total in zip(gradients, summed.split([g.numel() for g in gradients]), strict=True):
                 gradient.copy_(total.view_as(gradient))
-        for table, decay in self.tables:
-            own = table.grad.coalesce()
-            ids, values = self.team.gather(own.indices()[0]), self.team.gather(own.values())
-            table.grad = torch.sparse_coo_tensor(ids[None], values, table.shape, check_invariants=False).coalesce()
-            table.grad.values().add_(table[table.grad.indices()[0]], alpha=decay)
-        for optimizer in self.optimizers:
-            optimizer.step()
-            optimizer.zero_grad()
         self.steps += 1
+        for table in self.tables:
+            table.step(self.team, self.steps)
+        self.adam.step()
+        self.adam.zero_grad()
         # The memory is short at first, so that the untrained weights are soon forgotten.
         torch._foreach_lerp_(self.average, self.dense, 1 / min(self.memory_steps, 1 + self.steps / 3))
 
@@ -55,14 +69,17 @@ class TeamAdam:
             parameter.data, self.average[i] = self.average[i], parameter.data
 
     def slow_down(self, factor: float) -> None:
-        for optimizer in self.optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] *= factor
+        for group in self.adam.param_groups:
+            group["lr"] *= factor
+        for table in self.tables:
+            table.rate *= factor
 
     def state(self) -> dict[str, Any]:
-        return {"steps": self.steps, "average": self.average, "adam": [each.state_dict() for each in self.optimizers]}
+        tables = [(table.rate, table.moments) for table in self.tables]
+        return {"steps": self.steps, "average": self.average, "adam": self.adam.state_dict(), "tables": tables}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.steps, self.average = state["steps"], state["average"]
-        for optimizer, saved in zip(self.optimizers, state["adam"], strict=True):
-            optimizer.load_state_dict(saved)
+        self.adam.load_state_dict(state["adam"])
+        for table, saved in zip(self.tables, state["tables"], strict=True):
+            table.rate, table.moments = saved

@@ -36,7 +36,7 @@ class Boosted:
 
     def scores(self, bins: np.ndarray) -> np.ndarray:
         out = np.tile(self.bias, (len(bins), 1)).astype(np.float32)
-        add_trees(out, bins, self.feature, self.last_left, self.missing_right, self.leaves)
+        add_trees(out, np.ascontiguousarray(bins.T), self.feature, self.last_left, self.missing_right, self.leaves)
         return out
 
 
@@ -47,6 +47,7 @@ def boost(
     random = np.random.default_rng(seed)
     bias = links.raw_scores(task, np.average(train.labels, axis=0, weights=train.weights)[None])[0]
     scores, held_scores = (np.tile(bias, (len(part.bins), 1)).astype(np.float32) for part in (train, validation))
+    columns, held_columns = (np.ascontiguousarray(part.bins.T) for part in (train, validation))
     usable = np.flatnonzero(sizes > 1) if (sizes > 1).any() else np.zeros(1, np.int64)
     drawn = min(len(usable), max(4, round(recipe.feature_share * len(usable))))
     weights, outputs = train.weights[:, None].astype(np.float32), len(bias)
@@ -65,8 +66,8 @@ def boost(
         leaves = (recipe.rate * (steps if task == "regression" else np.clip(steps, -8, 8))).astype(np.float32)
         make_monotone(leaves, limits.monotone[gates[0]])
         trees.append((*gates, leaves))
-        add_trees(scores, train.bins, *trees[-1])
-        add_trees(held_scores, validation.bins, *trees[-1])
+        add_trees(scores, columns, *trees[-1])
+        add_trees(held_scores, held_columns, *trees[-1])
         history.append(np.average(links.losses(task, held_scores, validation.labels), weights=validation.weights))
     # The last hundreds of trees often buy a hair's breadth, which tuning gets for nothing.
     kept = trees[: np.argmax(np.array(history) <= min(history) * 1.0005) + 1]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tnt.compiled import kernel
+from tnt.trees.histograms import Routes
 
 
 @kernel
@@ -27,6 +28,21 @@ def _descend(
     return nodes.T
 
 
+@kernel
+def _group_sums(
+    leaves: np.ndarray, usable: np.ndarray, value: np.ndarray, group: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Sums (groups, n, outputs) of the usable trees' values, and their numbers (groups, n, 1)."""
+    sums, counts = np.zeros((group.max() + 1, len(leaves), value.shape[2])), np.zeros((group.max() + 1, len(leaves), 1))
+    for start in range(0, len(leaves), 512):
+        for tree, g in enumerate(group):
+            for row in range(start, min(start + 512, len(leaves))):
+                counts[g, row, 0] += usable[row, tree]
+                for k in range(value.shape[2]):
+                    sums[g, row, k] += value[tree, leaves[row, tree], k] * usable[row, tree]
+    return sums, counts
+
+
 @dataclass(frozen=True)
 class Forest:
     """Arrays by (tree, node); node 0 is the root. A row goes right if its value is above the threshold.
@@ -42,8 +58,17 @@ class Forest:
     group: np.ndarray  # (trees,) int32
 
     @property
-    def groups(self) -> int:
-        return int(self.group.max()) + 1
+    def is_leaf(self) -> np.ndarray:
+        """(trees, nodes). A smaller tree's padding counts too."""
+        return np.asarray(self.children[..., 0] == self.children[..., 1])
+
+    def routes(self, edges: np.ndarray) -> Routes:
+        """The same trees over the bins that `edges` (features, 255) make, of which every threshold must be one."""
+        last_left = np.full(self.feature.shape, 255, np.uint8)
+        for feature in np.unique(self.feature):
+            gates = (self.feature == feature) & ~self.is_leaf
+            last_left[gates] = np.searchsorted(edges[feature], self.threshold[gates])
+        return Routes(self.feature, last_left, ~self.missing_right, self.children[..., 0])
 
     def leaves(self, features: np.ndarray) -> np.ndarray:
         """(features, n) values to (n, trees) leaf ids."""
@@ -55,11 +80,7 @@ class Forest:
 
         Where no tree is usable the mean is that of the roots.
         """
-        sums = np.zeros((self.groups, len(leaves), self.value.shape[2]))
-        counts = np.zeros((self.groups, len(leaves), 1))
-        for tree, (ids, mask) in enumerate(zip(leaves.T, usable.T, strict=True)):
-            sums[self.group[tree]] += self.value[tree, ids] * mask[:, None]
-            counts[self.group[tree], :, 0] += mask
+        sums, counts = _group_sums(leaves, usable, self.value, self.group)
 
         def mean(total: np.ndarray, count: np.ndarray) -> np.ndarray:
             return np.where(count > 0, total / np.maximum(count, 1), self.value[:, 0].mean(axis=0))

@@ -9,6 +9,7 @@ import numpy as np
 
 from tnt.compiled import fast_kernel, kernel
 from tnt.features.bins import MISSING_BIN
+from tnt.simd import prefetch
 
 
 class Limits(NamedTuple):
@@ -32,7 +33,11 @@ def _fill(
     u = np.uint64
     histogram[:] = 0
     flat, size = histogram.ravel(), u(terms.shape[1])
-    for row in rows:
+    all_bins, stride = bins.ravel(), u(bins.shape[1])
+    for i, row in enumerate(rows):
+        ahead = rows[min(i + 16, len(rows) - 1)] * stride
+        prefetch(all_bins, ahead)
+        prefetch(all_bins, ahead + stride - u(1))
         if size == 2:
             gradient, hessian = terms[row, 0], terms[row, 1]
             for j in range(u(len(features))):
@@ -158,26 +163,30 @@ def grow(
 @kernel
 def add_trees(
     scores: np.ndarray,
-    bins: np.ndarray,
+    columns: np.ndarray,
     feature: np.ndarray,
     last_left: np.ndarray,
     missing_right: np.ndarray,
     leaves: np.ndarray,
 ) -> None:
-    """Add the outputs of trees, given as arrays by (tree, gate or leaf), to `scores` (n, outputs)."""
-    u = np.uint64
-    gates, at = feature.shape[1], np.empty(512, np.uint64)
-    for start in range(0, len(bins), len(at)):
-        size = min(len(at), len(bins) - start)
+    """Add the outputs of trees, given as arrays by (tree, gate or leaf), to `scores` (n, outputs).
+
+    `columns` is (features, n) bins. Every gate looks at every row: on bytes, that vectorises and beats following paths.
+    """
+    u, byte = np.uint64, np.uint8
+    gates, nodes = feature.shape[1], np.empty(2048, np.uint8)
+    for start in range(0, len(scores), len(nodes)):
+        at = nodes[: len(scores) - start]
         for tree in range(len(feature)):
             at[:] = 0
-            for _ in range(round(np.log2(gates + 1))):
-                for i in range(u(size)):
-                    value = bins[u(start) + i, u(feature[tree, at[i]])]
-                    right = (value > last_left[tree, at[i]]) & (missing_right[tree, at[i]] | (value != MISSING_BIN))
-                    at[i] = u(2) * at[i] + u(1) + u(right)
-            for i in range(u(size)):
-                for k in range(u(scores.shape[1])):
+            for gate in range(gates):
+                values, last = columns[feature[tree, gate], start:], last_left[tree, gate]
+                node, left, top = byte(gate), byte(2 * gate + 1), byte(MISSING_BIN - 1 + missing_right[tree, gate])
+                for i in range(u(len(at))):
+                    child = byte(left + byte((values[i] > last) & (values[i] <= top)))
+                    at[i] = child if at[i] == node else at[i]
+            for k in range(u(scores.shape[1])):
+                for i in range(u(len(at))):
                     scores[u(start) + i, k] += leaves[tree, at[i] - u(gates), k]
 
 

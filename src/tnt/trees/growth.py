@@ -1,6 +1,6 @@
 """Growing all trees together, a level at a time. This side sees only splits, never rows or histograms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,8 +9,8 @@ from tnt.features.categories import FIXED_POINT
 from tnt.trees.forest import Forest
 from tnt.trees.histograms import Routes
 from tnt.trees.sampling import draw_features
-from tnt.trees.shrinkage import evidence, james_stein, summarise
-from tnt.trees.splits import Pulls, Splits
+from tnt.trees.shrinkage import james_stein, summarise
+from tnt.trees.splits import Pulls, Splits, choose
 
 
 @dataclass(frozen=True)
@@ -23,12 +23,26 @@ class Level:
     drawn: np.ndarray  # (open nodes, drawn features)
     routes: Routes
     pulls: Pulls
+    config: settings.Forest
+
+    def choose(self, histograms: np.ndarray, first: int = 0) -> Splits:
+        """Splits for the open nodes from `first` on, from their summed histograms."""
+        mine, config = slice(first, first + len(histograms)), self.config
+        strength = 0.0 if config.shrinkage == "none" else float(config.strength)
+        pulls, to_parent = Pulls(*(part[mine] for part in self.pulls)), config.shrinkage == "parent"
+        return choose(histograms, self.drawn[mine], pulls, to_parent, strength, float(config.min_leaf_rows))
 
 
 class Growth:
-    """Children are numbered in the order their parents split, left before right."""
+    """Children are numbered in the order their parents split, left before right.
 
-    def __init__(self, config: settings.Forest, seed: int, features: int, outputs: int, statistics: int) -> None:
+    Its trees are those of the forest from `first_tree` on.
+    """
+
+    def __init__(
+        self, config: settings.Forest, seed: int, features: int, outputs: int, statistics: int, first_tree: int = 0
+    ) -> None:
+        self.first_tree = first_tree
         self.config, self.seed, self.features, self.outputs = config, seed, features, outputs
         self.drawn = max(1, round(features * config.feature_share if config.feature_share else features**0.5))
         self.strength = 0.0 if config.shrinkage == "none" else config.strength
@@ -44,12 +58,20 @@ class Growth:
     def done(self) -> bool:
         return self.depth == self.config.depth or not len(self.open[0])
 
+    @property
+    def histogram_shape(self) -> tuple[int, int, int]:
+        return self.drawn, self.config.bins, self.sums.shape[2]
+
+    def of_tree(self, tree: int) -> "Growth":
+        """A fresh start on one of the trees."""
+        return Growth(replace(self.config, trees=1), self.seed, self.features, self.outputs, self.sums.shape[2], tree)
+
     def _make_room(self) -> None:
         """Widen the arrays to the largest tree; new nodes are leaves."""
         old, new = self.sums.shape[1], int(self.sizes.max())
 
         def widened(array: np.ndarray) -> np.ndarray:
-            return np.pad(array, [(0, 0), (0, new - old), *[(0, 0)] * (array.ndim - 2)])
+            return np.hstack([array, np.zeros((len(array), new - old, *array.shape[2:]), array.dtype)])
 
         self.routes = Routes(*map(widened, self.routes))
         self.sums, self.parent_values = widened(self.sums), widened(self.parent_values)
@@ -69,11 +91,12 @@ class Growth:
             sums, leaves = self.sums[tree] / FIXED_POINT, self._leaves(tree)
             pulls.leaves[mine] = len(leaves)
             if self.config.shrinkage == "james-stein":
-                center, total, floor = summarise(sums[leaves], self.outputs)
+                center, terms, floor = summarise(sums[leaves], self.outputs)
                 pulls.center[mine], pulls.floor[mine] = center, floor
-                pulls.other_evidence[mine] = [total - evidence(sums[node], center, floor) for node in nodes[mine]]
-        drawn = draw_features(self.seed, trees, nodes, self.features, self.drawn)
-        return Level(self.depth, trees, nodes, drawn, self.routes, pulls)
+                pulls.other_evidence[mine] = terms.sum() - terms[np.searchsorted(leaves, nodes[mine])]
+        drawn_for = nodes * (self.config.draw_features == "node")
+        drawn = draw_features(self.seed, self.first_tree + trees, drawn_for, self.features, self.drawn)
+        return Level(self.depth, trees, nodes, drawn, self.routes, pulls, self.config)
 
     def apply(self, splits: Splits) -> None:
         if self.depth == 0:

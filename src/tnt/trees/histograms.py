@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tnt.compiled import kernel
+from tnt.compiled import inlined, kernel
 from tnt.features.categories import FIXED_POINT, fixed
+from tnt.simd import prefetch
 from tnt.trees.sampling import times_drawn
 
-_BLOCK = 512
+_BLOCK = 128
+_CACHE_BYTES = 2**19
 PACKED_ROWS = 2**28  # a bag holds a row at most 8 times
 
 
@@ -47,40 +49,96 @@ def unpacked(sums: np.ndarray) -> np.ndarray:
     return sums.view("<u4").astype(np.int64) * FIXED_POINT
 
 
-@kernel
-def _route(steps: np.ndarray, depth: int, bins: np.ndarray, starts: np.ndarray, at: np.ndarray) -> None:
-    """A level at a time over a block of rows, so that their memory reads overlap. `starts` are places in `bins`.
+def steps_of(routes: Routes, bins: int) -> np.ndarray:
+    """(trees, nodes, 4): the feature, the left child, the first bin that goes right, and how many bins do."""
+    first_right = routes.last_left.astype(np.int64) + 1
+    going_right = np.maximum(bins - routes.missing_left - first_right, 0)
+    return np.stack([routes.feature, routes.left, first_right, going_right], axis=-1).astype(np.uint32)
 
-    `steps` (nodes, 4) has the feature, the left child, the first bin that goes right, and how many bins do.
+
+@kernel
+def bag(keys: np.ndarray, statistics: np.ndarray, tree: int, bootstrap: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The rows in a tree's bag, and their statistics times how often each was drawn."""
+    u = np.uint64
+    rows, terms, kept = np.empty(len(keys), np.uint32), np.empty(statistics.shape, np.int64), u(0)
+    for row in range(u(len(keys))):
+        times = times_drawn(keys[row], tree) if bootstrap else 1
+        rows[kept], terms[kept, 0] = row, times * statistics[row, 0]
+        for s in range(u(1), u(statistics.shape[1])):
+            terms[kept, s] = times * statistics[row, s]
+        kept += u(times > 0)
+    return rows[:kept], terms[:kept]
+
+
+@inlined
+def _child(steps: np.ndarray, node: int, bins: np.ndarray, start: int) -> int:
+    """Where a row, whose bins begin at `start`, goes from a node."""
+    return steps[node, 1] + np.uint64(np.uint32(bins[start + steps[node, 0]] - steps[node, 2]) < steps[node, 3])
+
+
+@kernel
+def leaves_of(steps: np.ndarray, depth: int, bins: np.ndarray) -> np.ndarray:
+    """The node that each row reaches in each tree, as (n, trees)."""
+    u = np.uint64
+    leaves, at = np.empty((len(bins), len(steps)), np.int32), np.empty(_BLOCK, np.uint32)
+    flat, stride = bins.ravel(), u(bins.shape[1])
+    for block in range(0, len(bins), _BLOCK):
+        first, size = u(block), u(min(_BLOCK, len(bins) - block))
+        for tree, own in enumerate(steps):
+            at[:] = 0
+            for _ in range(depth):
+                for i in range(size):
+                    at[i] = _child(own, at[i], flat, (first + i) * stride)
+            for i in range(size):
+                leaves[first + i, tree] = at[i]
+    return leaves
+
+
+@kernel
+def descend_and_add(
+    histograms: np.ndarray,
+    drawn: np.ndarray,
+    place: np.ndarray,
+    steps: np.ndarray,
+    levels: int,
+    bins: np.ndarray,
+    rows: np.ndarray,
+    terms: np.ndarray,
+    at: np.ndarray,
+) -> None:
+    """Move one tree's rows `levels` down from their nodes `at`, and add each to histogram `place[node]`, if not -1.
+
+    `histograms` is (places, drawn features, bins, statistics), and `drawn` (places, drawn features). Each loop runs
+    over a block of rows, so that their memory reads overlap. Unsigned indices spare numba's test for negative ones.
     """
     u = np.uint64
-    at[:] = 0
-    for _ in range(depth):
-        for i in range(u(len(at))):
-            node = at[i]
-            value = bins[starts[i] + steps[node, 0]]
-            at[i] = steps[node, 1] + u(np.uint32(value - steps[node, 2]) < steps[node, 3])
-
-
-@kernel
-def _add(
-    histograms: np.ndarray, drawn: np.ndarray, bins: np.ndarray, starts: np.ndarray, at: np.ndarray, terms: np.ndarray
-) -> None:
-    u = np.uint64
-    _, width, bin_count, size = histograms.shape
-    cells, features = histograms.ravel(), drawn.ravel()
-    for i in range(u(len(at))):
-        first, start, term = at[i] * u(width), starts[i], terms[i, 0]
-        if size == 1:
-            for j in range(first, first + u(width)):
-                cells[j * u(bin_count) + bins[start + u(np.uint32(features[j]))]] += term
-        else:
-            for j in range(first, first + u(width)):
-                cell = (j * u(bin_count) + bins[start + u(np.uint32(features[j]))]) * u(size)
-                cells[cell] += term
-                cells[cell + u(1)] += terms[i, 1]
-                for s in range(u(2), u(size)):
-                    cells[cell + s] += terms[i, s]
+    width, bin_count, size = u(histograms.shape[1]), u(histograms.shape[2]), u(histograms.shape[3])
+    cells, features, flat, stride = histograms.ravel(), drawn.ravel(), bins.ravel(), u(bins.shape[1])
+    chosen, last = np.empty(_BLOCK, np.uint64), u(len(rows) - 1)
+    for block in range(0, len(rows), _BLOCK):
+        begin, end, kept = u(block), u(min(block + _BLOCK, len(rows))), u(0)
+        for _ in range(levels):
+            for i in range(begin, end):
+                at[i] = _child(steps, at[i], flat, rows[i] * stride)
+        for i in range(begin, end):
+            chosen[kept] = i
+            kept += u(place[at[i]] >= 0)
+        for k in range(kept):
+            i = chosen[k]
+            first, start, term = u(place[at[i]]) * width, rows[i] * stride, terms[i, 0]
+            ahead = rows[min(i + u(_BLOCK), last)] * stride
+            prefetch(flat, ahead)
+            prefetch(flat, ahead + stride - u(1))
+            if size == 1:
+                for j in range(first, first + width):
+                    cells[j * bin_count + flat[start + u(np.uint32(features[j]))]] += term
+            else:
+                for j in range(first, first + width):
+                    cell = (j * bin_count + flat[start + u(np.uint32(features[j]))]) * size
+                    cells[cell] += term
+                    cells[cell + u(1)] += terms[i, 1]
+                    for s in range(u(2), size):
+                        cells[cell + s] += terms[i, s]
 
 
 @kernel
@@ -89,44 +147,27 @@ def fill(
     trees: np.ndarray,
     nodes: np.ndarray,
     drawn: np.ndarray,
-    routes: Routes,
+    steps: np.ndarray,
     depth: int,
     bootstrap: bool,
     keys: np.ndarray,
     bins: np.ndarray,
     statistics: np.ndarray,
 ) -> None:
-    """Add rows to `histograms` (open nodes, drawn features, bins, statistics).
+    """Add rows to the histogram of each open node `i`, which is `nodes[i]` of `trees[i]`, `depth` levels down.
 
-    Open node `i` is `nodes[i]` of `trees[i]`, `depth` levels down, and looks at the features `drawn[i]`. Rows are
-    routed from the root each time, so a task needs no memory of the last level. Indices are unsigned throughout,
-    which spares numba's test for negative ones.
+    Rows are routed from the root each time, so a task needs no memory of the last level. Trees whose histograms fit
+    the processor's cache together share each block of rows.
     """
-    u = np.uint64
-    flat_bins, stride, size = bins.ravel(), u(bins.shape[1]), u(statistics.shape[1])
-    rows, starts, at = np.empty(_BLOCK, np.uint64), np.empty(_BLOCK, np.uint64), np.empty(_BLOCK, np.uint64)
-    times, terms = np.ones(_BLOCK, np.uint8), np.empty((_BLOCK, statistics.shape[1]), np.int64)
-    place = np.empty(routes.left.shape[1], np.int32)
-    steps = np.empty((len(place), 4), np.uint32)
-    for tree in np.unique(trees):
-        place[:] = -1
-        for position in np.flatnonzero(trees == tree):
-            place[nodes[position]] = position
-        steps[:, 0], steps[:, 1], steps[:, 2] = routes.feature[tree], routes.left[tree], routes.last_left[tree] + 1
-        steps[:, 3] = np.maximum(histograms.shape[2] - 1 - routes.missing_left[tree] - routes.last_left[tree], 0)
-        for block in range(0, len(keys), _BLOCK):
-            first, length, bagged, kept = u(block), u(min(_BLOCK, len(keys) - block)), u(0), u(0)
-            for i in range(length if bootstrap else u(0)):
-                times[i] = times_drawn(keys[first + i], tree)
-            for i in range(length):
-                rows[bagged], starts[bagged] = i, (first + i) * stride
-                bagged += u(times[i] > 0)
-            _route(steps, depth, flat_bins, starts, at[:bagged])
-            for i in range(bagged):
-                row, node = rows[i], place[at[i]]
-                starts[kept], at[kept] = starts[i], node
-                terms[kept, 0] = times[row] * statistics[first + row, 0]
-                for s in range(u(1), size):
-                    terms[kept, s] = times[row] * statistics[first + row, s]
-                kept += u(node >= 0)
-            _add(histograms, drawn, flat_bins, starts, at[:kept], terms)
+    owners = np.unique(trees)
+    place = np.full((len(owners), steps.shape[1]), -1, np.int32)
+    for i in range(len(trees)):
+        place[np.searchsorted(owners, trees[i]), nodes[i]] = i
+    together = max(1, _CACHE_BYTES * len(owners) // histograms.nbytes)
+    for first in range(0, len(owners), together):
+        for start in range(0, len(keys), 16 * _BLOCK):
+            block = slice(start, start + 16 * _BLOCK)
+            for t in range(first, min(first + together, len(owners))):
+                rows, terms = bag(keys[block], statistics[block], owners[t], bootstrap)
+                at = np.zeros(len(rows), np.uint16)
+                descend_and_add(histograms, drawn, place[t], steps[owners[t]], depth, bins[block], rows, terms, at)

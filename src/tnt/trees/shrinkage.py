@@ -50,21 +50,18 @@ def pull(leaves: int, total_evidence: float, strength: float) -> float:
 
 
 @kernel
-def summarise(leaves: np.ndarray, outputs: int) -> tuple[np.ndarray, float, float]:
-    """For one tree's (leaves, sums): the grand mean, gamma's denominator, and the variance floor."""
+def summarise(leaves: np.ndarray, outputs: int) -> tuple[np.ndarray, np.ndarray, float]:
+    """For one tree's (leaves, sums): the grand mean, each leaf's term in gamma's denominator, and the variance floor."""
     center, root = np.zeros(outputs), np.zeros(leaves.shape[1])
     for sums in leaves:
         center += sums[1 : 1 + outputs] / sums[0] / len(leaves)
         root += sums
     floor = max(VARIANCE_FLOOR * scatter(root, outputs) / root[0], 1e-12)
-    total = 0.0
-    for sums in leaves:
-        total += evidence(sums, center, floor)
-    return center, total, floor
+    return center, np.array([evidence(sums, center, floor) for sums in leaves]), floor
 
 
 def james_stein(leaves: np.ndarray, outputs: int, strength: float) -> np.ndarray:
     """One tree's (leaves, sums) to its shrunken values (leaves, outputs)."""
-    center, total, _ = summarise(leaves, outputs)
+    center, terms, _ = summarise(leaves, outputs)
     means = leaves[:, 1 : 1 + outputs] / leaves[:, :1]
-    return np.asarray(means + pull(len(leaves), total, strength) * (center - means))
+    return np.asarray(means + pull(len(leaves), terms.sum(), strength) * (center - means))

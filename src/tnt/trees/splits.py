@@ -1,5 +1,6 @@
 """Choosing each open node's split from its summed histogram, by the squared error of the shrunken values."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,10 @@ class Splits(NamedTuple):
     missing_left: np.ndarray  # (nodes,)
     left: np.ndarray  # (nodes, statistics) int64
     total: np.ndarray  # (nodes, statistics) int64
+
+
+def joined(parts: Iterable[Splits]) -> Splits:
+    return Splits(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 @kernel
