@@ -15,7 +15,7 @@ CRITEO = SHARED / "data/criteo/criteo.tsv.gz"
 
 
 def measure(title, *arguments, **options):
-    seconds, peak = run_command(TNT, *arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
+    seconds, peak, *_ = run_command(TNT, *arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
     print_row(title, f"{seconds:.0f}", f"{peak / 1e9:.2f}")
 
 

@@ -1,107 +1,93 @@
-"""A forest of 80 trees of depth 9 on 1M generated rows: python benchmarks/forest.py
+"""A forest of 80 trees of depth 9, grown by TNT and by its peers from the same encoded rows.
 
-All get 65 number columns, 64 bins, bagging, at least 5 rows a leaf and the square root of the columns at each node.
-Rows start in Parquet (TNT), cached (MLlib) or in memory (LightGBM). TNT prepares them for every stage at once.
+All get 64 bins, bagging, about 5 rows a leaf at least, and the square root of the features at each node or tree.
 """
 
-import os
+import dataclasses
 import tempfile
-import threading
 
 import lightgbm as lgb
-import numpy as np
-import pandas as pd
+import spark_peers
 from measure import print_row, timed
-from py4j.protocol import Py4JJavaError
 from pyspark.ml.classification import RandomForestClassifier
-from pyspark.ml.feature import VectorAssembler
+from runs import prepared
 from sklearn.metrics import roc_auc_score
 
-from tnt import settings
-from tnt.sources.files import Files
+from tnt import settings, shards
 from tnt.spark.engine import SparkEngine
-from tnt.spark.session import session
-from tnt.stages import forest, pipeline, survey
-from tnt.stages.progress import Reporter
-from tnt.stages.run import Run
+from tnt.stages import forest
+from tnt.trees import histograms
 
-ROWS, COLUMNS, TREES, DEPTH, BINS = 1_000_000, 65, 80, 9, 64
-MLLIB_LIMIT = 12  # times TNT's seconds
+TREES, DEPTH, BINS = 80, 9, 64
 
 
-def generated(rows, seed):
-    random = np.random.default_rng(seed)
-    x = random.normal(size=(rows, COLUMNS)).astype(np.float32)
-    logit = x[:, :20] @ np.linspace(0.6, 0.05, 20) + x[:, 20] * x[:, 21] + (x[:, 22] > 1) - 1.5
-    return pd.DataFrame(x).add_prefix("x").assign(y=(random.random(rows) < 1 / (1 + np.exp(-logit))).astype(int))
+def grow(engine, work, encoded, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        return forest.grow(engine, work, encoded, settings.Forest(**options), 0, folder, lambda *_: None)
 
 
-def tnt_forest(spark, path, work, test):
-    """(seconds to prepare, seconds to grow, AUC)."""
-    config = settings.resolve({"split.test": 0, "split.validation": 1e-4})
-    run, files = Run(SparkEngine(spark), config, work, Reporter(quiet=True)), Files.find(path, None, config.input)
-    preparing, prepared = timed(lambda: pipeline.prepare(run, files, None, survey.plan_roles(files, None, "y", config)))
-    growing, trees = timed(
-        lambda: forest.grow(run.engine, work, prepared.encoded, config.forest, 0, f"{work}/forest", lambda *_: None)
-    )
-    leaves = trees.leaves(test.drop(columns="y").to_numpy(float).T)
-    return preparing, growing, roc_auc_score(test["y"], trees.embedding(leaves, leaves >= 0)["forest"][:, 0])
+def by_tnt(spark, work, encoded, **options):
+    """(seconds from Parquet to the forest, AUC)."""
+    seconds, trees = timed(lambda: grow(SparkEngine(spark), work, encoded, **options))
+    test = shards.sample(work, encoded.split("test"), ["bins", "label"], 10**9)
+    leaves = histograms.leaves_of(histograms.steps_of(trees.routes(encoded.bins.edges), 256), DEPTH, test["bins"])
+    return seconds, roc_auc_score(test["label"], trees.embedding(leaves, leaves >= 0)["forest"])
 
 
-def lightgbm_forest(rows, test, sampling):
+def by_lightgbm(work, encoded):
+    """(seconds from binned rows in memory to the forest, AUC), for features drawn by node and by tree."""
     options = {
         "objective": "binary", "boosting": "rf", "bagging_freq": 1, "bagging_fraction": 0.632, "max_bin": BINS - 1,
-        "max_depth": DEPTH, "num_leaves": 2**DEPTH, "min_data_in_leaf": 5, sampling: COLUMNS**-0.5, "verbose": -1,
+        "max_depth": DEPTH, "num_leaves": 2**DEPTH, "min_data_in_leaf": 5, "verbose": -1,
     }  # fmt: skip
-    x = rows.drop(columns="y").to_numpy()
-    binning, data = timed(lambda: lgb.Dataset(x, rows["y"], params=options).construct())
-    growing, booster = timed(lambda: lgb.train(options, data, TREES))
-    return binning, growing, roc_auc_score(test["y"], booster.predict(test.drop(columns="y").to_numpy()))
+    rows, test = (shards.sample(work, encoded.split(part), ["features", "label"], 10**9) for part in ("train", "test"))
+    data, results = lgb.Dataset(rows.pop("features"), rows["label"][:, 0], params=options).construct(), {}
+    for draw, name in (("node", "feature_fraction_bynode"), ("tree", "feature_fraction")):
+        drawn = options | {name: data.num_feature() ** -0.5}
+        seconds, booster = timed(lambda drawn=drawn: lgb.train(drawn, data, TREES))
+        results[draw] = seconds, roc_auc_score(test["label"], booster.predict(test["features"]))
+    return results
 
 
-def mllib_seconds(spark, path, limit):
-    """None if it was stopped at the limit."""
-    rows = spark.read.parquet(path)
-    rows = VectorAssembler(inputCols=rows.columns[:-1], outputCol="features").transform(rows).select("features", "y")
-    rows.cache().count()
-    learner = RandomForestClassifier(
-        labelCol="y", numTrees=TREES, maxDepth=DEPTH, maxBins=BINS, minInstancesPerNode=5, featureSubsetStrategy="sqrt"
-    )
-    finished = threading.Event()
-
-    def stop():
-        wait = limit
-        while not finished.wait(wait):
-            spark.sparkContext.cancelAllJobs()
-            wait = 0.5
-
-    threading.Thread(target=stop).start()
-    try:
-        return timed(lambda: learner.fit(rows))[0]
-    except Py4JJavaError as error:
-        if "cancel" not in str(error):
-            raise
-        return None
-    finally:
-        finished.set()
+def by_xgboost(spark, work, encoded):
+    """(seconds from binned rows in memory to the forest, AUC). A row's hessian is about 0.2."""
+    options = {
+        "n_estimators": 1, "num_parallel_tree": TREES, "learning_rate": 1, "subsample": 0.632, "max_depth": DEPTH,
+        "max_bin": BINS, "colsample_bynode": len(encoded.bins.sizes) ** -0.5, "min_child_weight": 1,
+    }  # fmt: skip
+    return spark_peers.xgboost(spark, work, encoded.split("train"), encoded.split("test"), **options)[1:]
 
 
-if __name__ == "__main__":
-    os.environ["PYSPARK_SUBMIT_ARGS"] = "--driver-memory 12g pyspark-shell"  # so that MLlib's rows stay cached
-    rows, test = generated(ROWS, 0), generated(50_000, 1)
-    with tempfile.TemporaryDirectory() as scratch, session("local[2]", scratch) as spark:
-        rows.to_parquet(f"{scratch}/rows.parquet", row_group_size=62_500)
-        preparing, ours, auc = tnt_forest(spark, f"{scratch}/rows.parquet", f"{scratch}/work", test)
-        print_row("forest", "preparing, s", "growing, s", "growing, over TNT's", "AUC", heading=True)
-        print_row("TNT on Spark", f"{preparing:.1f}", f"{ours:.1f}", 1, f"{auc:.4f}")
-        for title, sampling in (("node", "feature_fraction_bynode"), ("tree", "feature_fraction")):
-            binning, theirs, auc = lightgbm_forest(rows, test, sampling)
-            figures = f"{binning:.1f}", f"{theirs:.1f}", f"{theirs / ours:.1f}", f"{auc:.4f}"
-            print_row(f"LightGBM, columns drawn per {title}", *figures)
-        theirs = mllib_seconds(spark, f"{scratch}/rows.parquet", MLLIB_LIMIT * ours)
-        figures = (
-            (f"{theirs:.0f}", f"{theirs / ours:.1f}")
-            if theirs
-            else (f"stopped at {MLLIB_LIMIT * ours:.0f}", f"> {MLLIB_LIMIT}")
+def forests():
+    """Gives TNT's lead over each peer."""
+    leads = {}
+
+    def show(size, name, result, ours=None):
+        if ours:
+            leads[f"forest, {size} / {name}"] = result[0] / ours[0]
+        print_row(size, name, f"{result[0]:.1f}", f"{result[1]:.4f}", f"{result[0] / ours[0]:.1f}" if ours else "")
+        return result
+
+    print_row("generated rows", "forest", "seconds", "AUC", "TNT's lead", heading=True)
+    with spark_peers.roomy_spark() as spark:
+        _, work, encoded, _ = prepared(1_000_000)
+        few = dataclasses.replace(encoded, shards=[*encoded.split("train")[:2], *encoded.split("test")])
+        by_tnt(spark, work, few)  # as in a run, where preparing has started Spark's Python workers
+        size = f"{few.rows('train'):,}"
+        ours = show(size, "TNT", by_tnt(spark, work, few))
+        learner = RandomForestClassifier(
+            numTrees=TREES, maxDepth=DEPTH, maxBins=BINS, minInstancesPerNode=5, featureSubsetStrategy="sqrt"
         )
-        print_row("MLlib RandomForest", "in growing", *figures, "")
+        show(size, "MLlib", spark_peers.mllib(spark, work, few.split("train"), few.split("test"), learner), ours)
+        for size, rows in (("1M", 1_000_000), ("10M", 10_000_000)):
+            _, work, encoded, _ = prepared(rows)
+            ours = show(size, "TNT", by_tnt(spark, work, encoded))
+            other = 0 if rows == 1_000_000 else 1024  # the way that is not the default at this size
+            show(size, f"TNT, rows_mb={other}", by_tnt(spark, work, encoded, rows_mb=other))
+            result = by_tnt(spark, work, encoded, draw_features="tree", rows_mb=1024)
+            per_tree = show(size, "TNT, rows_mb=1024, drawn per tree", result)
+            theirs = by_lightgbm(work, encoded)
+            show(size, "LightGBM", theirs["node"], ours)
+            show(size, "LightGBM, drawn per tree", theirs["tree"], per_tree)
+            show(size, "xgboost.spark", by_xgboost(spark, work, encoded), ours)
+    return leads

@@ -1,8 +1,14 @@
 """Timing, memory and printing, shared by the benchmarks. Run them one at a time, on an idle machine."""
 
 import contextlib
+import os
+import re
+import shutil
 import subprocess
+import tempfile
 import time
+from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -18,21 +24,42 @@ def best_seconds(function, repeats=5):
     return min(timed(function)[0] for _ in range(repeats))
 
 
+@contextlib.contextmanager
+def on_one_core():
+    """Holds for this thread, and for those that it starts."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+class Usage(NamedTuple):
+    """Peaks are in bytes."""
+
+    seconds: float
+    memory: int  # of all processes; pages that they share count once
+    own_memory: int  # of the command's own process
+    disk: int  # beyond what was in use before, on the temporary folder's disk
+
+
 def run_command(*command, every=0.5, **options):
-    """(seconds, peak bytes) of a command with all its children. Pages that they share count once."""
-    started, peak = time.perf_counter(), 0
-    process = psutil.Popen(list(map(str, command)), **options)
+    started, before = time.perf_counter(), shutil.disk_usage(tempfile.gettempdir()).used
+    process, memory, own, disk = psutil.Popen(list(map(str, command)), **options), 0, 0, 0
     while True:
         total = 0
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error, OSError):
+            for kilobytes in re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
+                own = 1024 * int(kilobytes)
             for each in (process, *process.children(recursive=True)):
                 with contextlib.suppress(psutil.Error):
                     total += each.memory_full_info().pss
-        peak = max(peak, total)
+        memory, disk = max(memory, total), max(disk, shutil.disk_usage(tempfile.gettempdir()).used - before)
         with contextlib.suppress(psutil.TimeoutExpired):
             if code := process.wait(every):
                 raise subprocess.CalledProcessError(code, command)
-            return time.perf_counter() - started, peak
+            return Usage(time.perf_counter() - started, memory, own, disk)
 
 
 def print_row(*cells, heading=False):

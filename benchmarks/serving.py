@@ -87,7 +87,7 @@ def memory():
         for copies in (3, 30):
             pq.write_table(pa.concat_tables([table] * copies), f"{scratch}/rows.parquet")
             command = Path(sys.executable).with_name("tnt"), "score", run, f"{scratch}/rows.parquet", "--out"
-            seconds, peak = run_command(*command, f"{scratch}/out.parquet", every=0.05, stdout=subprocess.DEVNULL)
+            seconds, peak, *_ = run_command(*command, f"{scratch}/out.parquet", every=0.05, stdout=subprocess.DEVNULL)
             print_row(f"{copies * len(table):,}", f"{seconds:.0f}", f"{peak / 1e6:.0f}")
 
 

@@ -17,7 +17,7 @@ import tnt
 
 pytestmark = pytest.mark.slow
 SPARK = Path(pyspark.__file__).parent
-SETTINGS = QUICK | {"columns.categorical": "shop", "forest.depth": 3}
+SETTINGS = QUICK | {"columns.categorical": "shop", "forest.depth": 3, "forest.rows_mb": 0}
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,8 @@ from services import TNT, flags, run, started, wait_until
 import tnt
 
 pytestmark = pytest.mark.slow
-SETTINGS = QUICK | {"forest.depth": 3, "teacher.epochs": 8, "student.epochs": 8, "training.checkpoint_seconds": 0}
+SETTINGS = QUICK | {"teacher.epochs": 8, "student.epochs": 8, "training.checkpoint_seconds": 0}
+SETTINGS |= {"forest.depth": 3, "forest.rows_mb": 0}  # by level, which has checkpoints
 
 
 @pytest.fixture(scope="module")

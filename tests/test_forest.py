@@ -4,7 +4,8 @@ import pytest
 from helpers import mixed_table, prepared, stored
 from reference_forest import grow_tree
 
-from tnt.stages import forest
+from tnt import settings, shards
+from tnt.stages import forest, shuffle
 from tnt.trees import histograms, sampling, shrinkage
 
 
@@ -87,11 +88,38 @@ def test_the_direction_of_missing_values_is_learned(tmp_path):
 
 
 def test_a_memory_budget_changes_nothing(tmp_path):
-    given = {"forest.trees": 30, "forest.depth": 6, "forest.feature_share": 1}
+    given = {"forest.trees": 30, "forest.depth": 6, "forest.feature_share": 1, "forest.rows_mb": 0}
     whole, batched = (
         grown(*prepared(mixed_table(2000), tmp_path / str(mb), given | {"forest.memory_mb": mb})) for mb in (256, 1)
     )
     np.testing.assert_equal(vars(whole), vars(batched))
+
+
+@pytest.mark.parametrize("draw", ["node", "tree"])
+@pytest.mark.parametrize("rows", [14, 1500])  # with 14, trees stop at different depths
+def test_growing_by_tree_and_by_level_give_one_forest(tmp_path, task, draw, rows):
+    given = {"trees": 7, "depth": 6, "draw_features": draw, "min_leaf_rows": 2, "shrinkage": "parent"}
+    given |= {"shrinkage": "james-stein"} if rows > 14 else {}
+    run, encoded = prepared(mixed_table(rows, task), tmp_path, {"forest": given})
+    by_tree = grown(run, encoded, "by-tree")
+    run.settings = settings.resolve({"forest": given | {"rows_mb": 0}})
+    np.testing.assert_equal(vars(grown(run, encoded, "by-level")), vars(by_tree))
+    assert (tmp_path / "by-level/_growth.pickle").exists() and not (tmp_path / "by-tree").exists()
+    if rows > 14:
+        most = max(len(set(features[~leaf])) for features, leaf in zip(by_tree.feature, by_tree.is_leaf, strict=True))
+        assert (most <= round(len(encoded.bins.sizes) ** 0.5)) == (draw == "tree")
+
+
+def test_leaves_from_bins_are_those_from_values(tmp_path, task):
+    run, encoded = prepared(mixed_table(3000, task), tmp_path, {"forest.trees": 9})
+    found, encoding = grown(run, encoded), encoded.encoding.get()
+    forest.embed(run, encoded, found, f"{run.work}/embed")
+    for shard in encoded.shards:
+        rows = shards.read(run.work, shard, ["leaves", "out_of_bag", "group_values"])
+        np.testing.assert_array_equal(rows["leaves"], found.leaves(encoding.features(shard, *encoding.read(shard))))
+        values = np.ma.array(found.value[np.arange(9), rows["leaves"], 0], mask=~rows["out_of_bag"])
+        expected = values[:, :8].mean(axis=1).filled(found.value[:, 0, 0].mean())
+        np.testing.assert_allclose(rows["group_values"][:, 0], expected, atol=1e-6)
 
 
 def test_bags_are_poisson():
@@ -116,6 +144,8 @@ def test_any_partitioning_gives_a_bit_identical_forest(spark, tmp_path, monkeypa
         engine = SparkEngine(spark)
         monkeypatch.setattr(SparkEngine, "slots", partitions)  # which is the number of tasks, too
         shuffled = spark.createDataFrame(frame.sample(frac=1, random_state=partitions)).repartition(partitions)
-        np.testing.assert_equal(
-            vars(grown(*prepared(shuffled, tmp_path / str(partitions), given, engine))), vars(expected)
-        )
+        monkeypatch.setattr(shuffle, "MOST_IN_ONE_HOP", 1 if partitions == 3 else 512)
+        run, encoded = prepared(shuffled, tmp_path / str(partitions), given, engine)
+        for rows_mb in (0, 256):
+            run.settings = settings.resolve(given, {"forest.rows_mb": rows_mb})
+            np.testing.assert_equal(vars(grown(run, encoded, str(rows_mb))), vars(expected))

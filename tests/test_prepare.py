@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from helpers import QUICK, canonical_rows, mixed_table, prepared, stored
 from sklearn.metrics import roc_auc_score
@@ -9,6 +10,8 @@ from sklearn.metrics import roc_auc_score
 import tnt
 from tnt.features.bins import MISSING_BIN, Bins
 from tnt.features.encoder import calendar
+from tnt.stages import encode, shuffle
+from tnt.stages.engine import LocalEngine
 
 
 def encodings(run, encoded, split, kind):
@@ -152,3 +155,47 @@ def test_calendar_parts_match_pandas():
     seconds = np.random.default_rng(0).integers(-4e9, 8e9, 20_000)
     times = pd.to_datetime(seconds, unit="s")
     np.testing.assert_array_equal(calendar(seconds + 0.5), [times.month, times.day, times.weekday, times.hour])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_bins_and_scaling_match_numpy(seed):
+    random = np.random.default_rng(seed)
+    sample = random.standard_cauchy((3, 2000)).round(seed)
+    bins = Bins.fit(sample)
+    values = np.hstack([sample, bins.edges, np.tile([np.nan, 1e30, -1e30], (3, 1))])
+    expected = [np.where(np.isnan(v), 255, np.searchsorted(e, v)) for e, v in zip(bins.edges, values, strict=True)]
+    np.testing.assert_array_equal(bins.assign(values).T, expected)
+    scaled = np.clip((values.T - bins.centers) / bins.scales, -1e6, 1e6)
+    np.testing.assert_array_equal(bins.scale(values), scaled.astype(np.float32))
+
+
+def test_a_shuffle_in_two_hops_gives_the_same_buckets_in_fewer_messages(tmp_path, monkeypatch):
+    messages = []
+
+    class Counting(LocalEngine):
+        def reduce_by_key(self, produce, items, consume, keys):
+            messages[-1] += sum(1 for item in items for _ in produce(item))
+            return super().reduce_by_key(produce, items, consume, keys)
+
+    def buckets(most):
+        messages.append(0)
+        monkeypatch.setattr(shuffle, "MOST_IN_ONE_HOP", most)
+        return shuffle.Shuffle(Counting(), 100, 500, f"{tmp_path}/between").run(
+            np.split(np.arange(50_000), 100),
+            lambda ids: [pa.table({"id": ids})],
+            "id",
+            lambda _, table: sorted(table["id"].to_pylist()),
+        )
+
+    assert buckets(100) == buckets(99)
+    assert messages[1] < messages[0] / 4 and not (tmp_path / "between").exists()
+
+
+def test_many_counters_give_the_encodings_of_one(tmp_path, monkeypatch):
+    def encoder(rows_per_counter):
+        monkeypatch.setattr(encode, "_ROWS_PER_COUNTER", rows_per_counter)
+        return prepared(mixed_table(2000), tmp_path / str(rows_per_counter))[1].encoding.get().encoder
+
+    one, many = encoder(10_000), encoder(50)
+    assert one.vocabulary.text == many.vocabulary.text
+    np.testing.assert_array_equal(one.encodings, many.encodings)

@@ -78,7 +78,7 @@ class Forest(_Section):
     strength: NonNegative = 25  # lambda of eq. 5, or the rows' worth of weight given to the parent
     group_size: Count = 8  # trees that share one leaf embedding
     memory_mb: Count = 256  # histograms that one task holds at a time
-    rows_mb: Annotated[int, Field(ge=0)] = 1024  # binned rows that one task may hold, to grow whole trees by itself
+    rows_mb: Annotated[int, Field(ge=0)] = 256  # binned rows that one task may hold, to grow whole trees by itself
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,18 @@ class Inputs:
     is_leaf: np.ndarray  # (trees, nodes)
 
 
+def _ranks(bins: Bins) -> torch.Tensor:
+    """(features, 256). Ranks make skew and outliers harmless. A missing value is in the middle, and has a flag."""
+    rank = torch.full((len(bins.sizes), 256), 0.5)
+    rank[:, :MISSING_BIN] = torch.tensor(bins.shares.cumsum(axis=1) - bins.shares / 2)
+    return rank
+
+
+def normal_scores(bins: Bins) -> torch.Tensor:
+    """Each bin as the quantile of a normal distribution that has its rank."""
+    return torch.special.ndtri(_ranks(bins).clamp(1e-3, 1 - 1e-3))
+
+
 def _cells(ids: torch.Tensor, width: int) -> torch.Tensor:
     """Ids (n, columns), each below `width`, as places in a flat (columns, width) table."""
     return ids.int() + width * torch.arange(ids.shape[1], dtype=torch.int32, device=ids.device)
@@ -65,13 +77,10 @@ class DeepFM(Learner):
         outputs, size, features = len(inputs.prior), config.embedding, len(inputs.bins.sizes)
         groups = int(inputs.tree_groups.max()) + 1 if config.leaves else 0
 
-        # Ranks make skewed columns and outliers harmless. A missing value sits in the middle, and has its own flag.
-        rank = torch.full((features, 256), 0.5)
-        rank[:, :MISSING_BIN] = torch.tensor(inputs.bins.shares.cumsum(axis=1) - inputs.bins.shares / 2)
-        self.register_buffer("level", torch.special.ndtri(rank.clamp(1e-3, 1 - 1e-3)))
+        self.register_buffer("level", normal_scores(inputs.bins))
         self.register_buffer("numbers", torch.tensor(inputs.numbers, dtype=torch.int64))
         # Each piece of a number's range adds its own vector, in proportion to how much of it lies below the value.
-        pieces = rank[self.numbers, :, None] * _PIECES - torch.arange(_PIECES)
+        pieces = _ranks(inputs.bins)[self.numbers, :, None] * _PIECES - torch.arange(_PIECES)
         self.register_buffer("filled", pieces.clamp(0, 1) - 0.5)
         self.register_buffer("tree_groups", torch.tensor(inputs.tree_groups).long())
         self.register_buffer("membership", nn.functional.one_hot(self.tree_groups).float())

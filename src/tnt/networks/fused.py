@@ -15,7 +15,7 @@ Size = tuple[int, ...]
 
 @fast_kernel
 def _pool(
-    table: np.ndarray, sums: np.ndarray, ids: np.ndarray, used: np.ndarray, group: np.ndarray, size: Size, back: bool
+    size: Size, back: bool, table: np.ndarray, sums: np.ndarray, ids: np.ndarray, used: np.ndarray, group: np.ndarray
 ) -> None:
     """Add the table's rows to their groups' sums or, going `back`, the sums to the rows."""
     u, trees = np.uint64, np.empty(len(group), np.uint64)
@@ -42,25 +42,25 @@ class GroupSums(torch.autograd.Function):
     def forward(ctx: Any, table: torch.Tensor, *where: torch.Tensor) -> torch.Tensor:
         ctx.where, ctx.shape = [part.numpy() for part in where], table.shape
         out = np.zeros((len(where[0]), ctx.where[2].max() + 1, table.shape[1]), np.float32)
-        _pool(table.detach().numpy(), out, *ctx.where, (0,) * table.shape[1], False)
+        _pool((0,) * table.shape[1], False, table.detach().numpy(), out, *ctx.where)
         return torch.from_numpy(out)
 
     @staticmethod
     def backward(ctx: Any, *gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         d_table = np.zeros(ctx.shape, np.float32)
-        _pool(d_table, gradient[0].contiguous().numpy(), *ctx.where, (0,) * ctx.shape[1], True)
+        _pool((0,) * ctx.shape[1], True, d_table, gradient[0].contiguous().numpy(), *ctx.where)
         return torch.from_numpy(d_table), None, None, None
 
 
 @fast_kernel
 def _gather(
+    size: Size,
     categories: np.ndarray,
     ids: np.ndarray,
     numbers: np.ndarray,
     cells: np.ndarray,
     groups: np.ndarray,
     dense: np.ndarray,
-    size: Size,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     rows, width = len(ids), len(size)
     first_number, first_group = ids.shape[1], ids.shape[1] + cells.shape[1]
@@ -96,6 +96,7 @@ def _gather(
 
 @fast_kernel
 def _scatter(
+    size: Size,
     d_table: np.ndarray,
     ids: np.ndarray,
     first: int,
@@ -104,7 +105,6 @@ def _scatter(
     d_x: np.ndarray,
     d_pairs: np.ndarray,
     d_wide: np.ndarray,
-    size: Size,
 ) -> None:
     """For the fields from `first` on. A table has the wide part's weights only if it is wider than `size`."""
     width = len(size)
@@ -125,16 +125,16 @@ class Fields(torch.autograd.Function):
     def forward(ctx: Any, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         arrays = [part.detach().contiguous().numpy() for part in inputs]
         ctx.arrays, ctx.size = arrays, (0,) * inputs[2].shape[1]
-        ctx.x, pairs, wide, ctx.sums = _gather(*arrays, ctx.size)  # type: ignore[call-arg]
+        ctx.x, pairs, wide, ctx.sums = _gather(ctx.size, *arrays)
         return tuple(map(torch.from_numpy, (ctx.x, pairs, wide)))
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         categories, ids, numbers, cells = ctx.arrays[:4]
         d_categories, d_numbers = np.zeros_like(categories), np.zeros_like(numbers)
-        shared = ctx.x, ctx.sums, *(part.contiguous().numpy() for part in gradients), ctx.size
-        _scatter(d_categories, ids, 0, *shared)
-        _scatter(d_numbers, cells, ids.shape[1], *shared)
+        shared = ctx.x, ctx.sums, *(part.contiguous().numpy() for part in gradients)
+        _scatter(ctx.size, d_categories, ids, 0, *shared)
+        _scatter(ctx.size, d_numbers, cells, ids.shape[1], *shared)
         return torch.from_numpy(d_categories), None, torch.from_numpy(d_numbers), None, None, None
 
 

@@ -23,6 +23,19 @@ _SALT = 3
 MOST_IN_ONE_HOP = 512  # buckets; with more, a message would hold so few rows that its header outweighed them
 
 
+def _gathered(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """The same rows in tables of at least `rows`, but for the last."""
+    waiting, count = [], 0
+    for table in tables:
+        waiting.append(table)
+        count += len(table)
+        if count >= rows:
+            yield pa.concat_tables(waiting)
+            waiting, count = [], 0
+    if waiting:
+        yield pa.concat_tables(waiting)
+
+
 @dataclass(frozen=True)
 class Shuffle:
     engine: Engine
@@ -41,7 +54,7 @@ class Shuffle:
         buckets, folder, rows_at_once = self.buckets, self.folder, self.rows_at_once  # the engine cannot go to a task
 
         def scatter(parts: Iterable[pa.Table], keys: int) -> Iterator[tuple[int, bytes]]:
-            for table in parts:
+            for table in _gathered(parts, rows_at_once):
                 own = (salted(table[by].to_numpy(), _SALT) % np.uint64(buckets)).astype(np.int64)
                 yield from pack_by_key(table, own % keys)
 
@@ -49,16 +62,11 @@ class Shuffle:
             return consume(bucket, unpack(parts))
 
         def hold(group: int, parts: Iterator[bytes]) -> list[str]:
-            paths: list[str] = []
-            for first in parts:
-                gathered = [unpack([first])]
-                rows = len(gathered[0])
-                while rows < rows_at_once and (part := next(parts, None)):
-                    gathered.append(unpack([part]))
-                    rows += len(gathered[-1])
+            paths = []
+            for table in _gathered((unpack([part]) for part in parts), rows_at_once):
                 # A task that runs twice may get its rows in another order, so the two must share no file.
                 paths.append(f"{folder}/{uuid.uuid4().hex}.parquet")
-                shards.write_table(paths[-1], pa.concat_tables(gathered))
+                shards.write_table(paths[-1], table)
             return paths
 
         if buckets <= MOST_IN_ONE_HOP:

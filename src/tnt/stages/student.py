@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from tnt.students.softening import Start
     from tnt.training.team import Team
 
+STEPS = 2000  # about this many by default, unless two epochs are more
+
 
 @dataclass(frozen=True)
 class Trained:
@@ -83,31 +85,38 @@ def _tune(
     return trained if team.rank == 0 else []
 
 
-def train_students(run: Run, encoded: Encoded, taught: Taught, folder: str, update: Update) -> list[Trained]:
-    """The student as configured and then, unless that is turned off, the same one without a teacher."""
+def greedy_starts(
+    run: Run, encoded: Encoded, taught: Taught, signs: np.ndarray, plans: list[settings.Student]
+) -> list["Start"]:
+    """Boosted trees on each plan's mix of soft and true labels, with their gates softened."""
     from tnt.students.softening import soften
 
-    config, encoder, target = run.settings.student, encoded.encoding.get().encoder, encoded.labels.target
-    by_column = monotone_columns(config, encoder.columns, target)
-    signs = np.array([by_column.get(f.column, 0) * (f.kind == "value") for f in encoder.features], np.int8)
-    recipe = _recipe(config, taught.recipe)
+    task = encoded.labels.target.task
     rows, validation = (
         boosting.draw(run, encoded, "train", ["soft"]),
         boosting.draw(run, encoded, "validation", ["features"]),
     )
 
     def start(plan: settings.Student) -> Boosted:
+        recipe = _recipe(plan, taught.recipe)
         if not plan.alpha and recipe == taught.recipe and not plan.max_features_per_tree and not signs.any():
             return taught.boosted
-        labels = plan.alpha * links.predictions(target.task, rows["soft"]) + (1 - plan.alpha) * rows["label"]
+        labels = plan.alpha * links.predictions(task, rows["soft"]) + (1 - plan.alpha) * rows["label"]
         train = boosting.as_sample(rows | {"label": labels})
         return boosting.grow(
             run, encoded, train, boosting.as_sample(validation), recipe, plan.max_features_per_tree, signs
         )
 
+    return [soften(task, trees, encoded.bins, validation) for trees in in_threads(start, plans)]
+
+
+def train_students(run: Run, encoded: Encoded, taught: Taught, folder: str, update: Update) -> list[Trained]:
+    """The student as configured and then, unless that is turned off, the same one without a teacher."""
+    config, encoder = run.settings.student, encoded.encoding.get().encoder
+    by_column = monotone_columns(config, encoder.columns, encoded.labels.target)
+    signs = np.array([by_column.get(f.column, 0) * (f.kind == "value") for f in encoder.features], np.int8)
     update(0, "greedy start")
     configs = [config, *([dataclasses.replace(config, alpha=0)] if config.undistilled and config.alpha else [])]
-    starts = [soften(target.task, trees, encoded.bins, validation) for trees in in_threads(start, configs)]
-    plans = list(zip(configs, starts, strict=True))
-    trainer = workers.trainer(run, encoded, folder, "student", steps=2000)
+    plans = list(zip(configs, greedy_starts(run, encoded, taught, signs, configs), strict=True))
+    trainer = workers.trainer(run, encoded, folder, "student", STEPS)
     return workers.run_job(run, partial(_tune, trainer, encoded, signs, plans), folder, update)

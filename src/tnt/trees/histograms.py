@@ -71,7 +71,7 @@ def bag(keys: np.ndarray, statistics: np.ndarray, tree: int, bootstrap: bool) ->
 
 
 @inlined
-def _child(steps: np.ndarray, node: int, bins: np.ndarray, start: int) -> int:
+def _child(steps: np.ndarray, node: int, bins: np.ndarray, start: int | np.uint64) -> int:
     """Where a row, whose bins begin at `start`, goes from a node."""
     return steps[node, 1] + np.uint64(np.uint32(bins[start + steps[node, 0]] - steps[node, 2]) < steps[node, 3])
 

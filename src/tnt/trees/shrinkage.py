@@ -51,7 +51,7 @@ def pull(leaves: int, total_evidence: float, strength: float) -> float:
 
 @kernel
 def summarise(leaves: np.ndarray, outputs: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """For one tree's (leaves, sums): the grand mean, each leaf's term in gamma's denominator, and the variance floor."""
+    """For one tree's (leaves, sums): the grand mean, the terms of gamma's denominator, and the variance floor."""
     center, root = np.zeros(outputs), np.zeros(leaves.shape[1])
     for sums in leaves:
         center += sums[1 : 1 + outputs] / sums[0] / len(leaves)

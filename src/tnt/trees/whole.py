@@ -40,7 +40,7 @@ def grow_tree(growth: Growth, data: Binned) -> list[Splits]:
     features = growth.level().drawn[0] if per_tree else np.arange(bins.shape[1])
     if per_tree:
         bins, rows = _cut_out(bins, rows, features), np.arange(len(rows), dtype=np.uint32)
-    above, parents = np.empty(0), np.empty(0, np.int64)
+    above = parents = np.empty(0, np.int64)  # the histograms of the nodes that just split, and their left children
     while not growth.done:
         level = growth.level()
         steps = histograms.steps_of(level.routes, config.bins)[0]
@@ -60,5 +60,5 @@ def grow_tree(growth: Growth, data: Binned) -> list[Splits]:
         chosen.append(level.choose(histograms.unpacked(sums) if size == 1 else sums))
         growth.apply(chosen[-1])
         made = chosen[-1].feature >= 0
-        above, parents = sums[made] if per_tree else above, growth.routes.left[0, level.nodes[made]]
+        above, parents = sums[made], growth.routes.left[0, level.nodes[made]]
     return chosen

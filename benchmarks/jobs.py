@@ -1,0 +1,103 @@
+"""Whole runs of `tnt train` on generated rows: against peers, at growing sizes, and on a wide table."""
+
+import dataclasses
+import tempfile
+import tracemalloc
+import warnings
+from pathlib import Path
+from unittest import mock
+
+import lightgbm as lgb
+import numpy as np
+import pandas as pd
+import runs
+import spark_peers
+from forest import grow
+from measure import print_row, timed
+from pyspark.ml.classification import GBTClassifier
+from tables import CACHE, yardstick_module
+
+from tnt import settings, shards
+from tnt.stages.engine import LocalEngine
+from tnt.stages.pipeline import load_prepared
+
+
+def _yardstick(train, test):
+    """(seconds in the four tuning fits alone, AUC)."""
+    seconds, fit = [], lgb.train
+
+    def timed_fit(*arguments, **options):
+        took, booster = timed(lambda: fit(*arguments, **options))
+        seconds.append(took)
+        return booster
+
+    with mock.patch.object(lgb, "train", timed_fit), warnings.catch_warnings(action="ignore"):
+        result = yardstick_module().compare(pd.read_parquet(train), pd.read_parquet(test), "label")
+    return sum(seconds[1:]), result["yardstick"]["auc"]
+
+
+def job():
+    """Default settings on 1M rows. Gives TNT's lead over each peer."""
+    train, test, out = runs.data(1_000_000), runs.data(runs.TEST_ROWS), CACHE / "default-1000000"
+    usage, metrics = runs.train(train, out, (), "--test", test)
+    print_row("1M generated rows", "seconds", "AUC", "TNT's lead", heading=True)
+    print_row("TNT, the whole command", f"{usage.seconds:.0f}", f"{metrics['test']['student']['auc']:.4f}", "")
+    peers, encoded = {"the yardstick's tuning": _yardstick(train, test)}, load_prepared(f"{out}/work").encoded
+    with spark_peers.roomy_spark() as spark:
+        given = spark, f"{out}/work", encoded.split("train"), encoded.split("test")
+        peers["xgboost.spark at its defaults"] = spark_peers.xgboost(*given)[::2]
+        peers["MLlib GBT at its defaults"] = spark_peers.mllib(*given, GBTClassifier())
+    for name, (seconds, auc) in peers.items():
+        print_row(name, f"{seconds:.0f}", f"{auc:.4f}", f"{seconds / usage.seconds:.2f}")
+    return {f"whole job, 1M / {name}": seconds / usage.seconds for name, (seconds, _) in peers.items()}
+
+
+def sizes(counts=(1_000_000, 10_000_000, 45_000_000)):
+    peaks = "memory, GB", "driver, GB", "disk, GB"
+    print_row("generated rows", *settings.STAGES, "all, s", *peaks, "teacher AUC", "student AUC", heading=True)
+    for rows in counts:
+        _, usage, metrics = runs.one_epoch(rows)
+        seconds = (f"{each:,.0f}" for each in (*map(metrics["seconds"].get, settings.STAGES), usage.seconds))
+        aucs = (f"{metrics['test'][model]['auc']:.4f}" for model in ("teacher", "student"))
+        print_row(f"{rows // 10**6}M", *seconds, *(f"{peak / 1e9:.2f}" for peak in usage[1:]), *aucs)
+
+
+class Metered(LocalEngine):
+    """Notes each shuffle's bytes. They wait on disk, as they would in Spark, so that they take no memory."""
+
+    def __init__(self):
+        self.sent = []
+
+    def reduce_by_key(self, produce, items, consume, keys):
+        with tempfile.TemporaryDirectory() as folder:
+            pairs = enumerate(pair for item in items for pair in produce(item))
+            self.sent.append(sum(Path(f"{folder}/{key}-{i}").write_bytes(value) for i, (key, value) in pairs))
+            return {key: consume(key, map(Path.read_bytes, Path(folder).glob(f"{key}-*"))) for key in range(keys)}
+
+
+def wide(rows=20_000, columns=2000):
+    """A whole run, and then the most that one task allocates to grow the forest by level."""
+    random, path, out = np.random.default_rng(0), CACHE / "wide.parquet", CACHE / "wide"
+    x = random.normal(size=(rows, columns)).astype(np.float32)
+    labels = x[:, :20] @ np.linspace(0.6, 0.05, 20) + x[:, 20] * x[:, 21] + random.logistic(size=rows) > 1
+    pd.DataFrame(x).add_prefix("x").assign(label=labels.astype(int)).to_parquet(path)
+    usage, metrics = runs.train(path, out, runs.ONE_EPOCH)
+    print_row(f"{rows:,} generated rows of {columns:,} numbers", "", heading=True)
+    print_row("the whole command", f"{usage.seconds:.0f} s, {usage.memory / 1e9:.1f} GB")
+    print_row("student AUC", f"{metrics['test']['student']['auc']:.4f}")
+    work, encoded = f"{out}/work", load_prepared(f"{out}/work").encoded
+    grow(Metered(), work, encoded, rows_mb=0, trees=1)  # loads the kernels
+    for budget in (10_000, 256, 64):
+        tracemalloc.start()
+        grow(Metered(), work, encoded, rows_mb=0, memory_mb=budget)
+        print_row(f"the forest's peak with memory_mb={budget}", f"{tracemalloc.get_traced_memory()[1] / 2**20:.0f} MB")
+        tracemalloc.stop()
+
+
+def traffic():
+    """What one task sends at each level of the forest, for the estimate of a larger cluster."""
+    _, work, encoded, _ = runs.prepared(10_000_000)
+    part, engine = dataclasses.replace(encoded, shards=shards.heads(encoded.split("train"), 2_000_000)), Metered()
+    grow(engine, work, part, rows_mb=0)
+    print_row("level", *range(1, len(engine.sent) + 1), heading=True)
+    print_row("MB from a task with 2M rows", *(f"{size / 1e6:.1f}" for size in engine.sent))

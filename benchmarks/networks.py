@@ -1,0 +1,182 @@
+"""How fast the teacher and the student train, beside eager torch, and on one worker against two."""
+
+import dataclasses
+import os
+import tempfile
+import time
+from functools import partial
+
+import numpy as np
+import torch
+from eager import EagerDeepFM
+from measure import best_seconds, on_one_core, print_row, timed
+from runs import prepared
+from sklearn.metrics import roc_auc_score
+
+import tnt
+from tnt import settings, shards
+from tnt.networks.deepfm import DeepFM
+from tnt.spark.engine import SparkEngine
+from tnt.spark.session import session
+from tnt.stages.teacher import plan_networks
+from tnt.stages.workers import default_batch_size
+from tnt.students.fused import FusedTrees, compiled_trees, eager_trees
+from tnt.training import loop
+from tnt.training.batches import Rows, on_device
+from tnt.training.optimizer import TeamAdam
+from tnt.training.team import Team
+
+CPU = torch.device("cpu")
+
+
+class WaitedRows(Rows):
+    waited = 0
+
+    def epoch(self, *arguments):
+        batches = super().epoch(*arguments)
+        while True:
+            seconds, batch = timed(lambda: next(batches, None))
+            self.waited += seconds
+            if batch is None:
+                return
+            yield batch
+
+
+class Epoch:
+    """One epoch of a teacher on the first `rows` training rows of a run, in batches of that run's default size."""
+
+    def __init__(self, table_rows, rows, leaves=True):
+        _, self.work, encoded, forest = prepared(table_rows)
+        self.inputs, self.config = plan_networks(settings.Teacher(leaves=leaves), encoded, forest)
+        self.train, self.test = shards.heads(encoded.split("train"), rows), encoded.split("test")
+        self.validation = shards.heads(encoded.split("validation"), 4096)
+        self.rows, self.batch_size = sum(shard.rows for shard in self.train), default_batch_size(encoded.rows("train"))
+        self.columns = (*DeepFM(self.inputs, self.config).reads, "label", "weight")
+
+    @torch.no_grad()
+    def auc(self, network):
+        batches = list(on_device(Rows(self.work, self.test, self.columns, 0, 1).in_order(4096), CPU))
+        scores = torch.cat(list(map(network.eval(), batches)))
+        return roc_auc_score(torch.cat([batch["label"] for batch in batches]), scores)
+
+    def by_tnt(self, team):
+        """Rows a second, the share of the time spent waiting for them, AUC, and the bytes a worker sends a step."""
+        torch.set_num_threads(1)
+        torch.manual_seed(0)
+        network, checks, sent = DeepFM(self.inputs, self.config), [], {"sum": 0, "gather": 0}
+
+        def counted(name, exchange, tensor):
+            sent[name] += tensor.nbytes
+            return exchange(tensor)
+
+        team.sum, team.gather = (partial(counted, name, getattr(team, name)) for name in sent)
+        train = WaitedRows(self.work, self.train, self.columns, team.rank, team.size)
+        validation = Rows(self.work, self.validation, self.columns, team.rank, team.size)
+        schedule = loop.Schedule("teacher", self.batch_size, 1, (0,), f"{self.work}/none", float("inf"))
+        loop.fit(network, train, validation, team, schedule, lambda *_: checks.append(time.perf_counter()))
+        seconds, steps = checks[-1] - checks[0], self.rows / self.batch_size
+        return self.rows / seconds, train.waited / seconds, self.auc(network), [n / steps for n in sent.values()]
+
+    def by_eager(self, threads, sparse):
+        """Rows a second, and AUC."""
+        torch.set_num_threads(threads)
+        torch.manual_seed(0)
+        network = EagerDeepFM(self.inputs, self.config, sparse)
+        batches = list(on_device(Rows(self.work, self.train, self.columns, 0, 1).epoch(self.batch_size, (0,)), CPU))
+        return self.rows / timed(lambda: network.fit(batches))[0], self.auc(network)
+
+    def on_spark(self, spark, backend):
+        training = settings.Training(backend=backend, workers=2)
+        return SparkEngine(spark).run_workers(self.by_tnt, training)[0]
+
+
+def teacher():
+    """Gives TNT's leads over eager torch."""
+    leads = {}
+    columns = "rows/s", "waiting", "AUC", "eager, rows/s", "AUC", "lead"
+    print_row("teacher, one epoch of 1M generated rows", *columns, heading=True)
+    with tempfile.TemporaryDirectory() as scratch, session("local[2]", scratch) as spark:
+        for leaves in (True, False):
+            epoch, name = Epoch(1_000_000, 1_000_000, leaves), "with leaves" if leaves else "no leaves"
+            brief = Epoch(1_000_000, 40_000, leaves)
+            brief.by_tnt(Team())  # loads the kernels
+            sparse = max((True, False), key=lambda sparse: brief.by_eager(1, sparse)[0])
+            with on_one_core():
+                results = {"one core": (epoch.by_tnt(Team()), epoch.by_eager(1, sparse))}
+            if leaves:
+                results["two cores"] = epoch.on_spark(spark, "ddp"), epoch.by_eager(2, sparse)
+            for cores, ((ours, waiting, auc, _), (theirs, their_auc)) in results.items():
+                leads[f"teacher {name}, {cores} / eager"] = ours / theirs
+                figures = f"{ours:,.0f}", f"{waiting:.1%}", f"{auc:.4f}", f"{theirs:,.0f}", f"{their_auc:.4f}"
+                print_row(f"{name}, {cores}", *figures, f"{ours / theirs:.2f}")
+    return leads
+
+
+def vocabulary():
+    """The same batches, with their ids spread over ever larger tables."""
+    epoch = Epoch(1_000_000, 80_000)
+    batches = list(on_device(Rows(epoch.work, epoch.train, epoch.columns, 0, 1).epoch(epoch.batch_size, (0,)), CPU))
+    torch.set_num_threads(1)
+    print_row("embedded values", "ms a step", heading=True)
+    for spread in (1, 10, 100):
+        inputs = dataclasses.replace(epoch.inputs, field_starts=epoch.inputs.field_starts * spread)
+        network = DeepFM(inputs, epoch.config)
+
+        def steps(network=network, optimizer=TeamAdam(network, Team(), 100), spread=spread):  # noqa: B008
+            for batch in batches:
+                network.losses(batch | {"fields": batch["fields"] * spread}).mean().backward()
+                optimizer.step()
+
+        print_row(f"{inputs.field_starts[-1]:,}", f"{1000 * best_seconds(steps, 3) / len(batches):.1f}")
+
+
+def workers():
+    """Gives the gain from the second worker."""
+    gains = {}
+    print_row("teacher, one epoch", "rows/s", "over one worker", "AUC", "kB a step: summed, gathered", heading=True)
+    with tempfile.TemporaryDirectory() as scratch, session("local[2]", scratch) as spark:
+        for table_rows, rows in ((1_000_000, 1_000_000), (10_000_000, 2_000_000)):
+            epoch = Epoch(table_rows, rows)
+            with on_one_core():
+                results = {"one worker": epoch.by_tnt(Team())}
+            results |= {f"two, {backend}": epoch.on_spark(spark, backend) for backend in ("ddp", "horovod")}
+            for name, (speed, _, auc, sent) in results.items():
+                title, gain = f"batches of {epoch.batch_size:,}: {name}", speed / results["one worker"][0]
+                gains |= {f"{title} / one worker": gain} if name != "one worker" else {}
+                kilobytes = ", ".join(f"{size / 1000:,.0f}" for size in sent) if name != "one worker" else ""
+                print_row(title, f"{speed:,.0f}", f"{gain:.2f}", f"{auc:.4f}", kilobytes)
+    return gains
+
+
+def student():
+    """The trees of the student that 1M rows gave, forward and backward. Gives the kernel's lead over eager torch."""
+    out, work, encoded, _ = prepared(1_000_000)
+    trees, bins = tnt.load(out)._trees, encoded.bins
+    x = torch.tensor(shards.sample(work, encoded.split("train"), ["features"], 4096)["features"])
+    center, scale = bins.centers[trees.feature], bins.scales[trees.feature]
+    arrays = trees.missing_right, (trees.threshold - center) / scale, trees.sharpness * scale, trees.leaves
+    missing, *learned = (torch.tensor(part, dtype=torch.float32) for part in arrays)
+    learned = [part.requires_grad_() for part in learned]
+    torch.set_num_threads(len(os.sched_getaffinity(0)))
+
+    def gradients(function, batch_size):
+        losses = (
+            function(rows, torch.tensor(trees.feature), missing, *learned).square().sum()
+            for rows in x.split(batch_size)
+        )
+        return [sum(parts) for parts in zip(*(torch.autograd.grad(loss, learned) for loss in losses), strict=True)]
+
+    title = f"student, {len(trees.leaves)} trees of depth {trees.depth}"
+    print_row(title, "rows/s", "over eager", "largest gradient error", heading=True)
+    expected, speeds = gradients(eager_trees, 256), {}
+    # Eager torch gets whichever batch size suits its cache best.
+    for name, function, sizes in (
+        ("eager torch", eager_trees, (64, 256, 2048)),
+        ("torch.compile, the GPU path, run on the CPU", compiled_trees(), (256,)),
+        ("fused kernel", FusedTrees.apply, (2048,)),
+    ):
+        found = gradients(function, sizes[0])
+        error = np.max([(a - b).abs().max() / b.abs().max() for a, b in zip(found, expected, strict=True)])
+        speeds[name] = len(x) / min(best_seconds(partial(gradients, function, size), 2) for size in sizes)
+        print_row(name, f"{speeds[name]:,.0f}", f"{speeds[name] / speeds['eager torch']:.1f}", f"{error:.0e}")
+    return {"student kernel / eager": speeds["fused kernel"] / speeds["eager torch"]}

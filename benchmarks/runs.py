@@ -1,0 +1,55 @@
+"""Runs of `tnt train` on generated rows, which the benchmarks of scale measure and then share."""
+
+import json
+import pickle
+import shutil
+import sys
+from pathlib import Path
+
+import generated
+from measure import Usage, run_command
+from tables import CACHE
+
+from tnt.spark.session import session
+from tnt.stages.pipeline import load_prepared
+
+TNT = Path(sys.executable).with_name("tnt")
+TEST_ROWS = 200_000
+ONE_EPOCH = ("teacher.epochs=1", "teacher.members=1", "student.epochs=1", "student.undistilled=false")
+
+
+def data(rows):
+    """The folder of that many generated rows. The test rows share none with the others."""
+    path = CACHE / f"generated-{rows}"
+    if not (path / "_SUCCESS").exists():
+        shutil.rmtree(path, ignore_errors=True)
+        with session("local[2]", str(CACHE)) as spark:
+            generated.write(spark, path, rows, first=10**12 * (rows == TEST_ROWS))
+    return path
+
+
+def train(source, out, assignments, *flags):
+    """A fresh run on Spark with two DDP workers: its usage, and its metrics.json."""
+    shutil.rmtree(out, ignore_errors=True)
+    sets = (part for each in ("training.workers=2", *assignments) for part in ("--set", each))
+    with open(f"{out}.log", "w") as log:
+        command = TNT, "train", source, "--label", "label", "--out", out, "--master", "local[2]", *sets, *flags
+        usage = run_command(*command, every=3, stderr=log)
+    (out / "usage.json").write_text(json.dumps(usage))
+    return usage, json.loads((out / "metrics.json").read_text())
+
+
+def one_epoch(rows):
+    """The run's folder, usage and metrics. A finished one is kept until its folder is deleted."""
+    out = CACHE / f"one-epoch-{rows}"
+    if not (out / "usage.json").exists():
+        train(data(rows), out, ONE_EPOCH, "--test", data(TEST_ROWS))
+    usage, metrics = (json.loads((out / name).read_text()) for name in ("usage.json", "metrics.json"))
+    return out, Usage(*usage), metrics
+
+
+def prepared(rows):
+    """That run's folder, work folder, encoded rows and forest."""
+    out = one_epoch(rows)[0]
+    forest = pickle.loads((out / "work/forest/_result.pickle").read_bytes())
+    return str(out), f"{out}/work", load_prepared(f"{out}/work").encoded, forest
