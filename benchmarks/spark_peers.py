@@ -20,7 +20,6 @@ from tnt.spark.session import session
 @contextmanager
 def roomy_spark():
     os.environ["PYSPARK_SUBMIT_ARGS"] = "--driver-memory 7g pyspark-shell"  # so that the peers' rows stay cached
-    os.environ["PYTHONPATH"] = str(Path(__file__).parent)  # for the tasks
     with tempfile.TemporaryDirectory() as scratch, session("local[2]", scratch) as spark:
         del os.environ["PYSPARK_SUBMIT_ARGS"]
         yield spark

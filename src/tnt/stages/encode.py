@@ -14,7 +14,7 @@ from tnt import shards, storage
 from tnt.errors import InputError, shown
 from tnt.features import categories
 from tnt.features.bins import Bins
-from tnt.features.encoder import Encoder, Rows, possible_features
+from tnt.features.encoder import Column, Encoder, Rows, possible_features
 from tnt.features.hashing import hash_rows
 from tnt.features.target import Target
 from tnt.features.vocabulary import FIRST_VALUE, UNSEEN, Vocabulary
@@ -57,7 +57,8 @@ class Encoding:
 
     rows_folder: str
     encoder: Encoder
-    out_of_fold: np.ndarray  # (slots * blocks, 1 + means): `encoder.encodings` as a training row may see them
+    # (slots * blocks, 1 + means): `encoder.encodings` as a training row may see them. Only tasks load it.
+    out_of_fold: Shared[np.ndarray]
 
     def read(self, shard: Shard) -> tuple[pa.Table, Rows]:
         table = shards.read_table(shard.path(self.rows_folder)).slice(0, shard.rows)
@@ -66,9 +67,10 @@ class Encoding:
     def features(self, shard: Shard, table: pa.Table, rows: Rows) -> np.ndarray:
         if shard.split != "train" or not len(rows.slots):
             return self.encoder.transform(rows)
-        blocks = len(self.out_of_fold) // len(self.encoder.encodings)
+        out_of_fold = self.out_of_fold.get()
+        blocks = len(out_of_fold) // len(self.encoder.encodings)
         cells = (rows.slots * blocks + table["block"].to_numpy()).astype(np.int32)
-        return dataclasses.replace(self.encoder, encodings=self.out_of_fold).transform(Rows(rows.numbers, cells))
+        return dataclasses.replace(self.encoder, encodings=out_of_fold).transform(Rows(rows.numbers, cells))
 
 
 @dataclass(frozen=True)
@@ -111,8 +113,8 @@ def _fit_labels(run: Run, target: Target, train: list[Shard], folder: str) -> La
 
 def _fit_categories(
     run: Run, columns: list[int], labels: Labels, train: list[Shard], rows_folder: str, folder: str
-) -> list[categories.Encodings]:
-    """Values are counted across the cluster, and only those within the budget reach the driver."""
+) -> list[Shared[categories.Encodings]]:
+    """Values are counted across the cluster, and only those within the budget are kept."""
     config, ordered = run.settings.features, run.settings.columns.time is not None
     counters = math.ceil(sum(shard.rows for shard in train) / _ROWS_PER_COUNTER)  # for each column
 
@@ -145,14 +147,48 @@ def _fit_categories(
     keys = list(by_count)  # a column of few values leaves most of its counters without any
     least = categories.least_count(sum(by_count.values(), Counter()), config.vocabulary, config.min_count)
 
-    def encode(position: int) -> categories.Encodings:
+    def encode(position: int) -> Shared[categories.Encodings]:
         tables = (shards.read_table(f"{folder}/{key}.parquet") for key in keys if key // counters == position)
         kept = pa.concat_tables(t.filter((pc.field("count") >= least) | (pc.field("value") == "")) for t in tables)
-        return categories.encode(kept, totals, config.prior_rows, least, ordered)
+        encodings = categories.encode(kept, totals, config.prior_rows, least, ordered)
+        return Shared.write(f"{folder}/{position}.pickle", encodings)
 
-    encodings = run.engine.map(encode, range(len(columns)))
-    storage.remove(folder)
-    return encodings
+    return run.engine.map(encode, range(len(columns)))
+
+
+def _join(
+    columns: list[Column],
+    labels: Labels,
+    by_column: list[Shared[categories.Encodings]],
+    least: int,
+    rows_folder: str,
+    folder: str,
+) -> tuple[Encoding, np.ndarray]:
+    """Every possible feature's encoding, and `field_starts` for values seen at least `least` times."""
+    fitted, width = [each.read() for each in by_column], 1 + len(labels.encoded)
+
+    def joined(tables: list[np.ndarray]) -> np.ndarray:
+        table = np.concatenate([np.empty((0, width), np.float32), *(each.reshape(-1, width) for each in tables)])
+        table[:, 1:] = table[:, 1:] * labels.scale + labels.center
+        return table
+
+    vocabulary = Vocabulary.of([each.values for each in fitted])
+    features = possible_features(columns, len(labels.encoded))
+    encoder = Encoder(columns, features, vocabulary, joined([each.scoring for each in fitted]))
+    out_of_fold = Shared.write(f"{folder}/_out_of_fold.pickle", joined([each.training for each in fitted]))
+    frequent = [int((each.counts[FIRST_VALUE:] >= least).sum()) for each in fitted]
+    return Encoding(rows_folder, encoder, out_of_fold), np.cumsum([0, *(FIRST_VALUE + size for size in frequent)])
+
+
+def _fit_bins(encoding: Encoding, train: list[Shard], folder: str) -> tuple[Shared[Encoding], Bins]:
+    features = encoding.encoder.features
+    heads = shards.heads(train, min(200_000, _SAMPLE_CELLS // len(features)))
+    sample = np.hstack([encoding.features(shard, *encoding.read(shard)) for shard in heads])
+    # A derived feature that never varies only wastes the forest's draws.
+    kept = [i for i, f in enumerate(features) if f.kind in ("value", "special", "mean") or _varies(sample[i])]
+    encoder = dataclasses.replace(encoding.encoder, features=[features[i] for i in kept])
+    shared = Shared.write(f"{folder}/_encoding.pickle", dataclasses.replace(encoding, encoder=encoder))
+    return shared, Bins.fit(sample[kept])
 
 
 def fit_and_encode(
@@ -163,31 +199,15 @@ def fit_and_encode(
     columns = [i for i, column in enumerate(survey.columns) if column.kind == "category"]
     update(0.1, "counting categories")
     fitted = _fit_categories(run, columns, labels, train, rows_folder, f"{folder}/counts") if columns else []
-    width = 1 + len(labels.encoded)
-
-    def joined(tables: list[np.ndarray]) -> np.ndarray:
-        table = np.concatenate([np.empty((0, width), np.float32), *(each.reshape(-1, width) for each in tables)])
-        table[:, 1:] = table[:, 1:] * labels.scale + labels.center
-        return table
-
-    vocabulary = Vocabulary.of([each.values for each in fitted])
-    features = possible_features(survey.columns, len(labels.encoded))
-    encoder = Encoder(survey.columns, features, vocabulary, joined([each.scoring for each in fitted]))
-    encoding = Encoding(rows_folder, encoder, joined([each.training for each in fitted]))
     least = run.settings.teacher.min_count or min(max(sum(shard.rows for shard in train) // 15_000, 2), 10)
-    frequent = [int((each.counts[FIRST_VALUE:] >= least).sum()) for each in fitted]
-    field_starts = np.cumsum([0, *(FIRST_VALUE + size for size in frequent)])
-    del fitted
+
+    def finish(columns: list[Column]) -> Encoded:
+        encoding, field_starts = _join(columns, labels, fitted, least, rows_folder, folder)
+        return Encoded(written, labels, *_fit_bins(encoding, train, folder), field_starts)
 
     update(0.5, "finding bins")
-    heads = shards.heads(train, min(200_000, _SAMPLE_CELLS // len(features)))
-    sample = np.hstack([encoding.features(shard, *encoding.read(shard)) for shard in heads])
-    # A derived feature that never varies only wastes the forest's draws.
-    kept = [i for i, f in enumerate(features) if f.kind in ("value", "special", "mean") or _varies(sample[i])]
-    encoding = dataclasses.replace(encoding, encoder=dataclasses.replace(encoder, features=[features[i] for i in kept]))
-    encoded = Encoded(
-        written, labels, Shared.write(f"{folder}/_encoding.pickle", encoding), Bins.fit(sample[kept]), field_starts
-    )
+    (encoded,) = run.engine.map(finish, [survey.columns])  # in a task, to keep the largest tables off the driver
+    storage.remove(f"{folder}/counts")
 
     update(0.7, "writing features")
     run.engine.map(lambda shard: _write(encoded, shard, folder), written)

@@ -44,12 +44,17 @@ class Shared(Generic[Value]):
         return cls(path, hashlib.sha256(content).hexdigest())
 
     def get(self) -> Value:
-        return cast(Value, _load(self))
+        return cast(Value, _kept(self))
+
+    def read(self) -> Value:
+        """For a value that is needed once, and should not stay in memory."""
+        with storage.open_file(self.path) as stream:
+            return cast(Value, pickle.load(stream))
 
 
 @lru_cache(maxsize=4)
-def _load(shared: Shared[Any]) -> Any:
-    return pickle.loads(storage.read(shared.path))
+def _kept(shared: Shared[Any]) -> Any:
+    return shared.read()
 
 
 @dataclass
