@@ -23,10 +23,11 @@ def row_sums(weights: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def sum_by_value(table: pa.Table) -> pa.Table:
     """Add up every other column by (value, block)."""
     sums = [name for name in table.column_names if name not in ("value", "block")]
-    summed = table.group_by(["value", "block"], use_threads=False).aggregate([(name, "sum") for name in sums])
-    return summed.select(["value", "block", *(f"{name}_sum" for name in sums)]).rename_columns(
-        ["value", "block", *sums]
-    )
+    coded = table["value"].combine_chunks().dictionary_encode()  # Arrow groups large strings three times as slowly
+    groups = table.append_column("code", [coded.indices]).group_by(["code", "block"], use_threads=False)
+    summed = groups.aggregate([(name, "sum") for name in sums])
+    columns = coded.dictionary.take(summed["code"]), summed["block"], *(summed[f"{name}_sum"] for name in sums)
+    return pa.table(list(columns), ["value", "block", *sums])
 
 
 def least_count(values_by_count: dict[int, int], budget: int, floor: int) -> int:

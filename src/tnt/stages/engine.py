@@ -84,8 +84,8 @@ class LocalEngine:
 
 def _pack(table: pa.Table) -> bytes:
     """A table as one value for `reduce_by_key`, which spares Spark the work of turning columns into rows."""
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
+    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", -1), use_threads=False)
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
         writer.write_table(table)
     return bytes(sink.getvalue())
 
