@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 import tnt
 from tnt.features.bins import MISSING_BIN, Bins
 from tnt.features.encoder import calendar
+from tnt.features.hashing import salted
 from tnt.stages import encode, shuffle
 from tnt.stages.engine import LocalEngine
 
@@ -183,7 +184,7 @@ def test_a_shuffle_in_two_hops_gives_the_same_buckets_in_fewer_messages(tmp_path
         return shuffle.Shuffle(Counting(), 100, 500, f"{tmp_path}/between").run(
             np.split(np.arange(50_000), 100),
             lambda ids: [pa.table({"id": ids})],
-            "id",
+            lambda table: salted(table["id"].to_numpy(), 0),
             lambda _, table: sorted(table["id"].to_pylist()),
         )
 
@@ -191,11 +192,14 @@ def test_a_shuffle_in_two_hops_gives_the_same_buckets_in_fewer_messages(tmp_path
     assert messages[1] < messages[0] / 4 and not (tmp_path / "between").exists()
 
 
-def test_many_counters_give_the_encodings_of_one(tmp_path, monkeypatch):
+@pytest.mark.parametrize("most", [4, 512], ids=["two hops", "one hop"])
+def test_many_counters_give_the_encodings_of_one(tmp_path, monkeypatch, most):
     def encoder(rows_per_counter):
         monkeypatch.setattr(encode, "_ROWS_PER_COUNTER", rows_per_counter)
         return prepared(mixed_table(2000), tmp_path / str(rows_per_counter))[1].encoding.get().encoder
 
-    one, many = encoder(10_000), encoder(50)
+    one = encoder(10_000)
+    monkeypatch.setattr(shuffle, "MOST_IN_ONE_HOP", most)
+    many = encoder(50)
     assert one.vocabulary.text == many.vocabulary.text
     np.testing.assert_array_equal(one.encodings, many.encodings)

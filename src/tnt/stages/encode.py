@@ -19,14 +19,15 @@ from tnt.features.hashing import hash_rows
 from tnt.features.target import Target
 from tnt.features.vocabulary import FIRST_VALUE, UNSEEN, Vocabulary
 from tnt.shards import Shard
-from tnt.stages.engine import pack_by_key, unpack
 from tnt.stages.progress import Update
 from tnt.stages.run import Run, Shared
+from tnt.stages.shuffle import Shuffle
 from tnt.stages.split import inputs
 from tnt.stages.survey import Survey
 
 _MOST_MEANS = 8  # classes that get a mean encoding: the most frequent ones
 _ROWS_PER_COUNTER = 2_000_000
+_SUMS_AT_ONCE = 500_000
 _SAMPLE_CELLS = 8_000_000
 
 
@@ -127,23 +128,24 @@ def _fit_categories(
         table, sums = block_sums(shard, [])
         return np.stack([sums[table["block"].to_numpy() == block].sum(axis=0) for block in range(config.folds)])
 
-    def produce(shard: Shard) -> Iterator[tuple[int, bytes]]:
+    def produce(shard: Shard) -> Iterator[pa.Table]:
         table, sums = block_sums(shard, [f"x{column}" for column in columns])
         named = {f"s{i}": pa.array(column) for i, column in enumerate(sums.T)}
         for position, column in enumerate(columns):
             summed = categories.sum_by_value(pa.table({"value": table[f"x{column}"], "block": table["block"], **named}))
             owner = hash_rows([summed["value"].combine_chunks()], [0]) % np.uint64(counters)
-            yield from pack_by_key(summed, position * counters + owner.astype(np.int64))
+            yield summed.append_column("counter", [(position * counters + owner).astype(np.uint32)])
 
-    def consume(key: int, parts: Iterator[bytes]) -> Counter[int]:
-        summed = categories.sum_by_value(unpack(parts))
+    def consume(key: int, table: pa.Table) -> Counter[int]:
+        summed = categories.sum_by_value(table.drop_columns("counter"))
         coded = summed["value"].combine_chunks().dictionary_encode()
         counts = np.bincount(coded.indices.to_numpy(), summed["s0"].to_numpy()).astype(np.int64)
         shards.write_table(f"{folder}/{key}.parquet", summed.append_column("count", [counts[coded.indices.to_numpy()]]))
         return Counter(dict(zip(*np.unique(counts, return_counts=True), strict=True)))
 
     totals = np.sum(run.engine.map(totals_of, train), axis=0)
-    by_count = run.engine.reduce_by_key(produce, train, consume, len(columns) * counters)
+    shuffle = Shuffle(run.engine, len(columns) * counters, _SUMS_AT_ONCE, f"{folder}/_between")
+    by_count = shuffle.run(train, produce, lambda table: table["counter"].to_numpy(), consume)
     keys = list(by_count)  # a column of few values leaves most of its counters without any
     least = categories.least_count(sum(by_count.values(), Counter()), config.vocabulary, config.min_count)
 

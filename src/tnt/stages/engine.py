@@ -5,9 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-import numpy as np
-import pyarrow as pa
-
 from tnt import settings
 from tnt.errors import InputError
 
@@ -80,26 +77,6 @@ class LocalEngine:
         with torch.random.fork_rng(devices=[]), contextlib.ExitStack() as undo:
             undo.callback(torch.set_num_threads, torch.get_num_threads())
             return [job(Team(gpu=0 if torch.cuda.is_available() else None))]
-
-
-def _pack(table: pa.Table) -> bytes:
-    """A table as one value for `reduce_by_key`, which spares Spark the work of turning columns into rows."""
-    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", -1), use_threads=False)
-    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
-        writer.write_table(table)
-    return bytes(sink.getvalue())
-
-
-def pack_by_key(table: pa.Table, keys: np.ndarray) -> Iterator[tuple[int, bytes]]:
-    """One value for each different key, with that key's rows."""
-    found, sizes = np.unique(keys, return_counts=True)
-    table = table.take(np.argsort(keys, kind="stable")) if len(found) > 1 else table
-    for key, size, stop in zip(found.tolist(), sizes, sizes.cumsum(), strict=True):
-        yield key, _pack(table.slice(stop - size, size))
-
-
-def unpack(values: Iterable[bytes]) -> pa.Table:
-    return pa.concat_tables(pa.ipc.open_stream(value).read_all() for value in values)
 
 
 def deal(items: Sequence[Any], hands: int) -> list[list[Any]]:

@@ -14,13 +14,31 @@ import numpy as np
 import pyarrow as pa
 
 from tnt import shards, storage
-from tnt.features.hashing import salted
-from tnt.stages.engine import Engine, pack_by_key, unpack
+from tnt.stages.engine import Engine
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_SALT = 3
 MOST_IN_ONE_HOP = 512  # buckets; with more, a message would hold so few rows that its header outweighed them
+
+
+def _pack(table: pa.Table) -> bytes:
+    """A table as one value for `reduce_by_key`, which spares Spark the work of turning columns into rows."""
+    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", -1), use_threads=False)
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        writer.write_table(table)
+    return bytes(sink.getvalue())
+
+
+def _pack_by_key(table: pa.Table, keys: np.ndarray) -> Iterator[tuple[int, bytes]]:
+    """One value for each different key, with that key's rows."""
+    found, sizes = np.unique(keys, return_counts=True)
+    table = table.take(np.argsort(keys, kind="stable")) if len(found) > 1 else table
+    for key, size, stop in zip(found.tolist(), sizes, sizes.cumsum(), strict=True):
+        yield key, _pack(table.slice(stop - size, size))
+
+
+def _unpack(values: Iterable[bytes]) -> pa.Table:
+    return pa.concat_tables(pa.ipc.open_stream(value).read_all() for value in values)
 
 
 def _gathered(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
@@ -47,23 +65,23 @@ class Shuffle:
         self,
         items: Sequence[Item],
         tables: Callable[[Item], Iterable[pa.Table]],
-        by: str,
+        place: Callable[[pa.Table], np.ndarray],
         consume: Callable[[int, pa.Table], Result],
     ) -> dict[int, Result]:
-        """Hand `consume` each bucket's rows, in no fixed order. Column `by` decides a row's bucket."""
+        """Hand `consume` each bucket's rows, in no fixed order. A row's bucket is its `place` modulo their number."""
         buckets, folder, rows_at_once = self.buckets, self.folder, self.rows_at_once  # the engine cannot go to a task
 
         def scatter(parts: Iterable[pa.Table], keys: int) -> Iterator[tuple[int, bytes]]:
             for table in _gathered(parts, rows_at_once):
-                own = (salted(table[by].to_numpy(), _SALT) % np.uint64(buckets)).astype(np.int64)
-                yield from pack_by_key(table, own % keys)
+                own = (place(table) % np.uint64(buckets)).astype(np.int64)
+                yield from _pack_by_key(table, own % keys)
 
         def finish(bucket: int, parts: Iterator[bytes]) -> Result:
-            return consume(bucket, unpack(parts))
+            return consume(bucket, _unpack(parts))
 
         def hold(group: int, parts: Iterator[bytes]) -> list[str]:
             paths = []
-            for table in _gathered((unpack([part]) for part in parts), rows_at_once):
+            for table in _gathered((_unpack([part]) for part in parts), rows_at_once):
                 # A task that runs twice may get its rows in another order, so the two must share no file.
                 paths.append(f"{folder}/{uuid.uuid4().hex}.parquet")
                 shards.write_table(paths[-1], table)

@@ -27,7 +27,7 @@ from tnt.stages.survey import Survey, name_seeds, read_roles, weights_of
 _SHARD_CELLS = 6_000_000
 _TIME_SAMPLE = 200_000
 _FEWEST_TO_HOLD_OUT = 5  # a class with fewer rows stays in training
-_SPLIT, _BLOCK = 1, 2  # salts; `Shuffle` has the next
+_SPLIT, _BLOCK, _BUCKET = 1, 2, 3  # salts
 
 
 def inputs(table: pa.Table, count: int) -> list[Canonical]:
@@ -134,6 +134,10 @@ class Splitter:
         return written
 
 
+def _scattered(column: str, table: pa.Table) -> np.ndarray:
+    return salted(table[column].to_numpy(), _BUCKET)
+
+
 def write_shards(
     engine: Engine, files: Files, rows: int, survey: Survey, settings: Settings, folder: str, test_share: float | None
 ) -> list[Shard]:
@@ -153,14 +157,14 @@ def write_shards(
     times = np.sort(np.concatenate(engine.map(sample_times, pieces))) if by_time else np.empty(0)
     splitter = Splitter(survey, settings, folder, buckets, shares, times, test_share is None)
     shuffle = Shuffle(engine, buckets, most, f"{folder}/_between")
-    results = shuffle.run(pieces, partial(splitter.tables, files), "identity", splitter.assign)
+    results = shuffle.run(pieces, partial(splitter.tables, files), partial(_scattered, "identity"), splitter.assign)
     written = [shard for bucket, _ in results.values() for shard in bucket]
     if buckets > 1 and any(crowded for _, crowded in results.values()):
         # Copies met in one bucket to be numbered. Left there, they would make shards unlike each other.
         mixed = shuffle.run(
             written,
             lambda shard: [shards.read_table(shard.path(folder))],
-            "key",
+            partial(_scattered, "key"),
             lambda bucket, table: splitter.write(buckets + bucket, table),
         )
         for shard in written:
