@@ -5,6 +5,7 @@ import os
 import tempfile
 import time
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -27,6 +28,14 @@ from tnt.training.optimizer import TeamAdam
 from tnt.training.team import Team
 
 CPU = torch.device("cpu")
+
+
+class Result(NamedTuple):
+    speed: float  # rows a second
+    waiting: float  # the share of the time spent waiting for rows
+    auc: float
+    exchanging: float  # the share spent in exchanges, which includes waiting for the other worker
+    sent: list  # bytes from a worker in a step: summed, and gathered
 
 
 class WaitedRows(Rows):
@@ -60,14 +69,17 @@ class Epoch:
         return roc_auc_score(torch.cat([batch["label"] for batch in batches]), scores)
 
     def by_tnt(self, team):
-        """Rows a second, the share of the time spent waiting for them, AUC, and the bytes a worker sends a step."""
         torch.set_num_threads(1)
+        first = next(on_device(Rows(self.work, self.validation, self.columns, 0, 1).in_order(64), CPU))
+        DeepFM(self.inputs, self.config).losses(first).sum().backward()  # loads the kernels
         torch.manual_seed(0)
-        network, checks, sent = DeepFM(self.inputs, self.config), [], {"sum": 0, "gather": 0}
+        network, checks, sent, spent = DeepFM(self.inputs, self.config), [], {"sum": 0, "gather": 0}, []
 
         def counted(name, exchange, tensor):
             sent[name] += tensor.nbytes
-            return exchange(tensor)
+            seconds, result = timed(lambda: exchange(tensor))
+            spent.append(seconds * bool(checks))
+            return result
 
         team.sum, team.gather = (partial(counted, name, getattr(team, name)) for name in sent)
         train = WaitedRows(self.work, self.train, self.columns, team.rank, team.size)
@@ -75,7 +87,8 @@ class Epoch:
         schedule = loop.Schedule("teacher", self.batch_size, 1, (0,), f"{self.work}/none", float("inf"))
         loop.fit(network, train, validation, team, schedule, lambda *_: checks.append(time.perf_counter()))
         seconds, steps = checks[-1] - checks[0], self.rows / self.batch_size
-        return self.rows / seconds, train.waited / seconds, self.auc(network), [n / steps for n in sent.values()]
+        sizes = [size / steps for size in sent.values()]
+        return Result(self.rows / seconds, train.waited / seconds, self.auc(network), sum(spent) / seconds, sizes)
 
     def by_eager(self, threads, sparse):
         """Rows a second, and AUC."""
@@ -99,13 +112,12 @@ def teacher():
         for leaves in (True, False):
             epoch, name = Epoch(1_000_000, 1_000_000, leaves), "with leaves" if leaves else "no leaves"
             brief = Epoch(1_000_000, 40_000, leaves)
-            brief.by_tnt(Team())  # loads the kernels
             sparse = max((True, False), key=lambda sparse: brief.by_eager(1, sparse)[0])
             with on_one_core():
                 results = {"one core": (epoch.by_tnt(Team()), epoch.by_eager(1, sparse))}
             if leaves:
                 results["two cores"] = epoch.on_spark(spark, "ddp"), epoch.by_eager(2, sparse)
-            for cores, ((ours, waiting, auc, _), (theirs, their_auc)) in results.items():
+            for cores, ((ours, waiting, auc, *_), (theirs, their_auc)) in results.items():
                 leads[f"teacher {name}, {cores} / eager"] = ours / theirs
                 figures = f"{ours:,.0f}", f"{waiting:.1%}", f"{auc:.4f}", f"{theirs:,.0f}", f"{their_auc:.4f}"
                 print_row(f"{name}, {cores}", *figures, f"{ours / theirs:.2f}")
@@ -133,18 +145,19 @@ def vocabulary():
 def workers():
     """Gives the gain from the second worker."""
     gains = {}
-    print_row("teacher, one epoch", "rows/s", "over one worker", "AUC", "kB a step: summed, gathered", heading=True)
+    columns = "rows/s", "over one worker", "AUC", "exchanging", "kB a step: summed, gathered"
+    print_row("teacher, one epoch", *columns, heading=True)
     with tempfile.TemporaryDirectory() as scratch, session("local[2]", scratch) as spark:
-        for table_rows, rows in ((1_000_000, 1_000_000), (10_000_000, 2_000_000)):
+        for table_rows, rows in ((1_000_000, 1_000_000), (10_000_000, 1_500_000)):
             epoch = Epoch(table_rows, rows)
             with on_one_core():
                 results = {"one worker": epoch.by_tnt(Team())}
             results |= {f"two, {backend}": epoch.on_spark(spark, backend) for backend in ("ddp", "horovod")}
-            for name, (speed, _, auc, sent) in results.items():
+            for name, (speed, _, auc, exchanging, sent) in results.items():
                 title, gain = f"batches of {epoch.batch_size:,}: {name}", speed / results["one worker"][0]
                 gains |= {f"{title} / one worker": gain} if name != "one worker" else {}
                 kilobytes = ", ".join(f"{size / 1000:,.0f}" for size in sent) if name != "one worker" else ""
-                print_row(title, f"{speed:,.0f}", f"{gain:.2f}", f"{auc:.4f}", kilobytes)
+                print_row(title, f"{speed:,.0f}", f"{gain:.2f}", f"{auc:.4f}", f"{exchanging:.0%}", kilobytes)
     return gains
 
 
