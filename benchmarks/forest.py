@@ -7,10 +7,10 @@ import dataclasses
 import tempfile
 
 import lightgbm as lgb
+import runs
 import spark_peers
 from measure import print_row, timed
 from pyspark.ml.classification import RandomForestClassifier
-from runs import prepared
 from sklearn.metrics import roc_auc_score
 
 from tnt import settings, shards
@@ -70,7 +70,7 @@ def forests():
 
     print_row("generated rows", "forest", "seconds", "AUC", "TNT's lead", heading=True)
     with spark_peers.roomy_spark() as spark:
-        _, work, encoded, _ = prepared(1_000_000)
+        work, encoded = runs.encoded(1_000_000)
         few = dataclasses.replace(encoded, shards=[*encoded.split("train")[:2], *encoded.split("test")])
         by_tnt(spark, work, few)  # as in a run, where preparing has started Spark's Python workers
         size = f"{few.rows('train'):,}"
@@ -80,7 +80,7 @@ def forests():
         )
         show(size, "MLlib", spark_peers.mllib(spark, work, few.split("train"), few.split("test"), learner), ours)
         for size, rows in (("1M", 1_000_000), ("10M", 10_000_000)):
-            _, work, encoded, _ = prepared(rows)
+            work, encoded = runs.encoded(rows)
             ours = show(size, "TNT", by_tnt(spark, work, encoded))
             other = 0 if rows == 1_000_000 else 1024  # the way that is not the default at this size
             show(size, f"TNT, rows_mb={other}", by_tnt(spark, work, encoded, rows_mb=other))

@@ -83,7 +83,7 @@ def wide(rows=20_000, columns=2000):
     pd.DataFrame(x).add_prefix("x").assign(label=labels.astype(int)).to_parquet(path)
     usage, metrics = runs.train(path, out, runs.ONE_EPOCH)
     print_row(f"{rows:,} generated rows of {columns:,} numbers", "", heading=True)
-    print_row("the whole command", f"{usage.seconds:.0f} s, {usage.memory / 1e9:.1f} GB")
+    print_row("the whole command", f"{usage.memory / 1e9:.1f} GB")
     print_row("student AUC", f"{metrics['test']['student']['auc']:.4f}")
     work, encoded = f"{out}/work", load_prepared(f"{out}/work").encoded
     grow(Metered(), work, encoded, rows_mb=0, trees=1)  # loads the kernels
@@ -96,7 +96,7 @@ def wide(rows=20_000, columns=2000):
 
 def traffic():
     """What one task sends at each level of the forest, for the estimate of a larger cluster."""
-    _, work, encoded, _ = runs.prepared(10_000_000)
+    work, encoded = runs.encoded(10_000_000)
     part, engine = dataclasses.replace(encoded, shards=shards.heads(encoded.split("train"), 2_000_000)), Metered()
     grow(engine, work, part, rows_mb=0)
     print_row("level", *range(1, len(engine.sent) + 1), heading=True)

@@ -28,6 +28,7 @@ from tnt.training.optimizer import TeamAdam
 from tnt.training.team import Team
 
 CPU = torch.device("cpu")
+BACKENDS = "ddp", "horovod"
 
 
 class Result(NamedTuple):
@@ -52,19 +53,21 @@ class WaitedRows(Rows):
 
 
 class Epoch:
-    """One epoch of a teacher on the first `rows` training rows of a run, in batches of that run's default size."""
+    """One epoch of a teacher on the first `rows` training rows of the 1M run."""
 
-    def __init__(self, table_rows, rows, leaves=True):
-        _, self.work, encoded, forest = prepared(table_rows)
+    def __init__(self, rows=1_000_000, leaves=True, batch_size=None):
+        _, self.work, encoded, forest = prepared(1_000_000)
         self.inputs, self.config = plan_networks(settings.Teacher(leaves=leaves), encoded, forest)
         self.train, self.test = shards.heads(encoded.split("train"), rows), encoded.split("test")
         self.validation = shards.heads(encoded.split("validation"), 4096)
-        self.rows, self.batch_size = sum(shard.rows for shard in self.train), default_batch_size(encoded.rows("train"))
+        self.rows = sum(shard.rows for shard in self.train)
+        self.batch_size = batch_size or default_batch_size(encoded.rows("train"))
         self.columns = (*DeepFM(self.inputs, self.config).reads, "label", "weight")
+        self.all_columns = (*self.columns, "leaves", "out_of_bag")  # the eager network gets these two unpacked
 
     @torch.no_grad()
     def auc(self, network):
-        batches = list(on_device(Rows(self.work, self.test, self.columns, 0, 1).in_order(4096), CPU))
+        batches = list(on_device(Rows(self.work, self.test, self.all_columns, 0, 1).in_order(4096), CPU))
         scores = torch.cat(list(map(network.eval(), batches)))
         return roc_auc_score(torch.cat([batch["label"] for batch in batches]), scores)
 
@@ -95,7 +98,7 @@ class Epoch:
         torch.set_num_threads(threads)
         torch.manual_seed(0)
         network = EagerDeepFM(self.inputs, self.config, sparse)
-        batches = list(on_device(Rows(self.work, self.train, self.columns, 0, 1).epoch(self.batch_size, (0,)), CPU))
+        batches = list(on_device(Rows(self.work, self.train, self.all_columns, 0, 1).epoch(self.batch_size, (0,)), CPU))
         return self.rows / timed(lambda: network.fit(batches))[0], self.auc(network)
 
     def on_spark(self, spark, backend):
@@ -110,8 +113,8 @@ def teacher():
     print_row("teacher, one epoch of 1M generated rows", *columns, heading=True)
     with tempfile.TemporaryDirectory() as scratch, session("local[2]", scratch) as spark:
         for leaves in (True, False):
-            epoch, name = Epoch(1_000_000, 1_000_000, leaves), "with leaves" if leaves else "no leaves"
-            brief = Epoch(1_000_000, 40_000, leaves)
+            epoch, name = Epoch(leaves=leaves), "with leaves" if leaves else "no leaves"
+            brief = Epoch(40_000, leaves)
             sparse = max((True, False), key=lambda sparse: brief.by_eager(1, sparse)[0])
             with on_one_core():
                 results = {"one core": (epoch.by_tnt(Team()), epoch.by_eager(1, sparse))}
@@ -126,7 +129,7 @@ def teacher():
 
 def vocabulary():
     """The same batches, with their ids spread over ever larger tables."""
-    epoch = Epoch(1_000_000, 80_000)
+    epoch = Epoch(80_000)
     batches = list(on_device(Rows(epoch.work, epoch.train, epoch.columns, 0, 1).epoch(epoch.batch_size, (0,)), CPU))
     torch.set_num_threads(1)
     print_row("embedded values", "ms a step", heading=True)
@@ -148,11 +151,14 @@ def workers():
     columns = "rows/s", "over one worker", "AUC", "exchanging", "kB a step: summed, gathered"
     print_row("teacher, one epoch", *columns, heading=True)
     with tempfile.TemporaryDirectory() as scratch, session("local[2]", scratch) as spark:
-        for table_rows, rows in ((1_000_000, 1_000_000), (10_000_000, 1_500_000)):
-            epoch = Epoch(table_rows, rows)
+        for batch_size in (2048, 8192):  # the defaults at 1M rows, and from 10M on
+            epoch = Epoch(batch_size=batch_size)
             with on_one_core():
                 results = {"one worker": epoch.by_tnt(Team())}
-            results |= {f"two, {backend}": epoch.on_spark(spark, backend) for backend in ("ddp", "horovod")}
+            results |= {f"two, {backend}": epoch.on_spark(spark, backend) for backend in BACKENDS}
+            if batch_size == 2048:
+                each = Epoch(batch_size=2 * batch_size)
+                results |= {f"two, {backend}, a batch each": each.on_spark(spark, backend) for backend in BACKENDS}
             for name, (speed, _, auc, exchanging, sent) in results.items():
                 title, gain = f"batches of {epoch.batch_size:,}: {name}", speed / results["one worker"][0]
                 gains |= {f"{title} / one worker": gain} if name != "one worker" else {}

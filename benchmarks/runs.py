@@ -48,6 +48,15 @@ def one_epoch(rows):
     return out, Usage(*usage), metrics
 
 
+def encoded(rows):
+    """The work folder and encoded rows of that run or, if it has not been made, of its first stage alone."""
+    out = CACHE / f"one-epoch-{rows}"
+    if not (out / "work/_prepared.pickle").exists():
+        flags = "--test", data(TEST_ROWS), "--out", out, "--master", "local[2]", "--until", "prepare"
+        run_command(TNT, "train", data(rows), "--label", "label", *flags)
+    return f"{out}/work", load_prepared(f"{out}/work").encoded
+
+
 def prepared(rows):
     """That run's folder, work folder, encoded rows and forest."""
     out = one_epoch(rows)[0]

@@ -115,7 +115,8 @@ def test_leaves_from_bins_are_those_from_values(tmp_path, task):
     found, encoding = grown(run, encoded), encoded.encoding.get()
     forest.embed(run, encoded, found, f"{run.work}/embed")
     for shard in encoded.shards:
-        rows = shards.read(run.work, shard, ["leaves", "out_of_bag", "group_values"])
+        rows = shards.read(run.work, shard, ["leaves", "out_of_bag", "group_values", "held_out"])
+        np.testing.assert_equal(rows["held_out"].view(np.int16) - 1, np.where(rows["out_of_bag"], rows["leaves"], -1))
         np.testing.assert_array_equal(rows["leaves"], found.leaves(encoding.features(shard, *encoding.read(shard))))
         values = np.ma.array(found.value[np.arange(9), rows["leaves"], 0], mask=~rows["out_of_bag"])
         expected = values[:, :8].mean(axis=1).filled(found.value[:, 0, 0].mean())

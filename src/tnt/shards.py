@@ -16,6 +16,7 @@ FileReader = Callable[[str, list[str]], Arrays]
 FOLDERS = {
     **dict.fromkeys(("key", "label", "weight", "features", "bins", "fields"), "encode"),
     **dict.fromkeys(("leaves", "out_of_bag", "group_values", "forest"), "embed"),
+    "held_out": "embed/_packed",
     "soft": "teacher",
 }
 

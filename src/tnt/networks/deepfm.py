@@ -73,7 +73,7 @@ class DeepFM(Learner):
     def __init__(self, inputs: Inputs, config: settings.Teacher, mixed_precision: bool = False) -> None:
         super().__init__(inputs.task)
         self.config, self.mixed_precision = config, mixed_precision
-        self.reads = ("bins", "fields", *(("leaves", "out_of_bag", "group_values") if config.leaves else ()))
+        self.reads = ("bins", "fields", *(("held_out", "group_values") if config.leaves else ()))
         outputs, size, features = len(inputs.prior), config.embedding, len(inputs.bins.sizes)
         groups = int(inputs.tree_groups.max()) + 1 if config.leaves else 0
 
@@ -85,6 +85,7 @@ class DeepFM(Learner):
         self.register_buffer("tree_groups", torch.tensor(inputs.tree_groups).long())
         self.register_buffer("membership", nn.functional.one_hot(self.tree_groups).float())
         leaf_rows = inputs.is_leaf.cumsum().reshape(inputs.is_leaf.shape) - 1
+        leaf_rows = np.pad(leaf_rows, ((0, 0), (1, 0)))  # `held_out` numbers nodes from 1
         self.register_buffer("leaf_rows", torch.tensor(leaf_rows, dtype=torch.int32))
 
         # The last `outputs` numbers of a category's row are its weights in the wide part.
@@ -106,9 +107,10 @@ class DeepFM(Learner):
     def _groups(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         """Each group's mean leaf embedding (n, groups, size), and how many trees it is a mean of (n, groups)."""
         # A tree that was grown on this row has its label in the leaf, so only out-of-bag trees count.
-        usable = batch["out_of_bag"]
+        held_out = batch["held_out"].view(torch.int16)
+        usable = held_out.bool()
         counts = usable.float() @ self.membership
-        table, ids = self.leaves.part(_look_up(self.leaf_rows, batch["leaves"]))
+        table, ids = self.leaves.part(_look_up(self.leaf_rows, held_out))
         sums = (GroupSums.apply if usable.is_cpu else eager_group_sums)(table, ids, usable, self.tree_groups)
         return sums / counts.clamp(min=1)[..., None], counts
 

@@ -151,5 +151,9 @@ def embed(run: Run, encoded: Encoded, forest: Forest, folder: str) -> None:
         bagged = shard.split == "train" and config.bootstrap
         usable = sampling.bags(keys, len(steps)) == 0 if bagged else leaves >= 0
         shards.write(shard.path(folder), {"key": rows["key"], "out_of_bag": usable} | trees.embedding(leaves, usable))
+        # The teacher's copy of both, as bytes, since Parquet's lists are slow to decode: an int16 for each tree, which
+        # is the leaf's number plus one, or 0 for a row in the tree's bag.
+        held_out = ((leaves + 1) * usable).astype(np.int16).view(np.uint8)
+        shards.write(shard.path(f"{folder}/_packed"), {"held_out": held_out})
 
     run.engine.map(write, encoded.shards)
