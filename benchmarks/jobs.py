@@ -52,7 +52,7 @@ def job():
     return {f"whole job, 1M / {name}": seconds / usage.seconds for name, (seconds, _) in peers.items()}
 
 
-def sizes(counts=(1_000_000, 10_000_000, 45_000_000)):
+def sizes(counts=runs.SIZES):
     peaks = "memory, GB", "driver, GB", "disk, GB"
     print_row("generated rows", *settings.STAGES, "all, s", *peaks, "teacher AUC", "student AUC", heading=True)
     for rows in counts:

@@ -1,5 +1,6 @@
 """Runs of `tnt train` on generated rows, which the benchmarks of scale measure and then share."""
 
+import dataclasses
 import json
 import pickle
 import shutil
@@ -14,6 +15,7 @@ from tnt.spark.session import session
 from tnt.stages.pipeline import load_prepared
 
 TNT = Path(sys.executable).with_name("tnt")
+SIZES = 1_000_000, 10_000_000, 45_000_000
 TEST_ROWS = 200_000
 ONE_EPOCH = ("teacher.epochs=1", "teacher.members=1", "student.epochs=1", "student.undistilled=false")
 
@@ -48,17 +50,16 @@ def one_epoch(rows):
     return out, Usage(*usage), metrics
 
 
-def encoded(rows):
-    """The work folder and encoded rows of that run or, if it has not been made, of its first stage alone."""
-    out = CACHE / f"one-epoch-{rows}"
-    if not (out / "work/_prepared.pickle").exists():
-        flags = "--test", data(TEST_ROWS), "--out", out, "--master", "local[2]", "--until", "prepare"
-        run_command(TNT, "train", data(rows), "--label", "label", *flags)
-    return f"{out}/work", load_prepared(f"{out}/work").encoded
-
-
 def prepared(rows):
     """That run's folder, work folder, encoded rows and forest."""
     out = one_epoch(rows)[0]
     forest = pickle.loads((out / "work/forest/_result.pickle").read_bytes())
     return str(out), f"{out}/work", load_prepared(f"{out}/work").encoded, forest
+
+
+def encoded(rows):
+    """A work folder, and the encoded rows of a table of that size: cut from a larger run, if only that one is there."""
+    size = next((each for each in SIZES if each >= rows and (CACHE / f"one-epoch-{each}/usage.json").exists()), rows)
+    _, work, whole, _ = prepared(size)
+    train = whole.split("train")
+    return work, dataclasses.replace(whole, shards=[*train[: round(len(train) * rows / size)], *whole.split("test")])
