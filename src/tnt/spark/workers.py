@@ -96,8 +96,8 @@ def run_horovod(
                 use_gloo=True,
                 executable=spark.sparkContext.pythonExec,  # the driver's Python may not exist on executors
                 nics=["lo"] if str(spark.sparkContext.master).startswith("local") else None,
-                # A step has one exchange, so there is nothing to gain by waiting for more to fuse with it.
-                env={"HOROVOD_GLOO_TIMEOUT_SECONDS": str(seconds), "HOROVOD_CYCLE_TIME": "0.2"},
+                # The cycle time keeps its default: with a shorter one, Horovod's thread takes the core from training.
+                env={"HOROVOD_GLOO_TIMEOUT_SECONDS": str(seconds)},
                 stdout=output,
                 stderr=output,
                 verbose=0,
