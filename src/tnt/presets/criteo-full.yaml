@@ -1,4 +1,4 @@
-# The 45M rows of the public Criteo set on a CPU cluster. It has not been run at that size.
+# The 45M rows of the public Criteo set on a CPU cluster. It has not been run on them.
 features: {min_count: 2}
 forest: {memory_mb: 512}
 teacher: {embedding: 16, hidden: [400, 400, 400], batch_size: 8192, epochs: 2, learning_rate: 0.001}
