@@ -33,7 +33,7 @@ def plot(leads, path):
     colours = ["#2b6cb0" if lead >= 1 else "#c05621" for lead in values]
     axes.barh(list(leads), [lead - 1 for lead in values], left=1, color=colours)
     for row, lead in enumerate(values):
-        axes.annotate(f" {lead:.2g}" if lead < 100 else f" {lead:.0f}", (max(lead, 1), row), va="center", fontsize=9)
+        axes.annotate(f" {lead:.2f}" if lead < 10 else f" {lead:.0f}", (max(lead, 1), row), va="center", fontsize=9)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlabel="TNT's speed over the peer's; below 1 is a loss", ylim=(len(leads) - 0.4, -0.6))
     axes.set_xlim(min(values) / 1.5, max(values) * 2)
