@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 from tables import REPORTED_SEEDS, yardstick
 
 from tnt import settings
-from tnt.networks.deepfm import normal_scores
+from tnt.networks.inputs import normal_scores
 from tnt.stages import student, workers
 from tnt.stages.engine import LocalEngine
 from tnt.stages.pipeline import load_prepared

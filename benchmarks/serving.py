@@ -54,7 +54,8 @@ def fill_vocabulary(model, peer, size):
     encoder = dataclasses.replace(encoder, vocabulary=Vocabulary.of(columns), encodings=encodings)
     peer.dicts[name] |= {value: [1.0, 0.25] for value in added}
     explainer = Explainer(model._trees, encoder, model._explainer.gate_means, model._explainer.offset_means)
-    return tnt.Model(model._target, explainer, model._forest, model._summary, model._reasons, ()), name, added
+    parts = model._target, encoder, model._trees, explainer, model._forest
+    return tnt.Model(*parts, model._summary, model._reasons, ()), name, added
 
 
 def speed(name):

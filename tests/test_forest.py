@@ -113,7 +113,7 @@ def test_growing_by_tree_and_by_level_give_one_forest(tmp_path, task, draw, rows
 def test_leaves_from_bins_are_those_from_values(tmp_path, task):
     run, encoded = prepared(mixed_table(3000, task), tmp_path, {"forest.trees": 9})
     found, encoding = grown(run, encoded), encoded.encoding.get()
-    forest.embed(run, encoded, found, f"{run.work}/embed")
+    forest.embed(run, encoded, found, run.settings.forest, f"{run.work}/embed")
     for shard in encoded.shards:
         rows = shards.read(run.work, shard, ["leaves", "out_of_bag", "group_values", "held_out"])
         np.testing.assert_equal(rows["held_out"].view(np.int16) - 1, np.where(rows["out_of_bag"], rows["leaves"], -1))

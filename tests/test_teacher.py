@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from tnt.networks import fused
-from tnt.networks.deepfm import Dropout
 from tnt.networks.tables import DENSE_LIMIT, Table, distinct
+from tnt.networks.teacher import Dropout
 from tnt.training.optimizer import RowAdam
 from tnt.training.team import Team
 

@@ -1,22 +1,23 @@
-"""`tnt.train` and `tnt.load`."""
+"""`tnt.train`, `tnt.compare` and `tnt.load`."""
 
 import contextlib
 import dataclasses
 import importlib.util
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from tnt import storage, tracking
 from tnt.errors import InputError, require
 from tnt.model import store
 from tnt.model.model import Model
-from tnt.settings import STAGES, Settings, resolve
-from tnt.sources import frames
+from tnt.settings import STAGES, Gate, Settings, flatten, resolve
+from tnt.sources import frames, images
 from tnt.sources.delimited import CRITEO_COLUMNS
-from tnt.sources.files import FORMATS, Files, normal_format
+from tnt.sources.files import FORMATS, normal_format
 
 if TYPE_CHECKING:
+    import pandas as pd
     from pyspark.sql import SparkSession
 
     from tnt.stages.pipeline import Prepared
@@ -27,7 +28,7 @@ _TRAINING_MODULES = ("torch", "jinja2", "matplotlib")
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Open the model of a run, given the run's folder or its `model` folder. It needs neither Spark nor torch."""
+    """Open the model of a run, given the run's folder or its `model` folder. Only a neural network needs torch."""
     return store.load(storage.absolute(path))
 
 
@@ -67,11 +68,71 @@ def run_stages(
     until: str = "evaluate",
 ) -> Model | None:
     """`train`, stopping after the stage `until`."""
-    require("train", "Training", *_TRAINING_MODULES)
-    from tnt.stages import pipeline, survey
-
     label, config = with_format_defaults(format, label, resolve(given))
-    folder = storage.absolute(out)
+    folder, networks = storage.absolute(out), STAGES.index(until) >= STAGES.index("teacher")
+    with _prepared(data, label, folder, test, [config], format, engine, master, quiet, networks) as (run, prepared):
+        model = _finish(run, prepared, folder, until)
+        _tidy(run, model)
+        return model
+
+
+def compare(
+    data: Any,
+    label: str | None,
+    out: str | os.PathLike[str],
+    pipelines: Iterable[str] | Mapping[str, Mapping[str, Any]],
+    test: Any = None,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    format: str | None = None,
+    engine: EngineName | None = None,
+    master: str | None = None,
+    quiet: bool = False,
+) -> "pd.DataFrame":
+    """Train several pipelines on one split, and give each one's test metrics as a row. Other arguments are `train`'s.
+
+    `pipelines` lists their names, or maps names of your own to the settings that differ. Stages that several have in
+    common run once. Each model is saved in the folder `out/NAME`. No gate applies.
+    """
+    require("train", "Training", *_TRAINING_MODULES)
+    from tnt.stages import comparison, pipeline
+
+    variants = pipelines if isinstance(pipelines, Mapping) else {name: {"pipeline": name} for name in pipelines}
+    folders = comparison.folders(storage.absolute(out), list(variants))
+    first = {key: value for key, value in flatten(next(iter(variants.values()))).items() if key == "pipeline"}
+    label, base = with_format_defaults(format, label, dataclasses.replace(resolve(settings, first), gate=Gate()))
+    base = dataclasses.replace(base, pipeline=resolve(settings).pipeline)
+    configs = {name: pipeline.changed_after_prepare(base, changes) for name, changes in variants.items()}
+    flags = format, engine, master, quiet
+    with _prepared(data, label, storage.absolute(out), test, list(configs.values()), *flags, True) as (run, prepared):
+        for name in comparison.in_sharing_order(configs):
+            run.settings = configs[name]
+            run.reporter.say(f"Pipeline {name}", pipeline=name)
+            model = _finish(run, prepared, folders[name], "evaluate")
+        _tidy(run, model)
+    return comparison.table(folders)
+
+
+@contextlib.contextmanager
+def _prepared(
+    data: Any,
+    label: str,
+    folder: str,
+    test: Any,
+    configs: list[Settings],
+    format: str | None,
+    engine: EngineName | None,
+    master: str | None,
+    quiet: bool,
+    networks: bool,
+) -> Iterator[tuple["Run", "Prepared"]]:
+    """A run whose data is prepared for all of `configs`, which agree on that stage."""
+    require("train", "Training", *_TRAINING_MODULES)
+    from tnt.stages import pipeline, slots, survey
+
+    for each in configs:
+        slots.check(each)
+    config, networks = configs[0], networks and any(each.plan.last != "forest" for each in configs)
     on_spark = any(frames.is_spark(each) or (is_path(each) and needs_spark(format)) for each in (data, test))
     engine = engine or ("spark" if on_spark or master or is_path(data) else "local")
     if engine not in ("spark", "local") or (engine == "local" and on_spark):
@@ -80,26 +141,25 @@ def run_stages(
         data, test = (open_table(each, format, config, None) for each in (data, test))
         survey.plan_roles(data, test, label, config)
     own = next((each.sparkSession for each in (data, test) if frames.is_spark(each)), None)
-    networks = STAGES.index(until) >= STAGES.index("teacher")
     with _started(config, folder, engine, master, own, networks, quiet) as (run, spark):
         data, test = (open_table(each, format, config, spark) for each in (data, test))
-        prepared = pipeline.prepare(run, data, test, survey.plan_roles(data, test, label, config))
-        return _finish(run, prepared, folder, until)
+        yield run, pipeline.prepare(run, data, test, survey.plan_roles(data, test, label, config))
 
 
 def resume(out: str, changes: dict[str, Any], engine: EngineName | None, master: str | None, until: str) -> None:
     """Go on with a run whose data is prepared, without reading that data."""
     require("train", "Training", *_TRAINING_MODULES)
-    from tnt.stages import pipeline
+    from tnt.stages import pipeline, slots
 
     folder = storage.absolute(out)
     work = f"{folder}/work"
     config = pipeline.resumed_settings(work, changes)
-    trained = storage.exists(f"{work}/student/_result.pickle")
+    slots.check(config)
+    trained = config.plan.last == "forest" or storage.exists(f"{work}/{config.plan.last}/_result.pickle")
     networks = until in ("teacher", "student") or (until == "evaluate" and not trained)
     with _started(config, folder, engine or "spark", master, None, networks, False) as (run, _):
         run.settings = pipeline.resumed_settings(work, changes)  # again, now that no other run can change them
-        _finish(run, pipeline.load_prepared(work), folder, until)
+        _tidy(run, _finish(run, pipeline.load_prepared(work), folder, until))
 
 
 @contextlib.contextmanager
@@ -136,12 +196,14 @@ def _finish(run: "Run", prepared: "Prepared", folder: str, until: str) -> Model 
     from tnt.stages import pipeline
 
     model = pipeline.finish(run, prepared, folder, until)
-    if model is not None:
-        if logged := tracking.log_run(run.settings.mlflow, model, folder):
-            run.reporter.say(f"MLflow: {logged}", mlflow=logged)
-        if not run.settings.keep_work:
-            storage.remove(run.work)
+    if model is not None and (logged := tracking.log_run(run.settings.mlflow, model, folder)):
+        run.reporter.say(f"MLflow: {logged}", mlflow=logged)
     return model
+
+
+def _tidy(run: "Run", published: Model | None) -> None:
+    if published is not None and not run.settings.keep_work:
+        storage.remove(run.work)
 
 
 def is_path(data: Any) -> bool:
@@ -169,7 +231,7 @@ def open_table(data: Any, format: str | None, config: Settings, spark: "SparkSes
         from tnt.spark.frames import read
 
         return read(spark, os.fspath(data), format)
-    return Files.find(os.fspath(data), format, config.input)
+    return images.find(os.fspath(data), format, config.input, config.columns.image)
 
 
 def with_format_defaults(format: str | None, label: str | None, config: Settings) -> tuple[str, Settings]:
@@ -177,6 +239,9 @@ def with_format_defaults(format: str | None, label: str | None, config: Settings
         # Hashes such as 12345678 or 1234e567 only look like numbers.
         hashed = tuple(name for name in CRITEO_COLUMNS if name.startswith("C"))
         columns = dataclasses.replace(config.columns, categorical=config.columns.categorical + hashed)
+        return label or "label", dataclasses.replace(config, columns=columns)
+    if (format == "images" or config.plan.teacher == "densenet") and not config.columns.image:
+        columns = dataclasses.replace(config.columns, image="image")  # as a folder of images names its columns
         return label or "label", dataclasses.replace(config, columns=columns)
     if label is None:
         raise InputError("Say which column to predict, with --label.")

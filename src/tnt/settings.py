@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from tnt.errors import InputError, shown
+from tnt.plan import Plan
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -45,9 +46,26 @@ class Columns(_Section):
     weight: str | None = None
     time: str | None = None  # the latest rows validate and test, and encodings see only the past
     group: str | None = None  # rows that share a value stay on one side of every split
+    entity: str | None = None  # the table is in long form: each entity's rows, in order of time, are a sequence
+    image: str | None = None  # holds the bytes of image files, which are then the only input
     ignore: Names = ()
     categorical: Names = ()
     special: dict[str, Codes] = field(default_factory=dict)  # codes that stand outside a column's order
+
+
+@dataclass(frozen=True)
+class Sequences(_Section):
+    per: Literal["entity", "row"] = "entity"  # what gets a prediction
+    steps: Annotated[int, Field(ge=1, le=4096)] = 48  # an example sees this many of its entity's latest rows
+    static: Names = ()  # number columns that do not change over time
+
+
+@dataclass(frozen=True)
+class Images(_Section):
+    backbone: str = "densenet121.ra_in1k"  # timm's name for it
+    weights: str = "pretrained"  # or "random", or the path of a file
+    size: Annotated[int, Field(ge=32, le=1024)] = 224
+    tune: bool = False  # train the backbone too, which wants a GPU
 
 
 @dataclass(frozen=True)
@@ -75,7 +93,8 @@ class Forest(_Section):
     bootstrap: bool = True
     min_leaf_rows: Positive = 5
     shrinkage: Literal["james-stein", "parent", "none"] = "james-stein"
-    strength: NonNegative = 25  # lambda of eq. 5, or the rows' worth of weight given to the parent
+    strength: NonNegative = 25  # lambda of eq. 5, or the rows' worth of weight given to the parent or to zero
+    learning_rate: Share = 0.1  # of a GBDT
     group_size: Count = 8  # trees that share one leaf embedding
     memory_mb: Count = 256  # histograms that one task holds at a time
     rows_mb: Annotated[int, Field(ge=0)] = 256  # binned rows that one task may hold, to grow whole trees by itself
@@ -88,6 +107,8 @@ class Teacher(_Section):
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
     min_count: Count | None = None  # rarer values share one embedding, and get no offset in the student
     leaves: bool = True
+    leaf_input: Literal["embedding", "one-hot"] = "embedding"
+    rank_weight: NonNegative = 1  # of the LSTM's ranking loss
     members: Count | None = None  # networks averaged
     blend: bool = True  # mix in boosted trees, in the share that does best on validation rows
     learning_rate: Positive = 2e-3
@@ -100,6 +121,10 @@ class Teacher(_Section):
 class Student(_Section):
     trees: Annotated[int, Field(ge=1, le=5000)] | None = None  # at most
     depth: Annotated[int, Field(ge=1, le=7)] | None = None
+    gates: Literal["column", "oblique"] | None = None
+    layer: Count | None = None  # read this hidden layer of the teacher, counted from 1, in place of the columns
+    loss: Literal["sum", "residuals"] = "sum"  # eq. 6 on the trees' sum, or Algorithm 2
+    step: Positive | None = None  # multiplies Algorithm 2's residuals; the paper has 1
     alpha: Annotated[float, Field(ge=0, le=1)] = 0.8  # the teacher's share of the loss
     temperature: Positive = 1
     max_features_per_tree: Count | None = None  # raw columns; 1 or 2 gives a glass box
@@ -153,14 +178,17 @@ class Reasons(_Section):
 @dataclass(frozen=True)
 class Settings(_Section):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-    pipeline: Literal["jsdf-deepfm-dgbdt"] = "jsdf-deepfm-dgbdt"
+    pipeline: Annotated[str, AfterValidator(lambda name: str(Plan.parse(name)))] = "jsdf-deepfm-dgbdt"
     task: Literal["binary", "multiclass", "regression"] | None = None
     positive: bool | int | float | str | None = None  # None is the class that sorts last
     negative_rate: Share = 1  # the share of negatives that the training data kept
     keep_work: bool = True
+    report: bool = True
     log: Literal["text", "json"] = "text"
     input: Input = Input()
     columns: Columns = Columns()
+    sequences: Sequences = Sequences()
+    images: Images = Images()
     split: Split = Split()
     features: Features = Features()
     forest: Forest = Forest()
@@ -170,6 +198,10 @@ class Settings(_Section):
     gate: Gate = Gate()
     reasons: Reasons = Reasons()
     mlflow: MLflow = MLflow()
+
+    @property
+    def plan(self) -> Plan:
+        return Plan.parse(self.pipeline)
 
 
 STAGES = ("prepare", "forest", "embed", "teacher", "student", "evaluate")
@@ -204,7 +236,14 @@ def resolve(*layers: Mapping[str, Any] | None) -> Settings:
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"][: 2 if first["loc"][0] in _SECTIONS else 1]))
-        raise InputError(f"Setting {key} cannot be {shown(first['input'])}. {first['msg']}.") from None
+        rule = first["msg"].removeprefix("Value error, ")
+        raise InputError(f"Setting {key} cannot be {shown(first['input'])}. {rule}.") from None
+
+
+def require_plain_table(given: Mapping[str, Any]) -> None:
+    config = resolve(given)
+    if config.columns.entity or config.plan.teacher == "densenet":
+        raise InputError("The estimators take one example a row. For sequences and images, use tnt.train.")
 
 
 def read_config(name: str) -> dict[str, Any]:

@@ -14,10 +14,11 @@ Arrays = dict[str, np.ndarray]
 FileReader = Callable[[str, list[str]], Arrays]
 # Where each column that networks read is kept, below the work folder.
 FOLDERS = {
-    **dict.fromkeys(("key", "label", "weight", "features", "bins", "fields"), "encode"),
+    **dict.fromkeys(("key", "label", "weight", "features", "bins", "fields", "signal", "moment"), "encode"),
     **dict.fromkeys(("leaves", "out_of_bag", "group_values", "forest"), "embed"),
     "held_out": "embed/_packed",
     "soft": "teacher",
+    "hidden": "student/hidden",
 }
 
 

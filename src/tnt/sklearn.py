@@ -11,7 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_consistent_length, check_is_fitted, validate_data
 
 from tnt import api
-from tnt.settings import flatten
+from tnt.settings import flatten, require_plain_table
 
 __all__ = ["TNTClassifier", "TNTRegressor"]
 
@@ -51,6 +51,7 @@ class _Estimator(BaseEstimator):
         label = next(name for name in ("y", "label", "tnt label") if name not in frame)
         # Cross-validation holds out its own rows, so none are set aside for testing.
         settings = {"seed": self.random_state or 0, "split.test": 0, **flatten(self.settings or {}), "task": task}
+        require_plain_table(settings)
         added = {label: y}
         if sample_weight is not None:
             added["tnt weight"] = _check_sample_weight(sample_weight, y, ensure_non_negative=True)

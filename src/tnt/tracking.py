@@ -61,7 +61,8 @@ def _signature(model: Model) -> Any:
 
     # MLflow would refuse an integer for a double, or a code for a string. TNT's own rule for types does the checking.
     inputs = Schema([ColSpec(AnyType(), name) for name in model.columns])
-    return ModelSignature(inputs, infer_signature(None, model.score(dict.fromkeys(model.columns))).outputs)
+    blank = model._scored(model._reader.blank(), 0, model._reasons)
+    return ModelSignature(inputs, infer_signature(None, blank.to_pandas()).outputs)
 
 
 def log_run(config: settings.MLflow, model: Model, folder: str) -> str | None:
@@ -85,7 +86,9 @@ def log_run(config: settings.MLflow, model: Model, folder: str) -> str | None:
     ):
         mlflow.log_params(settings.flatten(record["settings"]))
         mlflow.log_metrics(metrics)
-        mlflow.log_text(storage.read(f"{folder}/report.html").decode(), "report.html")
+        if record["settings"]["report"]:
+            mlflow.log_text(storage.read(f"{folder}/report.html").decode(), "report.html")
+        needs = [*_SCORING_NEEDS, *["torch"] * (not model._has_paths), *["timm", "pillow"] * bool(model._image_column)]
         store.point_to(store.write_version(model, f"{scratch}/model"), f"{scratch}/model")
         package = Path(tnt.__file__).parent
         logged = mlflow.pyfunc.log_model(
@@ -94,7 +97,7 @@ def log_run(config: settings.MLflow, model: Model, folder: str) -> str | None:
             data_path=f"{scratch}/model",
             # TNT is on no package index, so the model carries its code.
             code_paths=[str(package)],
-            pip_requirements=[f"{name}=={metadata.version(name)}" for name in _SCORING_NEEDS],
+            pip_requirements=[f"{name}=={metadata.version(name)}" for name in needs],
             signature=_signature(model),
             registered_model_name=config.register,
         )

@@ -13,7 +13,24 @@ from tnt.errors import InputError
 from tnt.features.values import bind
 from tnt.model.scorer import Scorer
 from tnt.sources import writers
-from tnt.sources.files import Files
+from tnt.sources.examples import numbered
+from tnt.sources.files import BATCH_ROWS, Files, Piece
+from tnt.sources.sequences import Sequences
+from tnt.stages.engine import Engine
+from tnt.stages.shuffle import Shuffle
+
+
+def _by_sequence(engine: Engine, files: Files, names: list[str], front: Sequences, write: Any, parts: str) -> list[int]:
+    def checked(batch: pa.RecordBatch) -> pa.Table:
+        front.require_keys(table := pa.Table.from_batches([batch]))
+        return table
+
+    def tables(piece: Piece) -> Iterable[pa.Table]:
+        return numbered(checked, files.read(piece, names))
+
+    pieces = files.pieces()
+    shuffle = Shuffle(engine, max(len(pieces), engine.slots), BATCH_ROWS, f"{parts}/_between")
+    return list(shuffle.run(pieces, tables, front.places, lambda bucket, rows: write(bucket, [rows])).values())
 
 
 def apply(
@@ -49,27 +66,28 @@ def apply(
         scorer = Scorer.of(model, available, [bind(name, available) for name in keep], reasons, config.reasons)
         empty = scorer.empty(source.schema if isinstance(source, Files) else None)
         if spark is None:
-            rows = writers.write(out, map(scorer, source.batches(scorer.reads)), empty)
+            rows = writers.write(out, scorer(source.batches(scorer.reads)), empty)
         else:
             # Tasks write beside the output, and only a finished job takes its place.
             parts = f"{out.rpartition('/')[0]}/_tnt-{uuid.uuid4().hex[:8]}"
             stack.callback(storage.remove, parts)
 
             def write_part(number: int, batches: Iterable[pa.RecordBatch]) -> int:
-                return writers.write_parquet(writers.part_path(parts, number), map(scorer, batches))
+                return writers.write_parquet(writers.part_path(parts, number), scorer(batches))
 
             from tnt.spark.engine import SparkEngine
             from tnt.spark.frames import each_partition
+            from tnt.spark.scoring import by_sequence, unchecked
 
-            if isinstance(source, Files):
+            if isinstance(source, Files) and isinstance(model._front, Sequences):
+                counts = _by_sequence(SparkEngine(spark), source, scorer.reads, model._front, write_part, parts)
+            elif isinstance(source, Files):
                 pieces = list(enumerate(source.pieces()))
                 counts = SparkEngine(spark).map(
                     lambda job: write_part(job[0], source.read(job[1], scorer.reads)), pieces
                 )
             else:
-                counts = each_partition(
-                    source, scorer.reads, write_part, unchecked=set(scorer.keep) - set(model.columns)
-                )
+                counts = each_partition(by_sequence(scorer, source), scorer.reads, write_part, unchecked(scorer))
             rows = sum(counts)
             writers.gather(parts, out, empty)
     print(f"Wrote {rows:,} rows to {out}")

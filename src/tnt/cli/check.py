@@ -9,7 +9,9 @@ from rich import box
 from rich.table import Table
 
 from tnt import api, settings
-from tnt.sources.files import Files, blank_missing
+from tnt.errors import InputError
+from tnt.sources import images
+from tnt.sources.files import blank_missing
 from tnt.stages import checks, split, survey
 from tnt.stages.progress import console, printable
 
@@ -31,7 +33,7 @@ def _first_rows(
             roles, most = planned(frame)
             batches = [blank_missing(batch, config.input.missing) for batch in head(frame, roles.used, most)]
             return frame.columns, roles, batches, most, []
-    files = Files.find(data, format, config.input)
+    files = images.find(data, format, config.input, None)
     roles, most = planned(files)
 
     batches, rows = [], 0
@@ -44,6 +46,8 @@ def _first_rows(
 
 def check_table(data: str, label: str | None, format: str | None, given: dict[str, Any], master: str | None) -> None:
     label, config = api.with_format_defaults(format, label, settings.resolve(given))
+    if config.columns.entity or config.columns.image:
+        raise InputError("tnt check reads plain tables. For sequences or images, run tnt train with --until prepare.")
     names, roles, batches, most, notes = _first_rows(data, format, label, config, master)
     counts = survey.count_batches(batches, roles)
     found = survey.decide(counts, roles, config)

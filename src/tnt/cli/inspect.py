@@ -9,11 +9,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tnt import api, storage
+from tnt import api, links, storage
 from tnt.cli.tables import open_files, scoring_settings
 from tnt.errors import GateError, InputError, require
 from tnt.explain import phrases
+from tnt.features.encoder import Rows
 from tnt.model.model import Model
+from tnt.model.predictors import describe
+from tnt.sources import frames
+from tnt.sources.sequences import Sequences
 from tnt.stages.progress import console, printable
 
 _COLUMNS_SHOWN = 12
@@ -23,17 +27,27 @@ _BAR_WIDTH = 24
 def explain_row(run: str, data: str, row: int, format: str | None, given: dict[str, Any]) -> None:
     model, seen = api.load(run), 0
     files, names = open_files(model, data, format, scoring_settings(model, given))
-    for batch in files.batches(names):
+    for batch in model._reader.whole(files.batches(names)):
         if seen <= row < seen + len(batch):
-            return show_row(model, batch.slice(row - seen, 1), row, console())
+            return show_row(model, _ending_at(model, batch, row - seen), row, console())
         seen += len(batch)
     raise InputError(f"--row {row} is out of range: the data has {seen:,} rows, counted from 0.")
 
 
+def _ending_at(model: Model, batch: Any, row: int) -> Any:
+    """The raw rows whose last example is the one that this row belongs to."""
+    if not isinstance(front := model._front, Sequences):
+        return batch.slice(row, 1)
+    order, starts, lasts = front.ordered(frames.to_table(batch, front.names))
+    at = int(np.flatnonzero(order == row)[0])
+    return batch.take(order[starts[at] : 1 + (at if front.per == "row" else lasts[np.searchsorted(lasts, at)])])
+
+
 def show_row(model: Model, frame: Any, number: int, out: Console) -> None:
-    table, predicted = model._reader.table(frame), np.ravel(model.predict(frame))
-    rows, output = model._reader.table_rows(table), int(predicted.argmax())
-    values, base = model._explainer.shapley(rows)[0, :, output], model._explainer.base[output]
+    table = model._reader.examples(frame).table[-1:]
+    rows = model._reader.table_rows(table)
+    paths, predicted = model._paths(rows, 3), links.predictions(model.task, model._row_scores(rows))[0]
+    output = int(predicted.argmax())
     if model.classes:
         label = model.classes[1 if model.task == "binary" else output]
         out.print(
@@ -41,6 +55,21 @@ def show_row(model: Model, frame: Any, number: int, out: Console) -> None:
         )
     else:
         out.print(printable(f"Row {number}: {model._target.name} is predicted as {phrases.number(predicted[0])}"))
+    if model._exact:
+        out.print(_waterfall(model, table, rows, output, out.options.ascii_only))
+    else:
+        out.print(f"This model is {describe(model._predictor)}, for which TNT has paths but no exact Shapley values.")
+    out.print("Most probable paths, in the trees that moved this row most:")
+    for path in paths:
+        out.print(
+            f"\n  Tree {path.tree} adds {phrases.amount(path.effect)}; this path has probability {path.probability:.0%}"
+        )
+        for text, probability in path.steps:
+            out.print(printable(f"    {text}, {probability:.0%}"))
+
+
+def _waterfall(model: Model, table: Any, rows: Rows, output: int, ascii_only: bool) -> Table:
+    values, base = model._explainer.shapley(rows)[0, :, output], model._explainer.base[output]
     order = np.argsort(-np.abs(values), kind="stable")
     steps = [
         (phrases.cells(model._encoder, table, rows, i, np.array([0]))[0], values[i]) for i in order[:_COLUMNS_SHOWN]
@@ -52,19 +81,12 @@ def show_row(model: Model, frame: Any, number: int, out: Console) -> None:
     waterfall = Table("", "adds", "log-odds" if model.classes else "value", "", box=box.SIMPLE_HEAD)
     waterfall.add_row("average row", "", phrases.number(base), " " * places[0] + "|")
     for (text, size), total, start, end in zip(steps, totals[1:], places, places[1:], strict=False):
-        mark = "#" if out.options.ascii_only else "█"
+        mark = "#" if ascii_only else "█"
         bar = Text(
             " " * min(start, end) + (mark * abs(end - start) or "|"), "red" if size > 0 else "blue", no_wrap=True
         )
         waterfall.add_row(printable(text), phrases.amount(size), phrases.number(total), bar)
-    out.print(waterfall)
-    out.print("Most probable paths, in the trees that moved this row most:")
-    for path in model.paths(frame):
-        out.print(
-            f"\n  Tree {path.tree} adds {phrases.amount(path.effect)}; this path has probability {path.probability:.0%}"
-        )
-        for text, probability in path.steps:
-            out.print(printable(f"    {text}, {probability:.0%}"))
+    return waterfall
 
 
 def write_report(

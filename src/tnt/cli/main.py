@@ -24,10 +24,11 @@ app = typer.Typer(
 Run = Annotated[str, typer.Argument(metavar="RUN", help="The folder that `tnt train --out` wrote.")]
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A file, a folder of files, or a catalog table.")]
 Label = Annotated[str | None, typer.Option(metavar="COL", help="The column to predict.")]
+Test = Annotated[str | None, typer.Option(metavar="DATA", help="Test rows. Default: a share of DATA.")]
 Format = Annotated[
     str | None,
     typer.Option(
-        metavar="F", help="csv, criteo, parquet, json, orc, table or any Spark source. Default: by file name."
+        metavar="F", help="csv, criteo, parquet, json, orc, images, table or any Spark source. Default: by file name."
     ),
 ]
 Config = Annotated[str | None, typer.Option(metavar="FILE", help="A YAML file of settings, or a preset's name.")]
@@ -80,7 +81,7 @@ def train(
     data: Data,
     out: Annotated[str, typer.Option(metavar="RUN", help="The folder for the model, metrics and report.")],
     label: Label = None,
-    test: Annotated[str | None, typer.Option(metavar="DATA", help="Test rows. Default: a share of DATA.")] = None,
+    test: Test = None,
     format: Format = None,
     config: Config = None,
     assignments: Set = None,
@@ -94,6 +95,29 @@ def train(
     given = _settings(config, assignments)
     with _errors_logged(given.get("log")):
         api.run_stages(data, label, out, test, given, format, engine, master, until=until)
+
+
+@app.command()
+def compare(
+    data: Data,
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder that gets a run for each pipeline.")],
+    pipelines: Annotated[
+        list[str], typer.Option("--pipeline", "--pipelines", metavar="NAME", help="Repeat it, or join with commas.")
+    ],
+    label: Label = None,
+    test: Test = None,
+    format: Format = None,
+    config: Config = None,
+    assignments: Set = None,
+    engine: Engine = None,
+    master: Master = None,
+) -> None:
+    """Train several pipelines on one split, sharing stages, and print one table."""
+    from tnt.cli.compare import compare_pipelines
+
+    given = _settings(config, assignments)
+    with _errors_logged(given.get("log")):
+        compare_pipelines(data, label, out, pipelines, given, test=test, format=format, engine=engine, master=master)
 
 
 @app.command()

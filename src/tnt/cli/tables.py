@@ -8,6 +8,7 @@ from tnt import settings
 from tnt.errors import InputError, InputWarning
 from tnt.features.values import bind
 from tnt.model.model import Model
+from tnt.sources import images
 from tnt.sources.files import Files
 
 
@@ -22,7 +23,7 @@ def scoring_settings(model: Model, given: dict[str, Any]) -> settings.Settings:
 
 def open_files(model: Model, data: str, format: str | None, config: settings.Settings) -> tuple[Files, list[str]]:
     """The files, and the model's columns as they spell them."""
-    files = Files.find(data, format, config.input)
+    files = images.find(data, format, config.input, model._image_column)
     names = [bind(name, files.schema.names) for name in model.columns]
     for note in files.notes:
         warnings.warn(note, InputWarning, stacklevel=1)

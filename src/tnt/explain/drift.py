@@ -7,9 +7,7 @@ import numpy as np
 
 from tnt.errors import InputError
 from tnt.explain import summary
-from tnt.explain.shapley import Explainer
-from tnt.features.encoder import Rows
-from tnt.trees import soft
+from tnt.features.encoder import Encoder, Rows
 
 _LEAST_SHARE = 1e-4  # stands in for an empty band, whose logarithm would be infinite
 
@@ -20,18 +18,18 @@ def psi(expected: Iterable[float], counts: np.ndarray) -> float:
     return float((after - before) @ np.log(after / before))
 
 
-def drift(explainer: Explainer, reference: dict[str, Any], batches: Iterable[Rows]) -> dict[str, Any]:
-    encoder, size = explainer.encoder, 0
+def drift(encoder: Encoder, reference: dict[str, Any], batches: Iterable[tuple[Rows, np.ndarray]]) -> dict[str, Any]:
+    """Each batch comes with its scores."""
+    size = 0
     counts = [np.zeros(len(about["shares"])) for about in (*reference["columns"], reference["score"])]
     unseen = dict.fromkeys(encoder.categories, 0)
-    for rows in batches:
+    for rows, scores in batches:
         size += rows.numbers.shape[1]
         for i, about in enumerate(reference["columns"]):
             counts[i] += summary.count_column(encoder, rows, i, about)
         for i in unseen:
             unseen[i] += summary.count_unseen(encoder, rows, i)
-        scores = summary.score_of(soft.scores(explainer.trees, encoder, rows))
-        counts[-1] += summary.count_numbers(scores, reference["score"]["edges"])
+        counts[-1] += summary.count_numbers(summary.score_of(scores), reference["score"]["edges"])
     if not size:
         raise InputError("The data has no rows.")
     columns = {}

@@ -6,16 +6,34 @@ import numpy as np
 
 from tnt.explain import phrases
 from tnt.explain.shapley import Explainer
-from tnt.features.encoder import Rows
+from tnt.features.encoder import Encoder, Rows
+from tnt.trees.forest import Forest
+from tnt.trees.oblique import ObliqueTrees, reach_of, squash
 from tnt.trees.soft import openings
+
+_TERMS_SHOWN = 3
 
 
 @dataclass(frozen=True)
 class Path:
     tree: int
-    effect: float  # the tree's output for this row, less its mean over the background
+    effect: float  # the tree's output for this row, less its mean over the background or, for an oblique tree, as it is
     probability: float  # of the whole path
     steps: list[tuple[str, float]]  # each gate's condition, and the probability of that side
+
+
+def _side(
+    encoder: Encoder, means: list[str], row: Rows, values: np.ndarray, feature: int, threshold: float, right: bool
+) -> str:
+    if not np.isnan(values[feature]):
+        return phrases.condition(encoder, means, feature, threshold, right)
+    column = encoder.features[feature].column
+    raw = row.numbers[encoder.position[column], 0]
+    return f"{encoder.names[column]} is {'missing' if np.isnan(raw) else f'the code {raw:g}'}"
+
+
+def _largest(values: np.ndarray, count: int) -> list[int]:
+    return list(np.argsort(-np.abs(values), kind="stable")[:count].tolist())
 
 
 def strongest_paths(explainer: Explainer, means: list[str], row: Rows, output: int, count: int) -> list[Path]:
@@ -23,14 +41,11 @@ def strongest_paths(explainer: Explainer, means: list[str], row: Rows, output: i
     values = encoder.transform(row)[:, 0]
     rights = openings(trees, values)
     gates = rights.shape[1]
-    reach = np.ones((len(rights), 2 * gates + 1))
-    for g in range(gates):
-        reach[:, 2 * g + 1], reach[:, 2 * g + 2] = reach[:, g] * (1 - rights[:, g]), reach[:, g] * rights[:, g]
-    effects = (reach[:, gates:] * trees.leaves[..., output]).sum(axis=1) - explainer.tree_means[:, output]
+    reach = reach_of(rights)
+    effects = (reach * trees.leaves[..., output]).sum(axis=1) - explainer.tree_means[:, output]
     paths = []
-    for tree in np.argsort(-np.abs(effects), kind="stable")[:count]:
-        node = gates + int(reach[tree, gates:].argmax())
-        probability = float(reach[tree, node])
+    for tree in _largest(effects, count):
+        node, probability = gates + int(reach[tree].argmax()), float(reach[tree].max())
         # Gates that bound one feature from the same side read as one: the tightest, with their joint probability.
         bounds: dict[tuple[int, bool], list[int]] = {}
         while node:
@@ -39,11 +54,44 @@ def strongest_paths(explainer: Explainer, means: list[str], row: Rows, output: i
         steps = []
         for (feature, right), nodes in reversed(bounds.items()):
             threshold = (max if right else min)(trees.threshold[tree, nodes])
-            text = phrases.condition(encoder, means, feature, threshold, right)
-            if np.isnan(values[feature]):
-                column = encoder.features[feature].column
-                raw = row.numbers[encoder.position[column], 0]
-                text = f"{encoder.names[column]} is {'missing' if np.isnan(raw) else f'the code {raw:g}'}"
+            text = _side(encoder, means, row, values, feature, threshold, right)
             steps.append((text, float(np.prod(rights[tree, nodes] if right else 1 - rights[tree, nodes]))))
-        paths.append(Path(int(tree), float(effects[tree]), probability, steps))
+        paths.append(Path(tree, float(effects[tree]), probability, steps))
+    return paths
+
+
+def oblique_paths(
+    trees: ObliqueTrees, encoder: Encoder, means: list[str], row: Rows, output: int, count: int
+) -> list[Path]:
+    """A gate reads as the terms that are largest for this row. z(...) is a feature as `squash` standardises it."""
+    values = encoder.transform(row)
+    rights, squashed = trees.rights(values)[0], squash(values[:, 0], trees.standard)
+    reach, paths = reach_of(rights), []
+    effects = (reach * trees.leaves[..., output]).sum(axis=1)
+    for tree in _largest(effects, count):
+        node, steps = rights.shape[1] + int(reach[tree].argmax()), []
+        while node:
+            right, node = node % 2 == 0, (node - 1) // 2
+            weights, more = trees.weight[tree, node], len(squashed) - _TERMS_SHOWN
+            shown = _largest(weights * squashed, _TERMS_SHOWN)
+            terms = [f"{weights[f]:+.2g} z({phrases.feature_name(encoder, means, f)})" for f in shown]
+            text = " ".join(terms) + f" + {more:,} more" * (more > 0)
+            side = f"{text} {'>' if right else '≤'} {trees.threshold[tree, node]:.2g}"
+            steps.append((side, float(rights[tree, node] if right else 1 - rights[tree, node])))
+        paths.append(Path(tree, float(effects[tree]), float(reach[tree].max()), steps[::-1]))
+    return paths
+
+
+def hard_paths(forest: Forest, encoder: Encoder, means: list[str], row: Rows, output: int, count: int) -> list[Path]:
+    """A tree's effect is its share of the trees' mean, which for a forest is a probability and not a logit."""
+    values, trees = encoder.transform(row), np.arange(len(forest.value))
+    leaves, paths = forest.leaves(values)[0], []
+    effects = (forest.value[trees, leaves, output] - forest.value[:, 0, output]) / len(trees)
+    for tree in _largest(effects, count):
+        node, steps = leaves[tree], []
+        while node:
+            node, right = np.argwhere((forest.children[tree] == node) & ~forest.is_leaf[tree, :, None])[0]
+            gate = forest.feature[tree, node], forest.threshold[tree, node], bool(right)
+            steps.append((_side(encoder, means, row, values[:, 0], *gate), 1.0))
+        paths.append(Path(tree, float(effects[tree]), 1.0, list(dict.fromkeys(steps[::-1]))))
     return paths

@@ -67,6 +67,15 @@ def _listed(encoder: Encoder, feature: Feature, threshold: float, right: bool) -
     return f"is {' or '.join(names)}" if is_fewer else f"is not {' nor '.join(names)}"
 
 
+def feature_name(encoder: Encoder, means: list[str], feature: int) -> str:
+    about = encoder.features[feature]
+    column = encoder.columns[about.column]
+    if about.kind in ("missing", "special"):
+        return f"{column.name} is {'missing' if about.kind == 'missing' else f'{column.special[about.part]:g}'}"
+    what = means[about.part - 1] if about.kind == "mean" else about.kind
+    return column.name if about.kind == "value" else f"{what} of {column.name}"
+
+
 def condition(encoder: Encoder, means: list[str], feature: int, threshold: float, right: bool) -> str:
     """One side of a gate. `means` says what each mean encoding is a mean of."""
     about = encoder.features[feature]

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from tnt import storage
-from tnt.errors import require
+from tnt.errors import InputError, require
 
 if TYPE_CHECKING:
     from tnt.model.model import Model
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 def export_model(model: "Model", to: str, out: str, dialect: str, table: str) -> list[str]:
     """Write the files, and return what to tell the user."""
     out = storage.absolute(out)
+    if model._explainer and model._front:  # the first refuses every predictor but one-column soft trees
+        raise InputError("A model of sequences cannot be exported, since its summaries are worked out in Python.")
     if to == "onnx":
         require("onnx", "Export to ONNX", "onnx")
         from tnt.export.onnx import to_onnx

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tnt.compiled import in_threads, kernel
 from tnt.features.values import Canonical, Kind, bind, canonical
-from tnt.features.vocabulary import Vocabulary
+from tnt.features.vocabulary import UNSEEN, Vocabulary
 
 CALENDAR = ("month", "day", "weekday", "hour")
 FEATURE_KINDS = ("value", "missing", "special", *CALENDAR, "count", "mean")
@@ -161,6 +161,11 @@ class Encoder:
         parts = 8 if size > 2000 else 1
         in_threads(fill, [range(first, len(self.columns), parts) for first in range(parts)])
         return rows
+
+    def fields(self, rows: Rows, starts: np.ndarray) -> np.ndarray:
+        """(n, category columns) ids, from `starts[c]` on for column c. A value too rare for its own is unseen."""
+        own = rows.slots.T - self.vocabulary.starts[:-1]
+        return np.asarray(starts[:-1] + np.where(own < np.diff(starts), own, UNSEEN), np.int32)
 
     def transform(self, rows: Rows) -> np.ndarray:
         """Features (features, n), float64, NaN for missing."""

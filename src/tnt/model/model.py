@@ -11,42 +11,77 @@ import pyarrow as pa
 
 from tnt import links, settings, shards
 from tnt.errors import InputError, shown
-from tnt.explain import drift, paths, reasons, summary
+from tnt.explain import drift, paths, perturbation, reasons, summary
+from tnt.explain.paths import Path
 from tnt.explain.results import Explanation, Term
 from tnt.explain.shapley import Explainer
-from tnt.features.encoder import Rows
+from tnt.features.encoder import Encoder, Rows
 from tnt.features.target import Label, Target, Task
 from tnt.features.values import bind
+from tnt.model.predictors import Predictor, Voting, describe
 from tnt.model.reading import Reader
 from tnt.sources import frames
-from tnt.trees import soft
+from tnt.sources.examples import Examples, Front, numbered
+from tnt.sources.files import blank_missing
+from tnt.sources.sequences import Sequences
 from tnt.trees.forest import Forest
+from tnt.trees.oblique import ObliqueTrees
+from tnt.trees.soft import SoftTrees
 
 
 class Model:
-    """The student, with all it needs to score and explain raw rows. Get one from `tnt.train` or `tnt.load`.
+    """A pipeline's last stage, with all it needs to score and explain raw rows. Get one from `tnt.train` or `tnt.load`.
 
     A `frame` is a pandas, Polars or Arrow table, or one row as a dict. Columns are bound by name, and others are
-    ignored. Nothing changes a model, so threads can share one.
+    ignored. With `sequences.per=entity` there is one result for each entity, in the order of their latest rows.
+    Nothing changes a model, so threads can share one.
     """
 
     def __init__(
         self,
         target: Target,
-        explainer: Explainer,
-        forest: Forest,
+        encoder: Encoder,
+        predictor: Predictor,
+        exact: Explainer | None,
+        forest: Forest | None,
         summary: dict[str, Any],
         reasons: settings.Reasons,
         missing: tuple[str, ...],
+        front: Front | None = None,
     ) -> None:
-        self._target, self._explainer, self._forest = target, explainer, forest
-        self._summary, self._reasons = summary, reasons
-        self._encoder, self._trees = explainer.encoder, explainer.trees
-        self._reader = Reader(explainer.encoder, missing)
+        self._target, self._encoder, self._predictor, self._exact = target, encoder, predictor, exact
+        self._forest, self._summary, self._reasons, self._front = forest, summary, reasons, front
+        self._reader = Reader(encoder, missing, front)
 
     def __repr__(self) -> str:
-        size = f"{len(self._trees.leaves)} trees of depth {self._trees.depth}"
-        return f"<tnt.Model: {self.task}, predicts {self._target.name!r} from {len(self.columns)} columns, {size}>"
+        about = f"predicts {self._target.name!r} from {len(self.columns)} columns, {describe(self._predictor)}"
+        return f"<tnt.Model: {self.task}, {about}>"
+
+    @property
+    def _explainer(self) -> Explainer:
+        if self._exact is None:
+            raise InputError(
+                f"Exact Shapley values, reasons, terms and exports need a student with gates on one column each, and "
+                f"this model is {describe(self._predictor)}. Train one with student.gates=column and no student.layer."
+            )
+        return self._exact
+
+    @property
+    def _trees(self) -> SoftTrees:
+        return self._explainer.trees
+
+    @property
+    def _image_column(self) -> str | None:
+        return None if self._front is None or isinstance(self._front, Sequences) else self._front.names[0]
+
+    @property
+    def _has_paths(self) -> bool:
+        return isinstance(self._predictor, SoftTrees | ObliqueTrees | Voting)
+
+    @property
+    def _opaque(self) -> bool:
+        """Whether it reads a sequence or an image itself, so that no column can be changed on its own."""
+        return bool(getattr(self._predictor, "reads_signal", False))
 
     @property
     def task(self) -> Task:
@@ -60,24 +95,35 @@ class Model:
     @property
     def columns(self) -> list[str]:
         """The raw input columns."""
-        return list(self._encoder.names)
+        return list((self._front or self._encoder).names)
 
     def _squeezed(self, values: np.ndarray) -> np.ndarray:
         return values if self.task == "multiclass" else values[..., 0]
 
+    def _row_scores(self, rows: Rows) -> np.ndarray:
+        return self._predictor.scores(self._encoder, rows)
+
+    def _raw_scores(self, frame: Any) -> np.ndarray:
+        return self._predictor.scores(self._encoder, *self._reader.inputs(frame))
+
     def predict(self, frame: Any) -> np.ndarray:
         """P(positive) as (n,), class probabilities as (n, classes), or values as (n,)."""
-        scores = soft.scores(self._trees, self._encoder, self._reader.rows(frame))
-        return self._squeezed(links.predictions(self.task, scores))
+        return self._squeezed(links.predictions(self.task, self._raw_scores(frame)))
 
     def score(self, frame: Any, reasons: int = 0) -> pd.DataFrame:
         """The columns that `tnt score` writes: `prediction`, `probability`, and `reason_1` onwards."""
-        return _indexed_like(self._scored(frame, reasons, self._reasons).to_pandas(), frame)
+        examples = self._reader.examples(frame)
+        return self._indexed(self._scored(examples, reasons, self._reasons).to_pandas(), frame, examples)
 
-    def _scored(self, frame: Any, count: int, config: settings.Reasons) -> pa.Table:
-        table = self._reader.table(frame)
-        rows = self._reader.table_rows(table)
-        predicted = links.predictions(self.task, soft.scores(self._trees, self._encoder, rows))
+    def _indexed(self, result: pd.DataFrame, frame: Any, examples: Examples) -> pd.DataFrame:
+        if isinstance(self._front, Sequences) and self._front.per == "entity":
+            entities = frames.to_table(frame, [self._front.entity]).take(examples.sources).to_pandas()
+            return result.set_axis(pd.Index(entities[self._front.entity]))
+        return result.set_axis(frame.index) if isinstance(frame, pd.DataFrame) else result
+
+    def _scored(self, examples: Examples, count: int, config: settings.Reasons) -> pa.Table:
+        table, rows = examples.table, self._reader.table_rows(examples.table)
+        predicted = links.predictions(self.task, self._predictor.scores(self._encoder, rows, examples.signal))
         best = predicted.argmax(axis=1)
         out: dict[str, Any] = {"prediction": predicted[:, 0]}
         if self.classes:
@@ -92,37 +138,75 @@ class Model:
 
     def explain(self, frame: Any) -> Explanation:
         """Exact Shapley values by raw column. `e.base + e.contributions.sum(axis=1)` is the logit or value."""
-        table = self._reader.table(frame)
-        values, base = self._explainer.shapley(self._reader.table_rows(table)), self._explainer.base
-        data = _indexed_like(table.to_pandas(), frame)
+        explainer, examples, names = self._explainer, self._reader.examples(frame), self._encoder.names
+        values, base = explainer.shapley(self._reader.table_rows(examples.table)), explainer.base
+        data = self._indexed(examples.table.to_pandas(), frame, examples)
         if self.task != "multiclass":
-            return Explanation(float(base[0]), pd.DataFrame(values[..., 0], data.index, self.columns), data)
-        names = pd.MultiIndex.from_product([self.classes, self.columns], names=["class", "column"])
-        by_class = values.transpose(0, 2, 1).reshape(len(values), len(names))
-        return Explanation(pd.Series(base, self.classes), pd.DataFrame(by_class, data.index, names), data)
+            return Explanation(float(base[0]), pd.DataFrame(values[..., 0], data.index, names), data)
+        pairs = pd.MultiIndex.from_product([self.classes, names], names=["class", "column"])
+        by_class = values.transpose(0, 2, 1).reshape(len(values), len(pairs))
+        return Explanation(pd.Series(base, self.classes), pd.DataFrame(by_class, data.index, pairs), data)
 
-    def paths(self, row: Any, trees: int = 3) -> list[paths.Path]:
+    def paths(self, row: Any, trees: int = 3) -> list[Path]:
         """One row's most probable path through each of the trees that moved its (likeliest class's) score most."""
         rows = self._reader.rows(row)
         if rows.numbers.shape[1] != 1:
             raise InputError(f"Paths are drawn for one row at a time, and this frame has {rows.numbers.shape[1]}.")
-        output = int(soft.scores(self._trees, self._encoder, rows).argmax())
-        return paths.strongest_paths(self._explainer, self._summary["means"], rows, output, trees)
+        return self._paths(rows, trees)
+
+    def _paths(self, row: Rows, count: int) -> list[Path]:
+        if not self._has_paths:
+            raise InputError(
+                "This model is a neural network, or reads one, so it has no paths or exact Shapley values. "
+                "Use its dependence plots or, for images, its activation maps. Both are in the report."
+            )
+        predictor = self._predictor
+        asked = self._summary["means"], row, int(self._row_scores(row).argmax()), count
+        if isinstance(predictor, ObliqueTrees):
+            return paths.oblique_paths(predictor, self._encoder, *asked)
+        if isinstance(predictor, Voting):
+            return paths.hard_paths(predictor.forest, self._encoder, *asked)
+        return paths.strongest_paths(self._explainer, *asked)
+
+    def activation_maps(self, frame: Any, teacher: bool = False) -> np.ndarray:
+        """(n, height, width): where each image raised the logit or value (of the likeliest class, if there are more
+        than two). A map's mean is that score less a typical image's. `teacher` asks for the student's teacher's."""
+        if self._image_column is None:
+            raise InputError("Only a model of images has activation maps.")
+        network: Any = self._predictor
+        return np.asarray(network.activation_maps(self._front, frames.to_table(frame, self.columns), teacher))
+
+    def _refuse_if_opaque(self, what: str) -> None:
+        if self._opaque:
+            raise InputError(
+                f"This network reads whole sequences or images, so it has no {what} by column. "
+                "For sequences, end the pipeline in -dgbdt; for images, use activation_maps."
+            )
 
     def importance(self) -> pd.Series:
-        """Each column's mean absolute Shapley value over training rows, largest first."""
-        return pd.Series(self._summary["importance"], self.columns).sort_values(ascending=False, kind="stable")
+        """Each column's mean absolute Shapley value over training rows, largest first. For a model without those, how
+        far its score moves on average when that column is shuffled."""
+        self._refuse_if_opaque("importance")
+        return pd.Series(self._summary["importance"], self._encoder.names).sort_values(ascending=False, kind="stable")
 
-    def dependence(self, *columns: str, grid: Mapping[str, Sequence[Any]] | None = None) -> pd.DataFrame:
+    def dependence(
+        self, *columns: str, grid: Mapping[str, Sequence[Any]] | None = None, background: Any = None
+    ) -> pd.DataFrame:
         """Partial dependence on one or two columns: the background's mean logit or value with them held at each
-        point of a grid. The index is the grid, which by default follows the training rows."""
+        point of a grid. The index is the grid, which by default follows the training rows. Only a model with exact
+        Shapley values knows its training background; any other needs a frame of rows."""
+        self._refuse_if_opaque("dependence")
         if len(set(columns)) != len(columns) or len(columns) not in (1, 2):
             raise InputError(f"Dependence takes one column or two different ones, not {shown(columns)}.")
-        names = [bind(name, self.columns) for name in columns]
-        return self._on_grid(names, grid or {}, self._explainer.dependence) + self._explainer.base
+        names = [bind(name, self._encoder.names) for name in columns]
+        if background is None and self._exact:
+            return self._on_grid(names, grid or {}, self._exact.dependence) + self._exact.base
+        if background is None or not (rows := self._reader.rows(background)).numbers.shape[1]:
+            raise InputError("This model's dependence is a mean over rows. Pass a few hundred as background=frame.")
+        return self._on_grid(names, grid or {}, partial(perturbation.dependence, self._row_scores, self._encoder, rows))
 
     def _on_grid(self, names: list[str], given: Mapping[str, Sequence[Any]], function: Any) -> pd.DataFrame:
-        chosen, axes = [self.columns.index(name) for name in names], []
+        chosen, axes = [self._encoder.names.index(name) for name in names], []
         for name, i in zip(names, chosen, strict=True):
             values = summary.grid(self._encoder, i, self._summary["columns"][i])
             default = pd.to_datetime(values, unit="s") if self._encoder.columns[i].kind == "date" else values
@@ -134,9 +218,8 @@ class Model:
     def _rows_of(self, frame: Any, names: list[str]) -> Rows:
         """Rows of which only some columns matter, and only those need be there."""
         table = frames.to_table(frame, names or frames.column_names(frame)[:1])
-        return self._reader.rows(
-            {name: table[name] if name in names else pa.nulls(len(table)) for name in self.columns}
-        )
+        whole = {name: table[name] if name in names else pa.nulls(len(table)) for name in self._encoder.names}
+        return self._reader.table_rows(blank_missing(pa.table(whole), self._reader.missing))
 
     def terms(self) -> list[Term]:
         """A glass-box model in full: a constant, a curve for each column and a heat map for each pair that shares a
@@ -149,9 +232,9 @@ class Model:
         singles = sorted({*itertools.chain(*used), *self._encoder.categories})
 
         def evaluate(columns: list[int], frame: Any) -> np.ndarray:
-            return self._squeezed(
-                self._explainer.term(columns, self._rows_of(frame, [self.columns[i] for i in columns]))
-            )
+            names = [self._encoder.names[i] for i in columns]
+            rows = self._reader.rows(frame) if self._front else self._rows_of(frame, names)
+            return self._squeezed(self._explainer.term(columns, rows))
 
         def table(names: list[str]) -> pd.DataFrame:
             constant = pd.DataFrame(
@@ -160,17 +243,17 @@ class Model:
             return self._on_grid(names, {}, self._explainer.term) if names else constant
 
         chosen = [[], *([i] for i in singles), *sorted(list(pair) for pair in used if len(pair) == 2)]
-        named = [(columns, [self.columns[i] for i in columns]) for columns in chosen]
+        named = [(columns, [self._encoder.names[i] for i in columns]) for columns in chosen]
         return [Term(tuple(names), partial(evaluate, columns), partial(table, names)) for columns, names in named]
 
     def _drift(self, batches: Iterable[Any]) -> dict[str, Any]:
-        return drift.drift(self._explainer, self._summary, map(self._reader.rows, batches))
+        inputs = numbered(self._reader.inputs, self._reader.whole(batches))
+        scored = ((rows, self._predictor.scores(self._encoder, rows, signal)) for rows, signal in inputs)
+        return drift.drift(self._encoder, self._summary, scored)
 
-    def _embedded(self, frame: Any) -> pa.Table:
-        leaves = self._forest.leaves(self._encoder.transform(self._reader.rows(frame)))
+    def _embedded(self, examples: Examples) -> pa.Table:
+        if self._forest is None:
+            raise InputError("This model's pipeline has no first stage, so there are no leaves to embed.")
+        leaves = self._forest.leaves(self._encoder.transform(self._reader.table_rows(examples.table)))
         columns = self._forest.embedding(leaves, np.ones(leaves.shape, bool))
         return pa.table({name: shards.to_arrow(values) for name, values in columns.items()})
-
-
-def _indexed_like(result: pd.DataFrame, frame: Any) -> pd.DataFrame:
-    return result.set_axis(frame.index) if isinstance(frame, pd.DataFrame) else result

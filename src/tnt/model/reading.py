@@ -3,6 +3,7 @@
 import itertools
 import math
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,17 @@ from tnt.features.encoder import Encoder, Rows
 from tnt.features.values import loose_spelling, plain, tidy, to_categories
 from tnt.features.vocabulary import UNSEEN, find_each
 from tnt.sources import frames
+from tnt.sources.examples import Examples, Front
 from tnt.sources.files import blank_missing
+from tnt.sources.sequences import Sequences
 
 _FEW_VALUES = 1000  # past this a column holds ids, for which letter case is no slip
 _NUMBER_TYPES = frozenset([float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32])
 
 
 class Reader:
-    def __init__(self, encoder: Encoder, missing: tuple[str, ...]) -> None:
-        self.encoder, self.missing = encoder, missing
+    def __init__(self, encoder: Encoder, missing: tuple[str, ...], front: Front | None) -> None:
+        self.encoder, self.missing, self.front = encoder, missing, front
         self._numbers = [encoder.columns[i] for i in encoder.numbers]
         self._categories = [encoder.names[i] for i in encoder.categories]
         self._positions = np.arange(len(self._categories))
@@ -32,12 +35,31 @@ class Reader:
             for values in vocabularies
         ]
 
-    def table(self, frame: Any) -> pa.Table:
-        return blank_missing(frames.to_table(frame, self.encoder.names), self.missing)
+    def examples(self, frame: Any) -> Examples:
+        table = blank_missing(frames.to_table(frame, (self.front or self.encoder).names), self.missing)
+        return self.front.examples(table) if self.front else Examples(table)
+
+    def blank(self) -> Examples:
+        """One example with every value missing."""
+        signal = np.zeros((1, self.front.signal_bytes), np.uint8) if self.front else None
+        return Examples(pa.table({name: pa.nulls(1) for name in self.encoder.names}), signal)
+
+    def whole(self, batches: Iterable[Any]) -> Iterable[Any]:
+        """Arrow batches that can each be read alone. A sequence may span any of them, so for those they become one."""
+        if not isinstance(self.front, Sequences):
+            return batches
+        tables = [pa.table(batch.columns, batch.schema.names) for batch in batches]
+        return [pa.concat_tables(tables, promote_options="permissive")] if tables else []
+
+    def inputs(self, frame: Any) -> tuple[Rows, np.ndarray | None]:
+        """The rows, and their signal."""
+        if type(frame) is dict and not self.front and (quick := self._one_row(frame)):
+            return quick, None
+        examples = self.examples(frame)
+        return self.table_rows(examples.table), examples.signal
 
     def rows(self, frame: Any) -> Rows:
-        quick = self._one_row(frame) if type(frame) is dict else None
-        return quick or self.table_rows(self.table(frame))
+        return self.inputs(frame)[0]
 
     def table_rows(self, table: pa.Table) -> Rows:
         rows = self.encoder.read(table)
@@ -55,7 +77,7 @@ class Reader:
                     f"Column {shown(self._categories[position])} has {shown(value)}, which scores as unseen. "
                     f"Training knew it as {shown(known)}.",
                     InputWarning,
-                    stacklevel=5,
+                    stacklevel=6,
                 )
                 return
 

@@ -1,6 +1,7 @@
 """Turning batches of raw rows into output rows, in this process or in a task."""
 
 import hashlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,8 @@ from tnt.errors import InputError, shown
 from tnt.features.values import bind
 from tnt.model import store
 from tnt.model.model import Model
+from tnt.sources.examples import Examples, numbered
+from tnt.sources.sequences import Sequences
 
 _latest: dict[str, Model] = {}
 
@@ -39,6 +42,8 @@ class Scorer:
     def of(
         cls, model: Model, available: list[str], keep: list[str], reasons: int | None, wording: settings.Reasons
     ) -> "Scorer":
+        if isinstance(front := model._front, Sequences):  # the rows may come out in any order
+            keep = [*(bind(name, available) for name in front.names[: 1 + (front.per == "row")]), *keep]
         keep = list(dict.fromkeys(keep))
         scorer = cls(
             model,
@@ -60,20 +65,26 @@ class Scorer:
         digest = hashlib.sha256(b"".join(files.values())).hexdigest()
         return _rebuilt, (digest, files, self.reads, self.keep, self.reasons, self.wording)
 
-    def _outputs(self, rows: Any) -> pa.Table:
+    def _outputs(self, rows: Examples) -> pa.Table:
         return (
             self.model._embedded(rows) if self.reasons is None else self.model._scored(rows, self.reasons, self.wording)
         )
 
     @property
     def added(self) -> pa.Schema:
-        return self._outputs(dict.fromkeys(self.model.columns)).schema
+        return self._outputs(self.model._reader.blank()).schema
 
     def empty(self, source: pa.Schema | None) -> pa.Table:
         """What to write when there are no rows."""
         kept = [source.field(name) if source else pa.field(name, pa.string()) for name in self.keep]
         return pa.schema([*kept, *self.added]).empty_table()
 
-    def __call__(self, batch: pa.RecordBatch) -> pa.Table:
-        outputs = self._outputs(batch)
-        return pa.table([*(batch[name] for name in self.keep), *outputs.columns], [*self.keep, *outputs.column_names])
+    def _batch(self, batch: pa.RecordBatch | pa.Table) -> pa.Table:
+        examples = self.model._reader.examples(batch)
+        outputs, sources = self._outputs(examples), examples.sources
+        kept = (batch[name] if sources is None else batch[name].take(sources) for name in self.keep)
+        return pa.table([*kept, *outputs.columns], [*self.keep, *outputs.column_names])
+
+    def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+        """The batches must hold all the rows of any sequence that is in them."""
+        return numbered(self._batch, self.model._reader.whole(batches))

@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import json
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,29 +12,28 @@ import tnt
 from tnt import settings, storage
 from tnt.errors import InputError
 from tnt.explain.shapley import Explainer
-from tnt.features.encoder import Column, Encoder, Feature
+from tnt.features.encoder import Encoder, Feature
 from tnt.features.hashing import text_buffers
 from tnt.features.target import Target
 from tnt.features.vocabulary import Vocabulary
 from tnt.model.model import Model
+from tnt.model.parts import check_known, parts_of, restore_column, restore_front, restore_predictor
 from tnt.trees.forest import Forest
-from tnt.trees.soft import GATE, SoftTrees
+from tnt.trees.soft import SoftTrees
 
 FORMAT = 1
 POINTER, DESCRIPTION, ARRAYS = "current.json", "model.json", "arrays.safetensors"
 _LINKS = {"binary": "logistic", "multiclass": "softmax", "regression": "identity"}
-_PARTS = {"encoder": "columns", "forest": "forest", "predictor": "soft-trees"}
 
 
 def to_files(model: Model) -> dict[str, bytes]:
-    encoder, explainer = model._encoder, model._explainer
-    parts: dict[str, dict[str, Any]] = {name: {"type": kind} for name, kind in _PARTS.items()}
-    parts["encoder"] |= {
+    encoder, (parts, groups) = model._encoder, parts_of(model)
+    parts["encoder"] = {
+        "type": "columns",
         "columns": [dataclasses.asdict(column) for column in encoder.columns],
         "features": [dataclasses.asdict(feature) for feature in encoder.features],
         "missing": model._reader.missing,
     }
-    parts["predictor"]["gate"] = GATE
     description = {
         "format": FORMAT,
         "written_by": tnt.__version__,
@@ -46,16 +44,13 @@ def to_files(model: Model) -> dict[str, bytes]:
         "summary": model._summary,
     }
     offsets, text = text_buffers(encoder.vocabulary.text)
-    groups = {
+    groups |= {
         "encoder": {
             "starts": encoder.vocabulary.starts,
             "text_offsets": offsets,
             "text": text[: offsets[-1]],
             "encodings": encoder.encodings,
         },
-        "forest": vars(model._forest),
-        "predictor": explainer.trees._asdict(),
-        "background": {"gate_means": explainer.gate_means, "offset_means": explainer.offset_means},
     }
     arrays = {
         f"{group}.{name}": np.ascontiguousarray(array) for group in groups for name, array in groups[group].items()
@@ -121,29 +116,34 @@ def from_files(files: dict[str, bytes], path: str) -> Model:
     groups: dict[str, dict[str, np.ndarray]] = {}
     _check_format(description["format"], path)
     for key, array in safetensors.numpy.load(files[ARRAYS]).items():
-        group, name = key.split(".")
+        group, name = key.split(".", 1)
         groups.setdefault(group, {})[name] = np.require(array, requirements=["C", "A", "W"])
     parts, stored, target = description["parts"], groups["encoder"], description["target"]
-    if {name: part["type"] for name, part in parts.items()} != _PARTS or parts["predictor"]["gate"] != GATE:
-        raise InputError(f"The model in {path} has parts that this TNT does not know. Upgrade TNT.")
+    check_known(parts, path)
     buffers = [None, pa.py_buffer(stored["text_offsets"]), pa.py_buffer(stored["text"])]
     text = pa.Array.from_buffers(pa.large_string(), len(stored["text_offsets"]) - 1, buffers)
     encoder = Encoder(
-        [Column(each["name"], each["kind"], tuple(each["special"])) for each in parts["encoder"]["columns"]],
+        list(map(restore_column, parts["encoder"]["columns"])),
         [Feature(**each) for each in parts["encoder"]["features"]],
         Vocabulary(stored["starts"], text),
         stored["encodings"],
     )
     texts = {text: tuple(names) for text, names in description["reasons"]["texts"].items()}
+    forest = Forest(**groups["forest"]) if "forest" in parts else None
+    predictor = restore_predictor(parts["predictor"], groups.get("predictor", {}), forest)
     model = Model(
         Target(target["name"], target["task"], tuple(target["classes"])),
-        Explainer(SoftTrees(**groups["predictor"]), encoder, **groups["background"]),
-        Forest(**groups["forest"]),
+        encoder,
+        predictor,
+        Explainer(predictor, encoder, **groups["background"]) if isinstance(predictor, SoftTrees) else None,
+        forest,
         description["summary"],
         settings.Reasons(description["reasons"]["direction"], texts),
         tuple(parts["encoder"]["missing"]),
+        restore_front(parts["front"], groups.get("front", {})) if "front" in parts else None,
     )
     # Load the kernels now, for one row and for tables, so that no request waits for them.
-    model.predict(dict.fromkeys(encoder.names))
-    model.predict(pa.table({name: pa.nulls(1) for name in encoder.names}))
+    model._scored(model._reader.blank(), 0, model._reasons)
+    if not model._front:
+        model.predict(dict.fromkeys(encoder.names))
     return model

@@ -1,11 +1,32 @@
 """What the training loop asks of a teacher or student."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import nn
 
+from tnt.errors import InputError
+
 Batch = dict[str, torch.Tensor]
+Weights = dict[str, np.ndarray]
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def weights_of(module: nn.Module) -> Weights:
+    return {name: tensor.cpu().numpy() for name, tensor in module.state_dict().items()}
+
+
+def rebuilt(build: Callable[[], Module], weights: Weights) -> Module:
+    """A module with those weights, ready to score. The caller's random state stays as it was."""
+    with torch.random.fork_rng(devices=[]):
+        module = build()
+    try:
+        module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    except RuntimeError as error:
+        raise InputError(f"A module has changed since the model was trained. Restore it. {str(error)[:300]}") from None
+    return module.eval()
 
 
 def row_losses(task: str, scores: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
@@ -21,6 +42,7 @@ class Learner(nn.Module):
     """`forward` takes a batch with the columns in `reads`, and gives logits or values (n, outputs)."""
 
     reads: tuple[str, ...]
+    rows_at_once = 4096  # when scoring
 
     def __init__(self, task: str) -> None:
         super().__init__()

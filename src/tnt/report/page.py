@@ -5,10 +5,13 @@ from typing import Any
 
 import jinja2
 import numpy as np
+import pandas as pd
 
 from tnt.explain import phrases
 from tnt.explain.results import Term
 from tnt.model.model import Model
+from tnt.model.predictors import describe
+from tnt.plan import Plan
 from tnt.report import plots
 
 _MOST_TERMS = 200  # keeps the file under 5 MB
@@ -16,6 +19,7 @@ _MODELS = {
     "forest": "Forest",
     "network": "Teacher's networks alone",
     "teacher": "Teacher",
+    "student": "Student",
     "distilled": "Student, distilled",
     "undistilled": "Student, undistilled",
     "incumbent": "The model to beat",
@@ -64,10 +68,10 @@ def _quality(task: str, bands: list[dict[str, float]], deciles: list[dict[str, f
 
 def _effects(model: Model, record: dict[str, Any], unit: str) -> dict[str, Any]:
     """A glass box's terms in full; for any other model, partial dependence on what matters most."""
-    columns = dict(zip(model.columns, model._encoder.columns, strict=True))
-    ranked = list(model.importance().index)
+    columns = dict(zip(model._encoder.names, model._encoder.columns, strict=True))
+    ranked = list(model.importance().index) if model._exact else []
     strengths = {tuple(pair["columns"]): pair["strength"] for pair in record["interactions"]}
-    glass = record["settings"]["student"]["max_features_per_tree"] in (1, 2)
+    glass = model._exact and record["settings"]["student"]["max_features_per_tree"] in (1, 2)
     if glass:
 
         def place(term: Term) -> tuple[int, float, int]:
@@ -75,6 +79,11 @@ def _effects(model: Model, record: dict[str, Any], unit: str) -> dict[str, Any]:
 
         terms = sorted(model.terms()[1:], key=place)
         tables = [(term.columns, term.table()) for term in terms[:_MOST_TERMS]]
+    elif not model._exact:
+        tables = [
+            (each["columns"], model._on_grid(each["columns"], {}, lambda *_, each=each: each["values"]))
+            for each in record["dependence"]
+        ]
     else:
         chosen = [*((name,) for name in ranked[:9]), *itertools.islice(strengths, 3)]
         tables = [(names, model.dependence(*names)) for names in chosen]
@@ -92,6 +101,12 @@ def _effects(model: Model, record: dict[str, Any], unit: str) -> dict[str, Any]:
     }
 
 
+def _strongest_trees(model: Model) -> list[tuple[int, int, str]]:
+    sizes = np.abs(model._trees.leaves).mean(axis=1)
+    strongest = np.argsort(-sizes.mean(axis=1), kind="stable")[:2].tolist()
+    return [(tree, int(sizes[tree].argmax()), plots.tree(model, tree, sizes[tree].argmax())) for tree in strongest]
+
+
 def _flat(settings: dict[str, Any]) -> list[tuple[str, Any]]:
     sections = {name: value if isinstance(value, dict) else {"": value} for name, value in settings.items()}
     return [(f"{name}.{key}".rstrip("."), value) for name in sections for key, value in sections[name].items()]
@@ -101,21 +116,21 @@ def render(model: Model, record: dict[str, Any], review: dict[str, Any] | None =
     """`review` holds what `tnt report --data` measured."""
     split = "test" if "test" in record["results"] else "validation"
     result, unit = record["results"][split], "value" if model.task == "regression" else "log-odds"
-    deciles, importance, leaves = _deciles(result["bands"]), model.importance(), model._trees.leaves
-    strongest = np.argsort(-np.abs(leaves).mean(axis=(1, 2)), kind="stable")[:2]
-    outputs = np.abs(leaves[strongest]).mean(axis=1).argmax(axis=1)
-    pairs = record["interactions"][:8]
+    deciles, importance = _deciles(result["bands"]), pd.Series() if model._opaque else model.importance()
+    pairs, moved = record["interactions"][:8], "size of contribution" if model._exact else "change when shuffled"
     with plots.style():
         figures = _effects(model, record, unit) | {
             "quality": _quality(model.task, result["bands"], deciles),
-            "importance": plots.bars(
-                list(importance.index[:30]), importance[:30], f"mean size of contribution ({unit})"
-            ),
+            "importance": len(importance)
+            and plots.bars(list(importance.index[:30]), importance[:30], f"mean {moved} ({unit})"),
             "interactions": pairs
             and plots.bars(
                 [" & ".join(p["columns"]) for p in pairs], [p["strength"] for p in pairs], f"joint effect ({unit})"
             ),
-            "trees": [(int(t), int(k), plots.tree(model, t, k)) for t, k in zip(strongest, outputs, strict=True)],
+            "trees": _strongest_trees(model) if model._exact else [],
+            "pictures": [
+                plots.activation(each["image"], each["maps"]) for each in record["examples"] if "maps" in each
+            ],
             "learning": {
                 title: plots.lines(
                     {
@@ -128,6 +143,7 @@ def render(model: Model, record: dict[str, Any], review: dict[str, Any] | None =
                     "validation loss",
                 )
                 for title, is_teacher in (("Teacher", True), ("Student", False))
+                if any(name.startswith("teacher") == is_teacher for name in record["curves"])
             },
         }
     environment = jinja2.Environment(
@@ -140,9 +156,11 @@ def render(model: Model, record: dict[str, Any], review: dict[str, Any] | None =
     return environment.get_template("report.html").render(
         model=model,
         label=model._target.name,
-        shape=leaves.shape,
-        base=model._explainer.base.tolist(),
-        background_rows=model._summary["background_rows"],
+        shape=describe(model._predictor),
+        last=Plan.parse(record["settings"]["pipeline"]).last,
+        exact=bool(model._exact),
+        base=model._exact and model._exact.base.tolist(),
+        background_rows=model._summary.get("background_rows"),
         record=record,
         split=split,
         result=result,

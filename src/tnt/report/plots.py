@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import matplotlib
+import matplotlib.image
 import matplotlib.ticker
 import numpy as np
 import pandas as pd
@@ -189,4 +190,19 @@ def tree(model: Model, number: int, output: int) -> str:
         )
     axes.set(xlim=(-0.02, depth * 1.14), ylim=(1, -0.02))
     axes.set_axis_off()
+    return _uri(axes)
+
+
+def activation(image: str, maps: dict[str, list[list[float]]]) -> str:
+    """A JPEG in base 64, and then again under each map. Red raises the score and blue lowers it."""
+    picture = matplotlib.image.imread(io.BytesIO(base64.b64decode(image)), "jpeg")
+    figure = Figure((2.3 * (1 + len(maps)), 2.5), layout="constrained")
+    for axes, name in zip(figure.subplots(1, 1 + len(maps)), ["image", *maps], strict=True):
+        axes.imshow(picture, extent=(0, 1, 0, 1))
+        if name in maps:
+            reach = np.abs(maps[name]).max() or 1
+            look: Any = {"cmap": "RdBu_r", "interpolation": "bicubic", "alpha": 0.55, "vmin": -reach, "vmax": reach}
+            axes.imshow(maps[name], extent=(0, 1, 0, 1), **look)
+        axes.set_title(name)
+        axes.set_axis_off()
     return _uri(axes)

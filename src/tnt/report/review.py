@@ -11,7 +11,7 @@ from tnt.features.values import bind, canonical
 from tnt.metrics import Tally
 from tnt.model.model import Model
 from tnt.sources.files import Files
-from tnt.trees import soft
+from tnt.sources.sequences import Sequences
 
 MAX_SEGMENTS = 100
 _CALIBRATED = ("logloss", "logloss_interval")
@@ -22,6 +22,8 @@ def review(model: Model, files: Files, weight: str | None, segment: str | None, 
     target, available = model._target, files.schema.names
     if rival and model.task == "multiclass":
         raise InputError("--compare takes one score column, so it cannot serve a multiclass model.")
+    if isinstance(model._front, Sequences):
+        raise InputError("--data needs one example a row. To measure a model of sequences, train it with --test.")
     label, segment, rival = (name and bind(name, available) for name in (target.name, segment, rival))
     weight = weight if weight in available else None
     names = list(
@@ -45,7 +47,7 @@ def review(model: Model, files: Files, weight: str | None, segment: str | None, 
         labels = target.encode(batch[label])
         if np.isnan(labels).any():
             raise InputError(f"Label {shown(label)} is null in some rows. Remove them.")
-        scores = [soft.scores(model._trees, model._encoder, model._reader.rows(batch))]
+        scores = [model._raw_scores(batch)]
         if rival:
             given = numbers(batch, rival)[:, None]
             scores.append((given - low) / (high - low or 1) * 8 - 4 if by_rank else links.raw_scores(model.task, given))

@@ -25,7 +25,7 @@ _ENDINGS = {
     **dict.fromkeys(("json", "jsonl", "ndjson"), "json"),
     "orc": "orc",
 }
-FORMATS = ("csv", "criteo", "parquet", "json", "orc")
+FORMATS = ("csv", "criteo", "parquet", "json", "orc", "images")
 BATCH_ROWS = 32_768
 _PIECE_CELLS = 8_000_000
 
@@ -61,11 +61,16 @@ def blank_missing(batch: Any, markers: tuple[str, ...]) -> Any:
     return type(batch).from_arrays([*map(blanked, batch.columns)], batch.schema.names)
 
 
+def data_files(root: str) -> list[str]:
+    """Spark and Hive mark files that hold no rows with a leading _ or dot."""
+    return [each for each in storage.files(root) if not re.search(r"/[_.][^/=]*(/|$)", each[len(root) :])]
+
+
 class Piece(NamedTuple):
     """What one task reads."""
 
     path: str
-    row_groups: list[int] | None = None
+    row_groups: list[int] | None = None  # or, in a folder of images, which files
 
 
 @dataclass(frozen=True)
@@ -82,8 +87,7 @@ class Files:
             raise InputError(f"There is no file or folder {path}. For a catalog table, add --format table.")
         if storage.exists(f"{root}/_delta_log") and storage.files(root) != [root]:
             raise InputError(f"{path} is a Delta table, whose files include deleted rows. Add --format delta.")
-        # Spark and Hive mark files that hold no rows with a leading _ or dot.
-        paths = [each for each in storage.files(root) if not re.search(r"/[_.][^/=]*(/|$)", each[len(root) :])]
+        paths = data_files(root)
         if not paths:
             raise InputError(f"The folder {path} holds no data files.")
         ending = re.sub(r"\.(gz|bz2|zst)$", "", paths[0].lower()).rpartition(".")[2]

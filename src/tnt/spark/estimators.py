@@ -29,7 +29,6 @@ from tnt.model import store
 from tnt.model.model import Model
 from tnt.model.scorer import Scorer
 from tnt.spark.frames import positional
-from tnt.trees import soft
 
 _CHUNK = 2**20
 
@@ -82,6 +81,7 @@ class _Estimator(ml.Estimator, _Columns, HasWeightCol):
         from tnt import api
 
         given, label = settings.flatten(self.getOrDefault(self.settings)), self.getLabelCol()
+        settings.require_plain_table(given)
         if self.isSet(self.weightCol):
             given["columns.weight"] = self.getWeightCol()
         vectors = {field.name for field in dataset.schema.fields if isinstance(field.dataType, VectorUDT)}
@@ -153,9 +153,7 @@ class TNTModel(ml.Model, _Columns):
         def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             model = scorer.model
             for batch in filter(len, batches):
-                scores = soft.scores(
-                    model._trees, model._encoder, model._reader.rows(pa.record_batch(batch.columns, wide))
-                )
+                scores = model._raw_scores(pa.record_batch(batch.columns, wide))
                 added = [pa.array(scores[:, 0])]
                 if classes:
                     scores = np.hstack([-scores, scores]) if model.task == "binary" else scores

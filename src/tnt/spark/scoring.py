@@ -11,6 +11,7 @@ from pyspark.sql.pandas.types import from_arrow_type
 from tnt.errors import InputError
 from tnt.model.model import Model
 from tnt.model.scorer import Scorer
+from tnt.sources.sequences import Sequences
 from tnt.spark.faults import explained
 from tnt.spark.frames import positional
 
@@ -20,16 +21,28 @@ def score(model: Model, frame: DataFrame, reasons: int = 0) -> DataFrame:
     return scored(Scorer.of(model, frame.columns, frame.columns, reasons, model._reasons), frame)
 
 
+def unchecked(scorer: Scorer) -> list[str]:
+    """The columns that may have any type: those that are only kept, and images."""
+    return scorer.reads if scorer.model._image_column else scorer.reads[len(scorer.model.columns) :]
+
+
+def by_sequence(scorer: Scorer, frame: DataFrame) -> DataFrame:
+    """For a model of sequences, with each entity's rows in one partition."""
+    if not isinstance(scorer.model._front, Sequences):
+        return frame
+    return frame.repartition(frame["`" + scorer.reads[0].replace("`", "``") + "`"])
+
+
 def scored(scorer: Scorer, frame: DataFrame) -> DataFrame:
-    source = positional(frame, scorer.reads, unchecked=scorer.reads[len(scorer.model.columns) :])
+    source = positional(by_sequence(scorer, frame), scorer.reads, unchecked(scorer))
     added = scorer.added
     kinds = [source.schema.fields[scorer.reads.index(name)].dataType for name in scorer.keep]
     kinds += [from_arrow_type(field.type) for field in added]
     schema = types.StructType([types.StructField(f"o{i}", kind) for i, kind in enumerate(kinds)])
 
     def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            yield from scorer(pa.record_batch(batch.columns, scorer.reads)).rename_columns(schema.names).to_batches()
+        for table in scorer(pa.record_batch(batch.columns, scorer.reads) for batch in batches):
+            yield from table.rename_columns(schema.names).to_batches()
 
     return source.mapInArrow(task, schema).toDF(*scorer.keep, *added.names)
 

@@ -1,8 +1,11 @@
 """Greedy boosting as the stages use it: on a bounded sample, with settings that follow from the table's shape."""
 
+from functools import partial
+
 import numpy as np
 
 from tnt import shards
+from tnt.compiled import in_threads
 from tnt.features.encoder import Encoder
 from tnt.shards import Arrays
 from tnt.stages.encode import Encoded
@@ -67,3 +70,10 @@ def grow(
         signs,
     )
     return boost(encoded.labels.target.task, train, validation, encoded.bins.sizes, recipe, limits, run.settings.seed)
+
+
+def best(run: Run, encoded: Encoded) -> tuple[Recipe, Boosted]:
+    """The shape of tree that suits this table, and the trees that it gave."""
+    train, validation = (as_sample(draw(run, encoded, split, [])) for split in ("train", "validation"))
+    grown = in_threads(partial(grow, run, encoded, train, validation), recipes(encoded))
+    return min(zip(recipes(encoded), grown, strict=True), key=lambda pair: pair[1].validation_loss)

@@ -17,7 +17,7 @@ from tnt.features.bins import Bins
 from tnt.features.encoder import Column, Encoder, Rows, possible_features
 from tnt.features.hashing import hash_rows
 from tnt.features.target import Target
-from tnt.features.vocabulary import FIRST_VALUE, UNSEEN, Vocabulary
+from tnt.features.vocabulary import FIRST_VALUE, Vocabulary
 from tnt.shards import Shard
 from tnt.stages.progress import Update
 from tnt.stages.run import Run, Shared
@@ -87,6 +87,11 @@ class Encoded:
 
     def rows(self, name: str) -> int:
         return sum(shard.rows for shard in self.split(name))
+
+
+def signal_of(table: pa.Table) -> np.ndarray | None:
+    """The sequences or images of a shard's rows, if they have any."""
+    return shards.to_numpy(table["signal"]) if "signal" in table.column_names else None
 
 
 def _fit_labels(run: Run, target: Target, train: list[Shard], folder: str) -> Labels:
@@ -225,14 +230,13 @@ def _write(encoded: Encoded, shard: Shard, folder: str) -> None:
     table, rows = encoding.read(shard)
     features = encoding.features(shard, table, rows)
     weights, labels = encoded.labels.of(table)
-    own = rows.slots.T - encoding.encoder.vocabulary.starts[:-1]
-    fields = encoded.field_starts[:-1] + np.where(own < np.diff(encoded.field_starts), own, UNSEEN)
     columns = {
         "key": table["key"].to_numpy().view(np.int64),  # Spark has no unsigned integers
         "label": labels.astype(np.float32),
         "weight": weights.astype(np.float32),
         "features": encoded.bins.scale(features),
         "bins": encoded.bins.assign(features),
-        "fields": fields.astype(np.int32),
+        "fields": encoding.encoder.fields(rows, encoded.field_starts),
     }
+    columns |= {name: shards.to_numpy(table[name]) for name in ("signal", "moment") if name in table.column_names}
     shards.write(shard.path(folder), columns)

@@ -1,4 +1,4 @@
-"""Scoring every stage on validation and test rows. Students are scored by the kernel that will serve them."""
+"""Scoring every stage on validation and test rows. The last is scored by the code that will serve it."""
 
 import functools
 import operator
@@ -11,12 +11,12 @@ import numpy as np
 
 from tnt import links, shards
 from tnt.metrics import Tally
+from tnt.model.predictors import Predictor
 from tnt.shards import SPLITS, Shard
-from tnt.stages.encode import Encoded
+from tnt.stages.encode import Encoded, signal_of
 from tnt.stages.engine import deal
 from tnt.stages.gate import Incumbent
 from tnt.stages.run import Run, Shared
-from tnt.trees import soft
 
 
 @dataclass
@@ -32,14 +32,17 @@ class _Sums:
 def evaluate(
     run: Run,
     encoded: Encoded,
-    students: dict[str, soft.SoftTrees],
+    predictors: dict[str, Predictor],
     incumbent: Incumbent | None,
     given_test: bool,
     folder: str,
 ) -> dict[str, dict[str, Any]]:
-    """For each split: "metrics" by model, the student's score "bands", and its "fidelity" to the teacher."""
+    """For each split: "metrics" by model, the saved one's score "bands", and its "fidelity" to a teacher."""
     labels, work, rate = encoded.labels, run.work, run.settings.negative_rate
-    task, shared = labels.target.task, Shared.write(f"{folder}/_students.pickle", students)
+    task, shared = labels.target.task, Shared.write(f"{folder}/_predictors.pickle", predictors)
+    plan = run.settings.plan
+    distilled = bool(plan.teacher and plan.student)
+    followed = plan.last, "teacher" if distilled else plan.last
     rival = incumbent and Shared.write(f"{folder}/_incumbent.pickle", incumbent)
 
     def sums_of(shard: Shard) -> _Sums:
@@ -48,19 +51,22 @@ def evaluate(
         weights, truth = labels.of(table)
         if rate < 1 and not (given_test and shard.split == "test"):
             weights = weights / np.where(truth[:, 0], 1, rate)  # back to the true balance
-        stored = shards.read(work, shard, ["forest", "soft"])
-        network = shards.read_file(shard.path(f"{work}/teacher/network"))["score"]
-        earlier = {
-            "forest": links.raw_scores(task, stored["forest"].astype(float)),
-            "network": network,
-            "teacher": stored["soft"],
-        }
+        earlier = {}
+        if plan.first:
+            means = shards.read(work, shard, ["forest"])["forest"].astype(float)
+            earlier["forest"] = means if plan.first == "gbdt" else links.raw_scores(task, means)
+        if distilled:
+            earlier["network"] = shards.read_file(shard.path(f"{work}/teacher/network"))["score"]
+            earlier["teacher"] = shards.read(work, shard, ["soft"])["soft"]
         scores = {name: values + np.log(rate) for name, values in earlier.items()}
-        for name, trees in shared.get().items():
-            scores[name] = (soft.scores(trees, encoding.encoder, rows) - labels.center) / labels.scale
+        signal, own = signal_of(table), {}
+        for name, predictor in shared.get().items():
+            if id(predictor) not in own:  # the saved student is also one of the two candidates
+                own[id(predictor)] = (predictor.scores(encoding.encoder, rows, signal) - labels.center) / labels.scale
+            scores[name] = own[id(predictor)]
         if rival:
             scores["incumbent"] = (rival.get().scores(table) - labels.center) / labels.scale
-        pair = [links.predictions(task, scores[name]).ravel() for name in ("student", "teacher")]
+        pair = [links.predictions(task, scores[name]).ravel() for name in followed]
         terms = np.array([np.ones(len(pair[0])), *pair])
         return _Sums({name: Tally.of(task, values, truth, weights) for name, values in scores.items()}, terms @ terms.T)
 
@@ -71,17 +77,15 @@ def evaluate(
         sums = functools.reduce(operator.add, map(pickle.loads, parts))
         means = sums.agreement / sums.agreement[0, 0]
         (own, both), (_, other) = means[1:, 1:] - np.outer(means[0, 1:], means[0, 1:])
-        bands = sums.tallies["student"].bands(100)
+        bands = sums.tallies[plan.last].bands(100)
         for band in bands:
             band |= {name: band[name] * labels.scale + labels.center for name in ("actual", "predicted")}
-        return {
-            "metrics": {name: tally.metrics(labels.scale) for name, tally in sums.tallies.items()},
-            "bands": bands,
-            "fidelity": {
-                "correlation": float(both / np.sqrt(own * other)) if min(own, other) > 1e-12 else None,
-                "rms_difference": labels.scale * float(np.sqrt(max(means[1, 1] - 2 * means[1, 2] + means[2, 2], 0))),
-            },
+        fidelity = {
+            "correlation": float(both / np.sqrt(own * other)) if min(own, other) > 1e-12 else None,
+            "rms_difference": labels.scale * float(np.sqrt(max(means[1, 1] - 2 * means[1, 2] + means[2, 2], 0))),
         }
+        metrics = {name: tally.metrics(labels.scale) for name, tally in sums.tallies.items()}
+        return {"metrics": metrics, "bands": bands, "fidelity": fidelity if distilled else None}
 
     hands = [hand for split in SPLITS[1:] for hand in deal(encoded.split(split), run.engine.slots)]
     return {SPLITS[key]: result for key, result in sorted(run.engine.reduce_by_key(produce, hands, consume, 3).items())}

@@ -18,7 +18,7 @@ from tnt.stages.engine import Engine, deal
 from tnt.stages.progress import Update
 from tnt.stages.run import Run, Shared
 from tnt.trees import histograms, sampling, splits
-from tnt.trees.forest import Forest
+from tnt.trees.forest import Forest, packed_leaves
 from tnt.trees.growth import Growth, Level
 from tnt.trees.splits import Splits
 from tnt.trees.whole import Binned, grow_tree
@@ -27,7 +27,7 @@ _MESSAGE_BYTES = 2 * 2**20
 
 
 @dataclass(frozen=True)
-class _Reader:
+class Reader:
     work: str
     merged: np.ndarray
     squares: bool
@@ -54,7 +54,7 @@ class _Reader:
 class _Pass:
     """One level's work. Histograms travel in messages of `per_message` open nodes, each summed by one task."""
 
-    reader: _Reader
+    reader: Reader
     level: Level
     shape: tuple[int, int, int]  # one node's histogram
     per_message: int
@@ -83,8 +83,8 @@ class _Pass:
         return self.level.choose(sums, first)
 
 
-def _by_level(
-    engine: Engine, reader: _Reader, hands: list[list[Shard]], growth: Growth, folder: str, update: Update
+def by_level(
+    engine: Engine, reader: Reader, hands: list[list[Shard]], growth: Growth, folder: str, update: Update
 ) -> Growth:
     """Each task sums its share of the rows for every tree: one job a level, for a table of any size."""
     checkpoint = f"{folder}/_growth.pickle"
@@ -104,7 +104,7 @@ def _by_level(
     return growth
 
 
-def _by_tree(engine: Engine, reader: _Reader, train: list[Shard], growth: Growth) -> Growth:
+def _by_tree(engine: Engine, reader: Reader, train: list[Shard], growth: Growth) -> Growth:
     """Each task reads all the rows and grows its share of the trees: one job, and no shuffle."""
 
     def task(span: tuple[int, int]) -> list[list[Splits]]:
@@ -116,6 +116,13 @@ def _by_tree(engine: Engine, reader: _Reader, train: list[Shard], growth: Growth
     while not growth.done:
         growth.apply(splits.joined(levels[growth.depth] for levels in trees if growth.depth < len(levels)))
     return growth
+
+
+def fits_one_task(growth: Growth, rows: int, statistics: int) -> bool:
+    config = growth.config
+    row_bytes = growth.features + 14 + 16 * statistics  # with its key, and its copy in a bag
+    level_bytes = 8 * math.prod(growth.histogram_shape) * 2**config.depth  # one tree's last level, and those above
+    return bool(rows * row_bytes <= config.rows_mb * 2**20 and level_bytes <= config.memory_mb * 2**20)
 
 
 def grow(
@@ -130,19 +137,17 @@ def grow(
     # Every task sends a whole level's histograms, so more tasks than slots would only add traffic.
     hands = deal(train, engine.slots)
     packable = labels.target.task == "binary" and not labels.weighted
-    row_bytes = len(merged) + 14 + 16 * (1 if packable else statistics)  # with its key, and its copy in a bag
-    level_bytes = 8 * math.prod(growth.histogram_shape) * 2**config.depth  # one tree's last level, and those above
-    by_tree = rows * row_bytes <= config.rows_mb * 2**20 and level_bytes <= config.memory_mb * 2**20
+    by_tree = fits_one_task(growth, rows, 1 if packable else statistics)
     most = rows if by_tree else max(sum(shard.rows for shard in hand) for hand in hands)
-    reader = _Reader(work, merged, squares, packable and most < histograms.PACKED_ROWS)
+    reader = Reader(work, merged, squares, packable and most < histograms.PACKED_ROWS)
     if by_tree:
         return _by_tree(engine, reader, train, growth).finish(edges)
-    return _by_level(engine, reader, hands, growth, folder, update).finish(edges)
+    return by_level(engine, reader, hands, growth, folder, update).finish(edges)
 
 
-def embed(run: Run, encoded: Encoded, forest: Forest, folder: str) -> None:
+def embed(run: Run, encoded: Encoded, forest: Forest, config: settings.Forest, folder: str) -> None:
     steps = histograms.steps_of(forest.routes(encoded.bins.edges), MISSING_BIN + 1)
-    shared, config, work = Shared.write(f"{folder}/_forest.pickle", (forest, steps)), run.settings.forest, run.work
+    shared, work = Shared.write(f"{folder}/_forest.pickle", (forest, steps)), run.work
 
     def write(shard: Shard) -> None:
         (trees, steps), rows = shared.get(), shards.read(work, shard, ["key", "bins"])
@@ -151,9 +156,6 @@ def embed(run: Run, encoded: Encoded, forest: Forest, folder: str) -> None:
         bagged = shard.split == "train" and config.bootstrap
         usable = sampling.bags(keys, len(steps)) == 0 if bagged else leaves >= 0
         shards.write(shard.path(folder), {"key": rows["key"], "out_of_bag": usable} | trees.embedding(leaves, usable))
-        # The teacher's copy of both, as bytes, since Parquet's lists are slow to decode: an int16 for each tree, which
-        # is the leaf's number plus one, or 0 for a row in the tree's bag.
-        held_out = ((leaves + 1) * usable).astype(np.int16).view(np.uint8)
-        shards.write(shard.path(f"{folder}/_packed"), {"held_out": held_out})
+        shards.write(shard.path(f"{folder}/_packed"), {"held_out": packed_leaves(leaves, usable)})
 
     run.engine.map(write, encoded.shards)

@@ -1,8 +1,6 @@
 """Whether a new model is good enough to publish: against fixed bounds, and against the model it would replace."""
 
-import dataclasses
 import hashlib
-import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +11,11 @@ from tnt import storage
 from tnt.errors import GateError, InputError, shown
 from tnt.features.encoder import Encoder
 from tnt.model import store
-from tnt.settings import Gate, Settings
+from tnt.model.predictors import Predictor
+from tnt.settings import Gate, Settings, resolve
 from tnt.stages.progress import Reporter
 from tnt.stages.split import inputs
 from tnt.stages.survey import Survey
-from tnt.trees import soft
 
 _COMPARED = {"binary": "auc", "multiclass": "accuracy", "regression": "rmse"}
 
@@ -27,13 +25,13 @@ class Incumbent:
     """The model of gate.no_worse_than, ready for this run's shards."""
 
     digest: str
-    trees: soft.SoftTrees
+    predictor: Predictor
     encoder: Encoder
     places: list[int]  # of its columns among this run's
 
     def scores(self, table: pa.Table) -> np.ndarray:
         columns = inputs(table, max(self.places) + 1)
-        return soft.scores(self.trees, self.encoder, self.encoder.rows([columns[i] for i in self.places]))
+        return self.predictor.scores(self.encoder, self.encoder.rows([columns[i] for i in self.places]))
 
 
 def incumbent(settings: Settings, survey: Survey, given_test: bool, out: str, reporter: Reporter) -> Incumbent | None:
@@ -46,6 +44,8 @@ def incumbent(settings: Settings, survey: Survey, given_test: bool, out: str, re
     model, about = store.load(folder), f"Setting gate.no_worse_than: the model in {folder}"
     if (model.task, model.classes) != (survey.target.task, list(survey.target.classes)):
         raise InputError(f"{about} has another task or other classes, so the two cannot be compared.")
+    if model._front or settings.columns.entity or settings.columns.image:
+        raise InputError("Setting gate.no_worse_than compares models of plain tables, not of sequences or images.")
     places = {(column.name, column.kind): i for i, column in enumerate(survey.columns)}
     for column in model._encoder.columns:
         if (column.name, column.kind) not in places:
@@ -56,20 +56,21 @@ def incumbent(settings: Settings, survey: Survey, given_test: bool, out: str, re
             "or keep its input columns and its seed, columns.* and split.* settings, with split.test above 0."
         )
     digest = hashlib.sha256(b"".join(store.to_files(model).values())).hexdigest()
-    return Incumbent(digest, model._trees, model._encoder, [places[c.name, c.kind] for c in model._encoder.columns])
+    return Incumbent(digest, model._predictor, model._encoder, [places[c.name, c.kind] for c in model._encoder.columns])
 
 
 def _split_alike(settings: Settings, folder: str, same_inputs: bool) -> bool:
     """A row's side follows from its hash or its time, so under the same rules old training rows stay out of test."""
     if not storage.exists(f"{folder}/run.json") or not settings.split.test:
         return False
-    old, new = storage.read_json(f"{folder}/run.json"), json.loads(json.dumps(dataclasses.asdict(settings)))
+    old, names = storage.read_json(f"{folder}/run.json"), ("seed", "columns", "split")
+    before = resolve({name: old["settings"][name] for name in names})
     keyed = same_inputs or settings.columns.id or settings.columns.group or settings.columns.time
-    same = all(old["settings"][name] == new[name] for name in ("seed", "columns", "split"))
+    same = all(getattr(before, name) == getattr(settings, name) for name in names)
     return bool(keyed and same and not old.get("given_test"))
 
 
-def check(gate: Gate, task: str, split: str, metrics: dict[str, dict[str, Any]]) -> None:
+def check(gate: Gate, task: str, split: str, metrics: dict[str, dict[str, Any]], saved: str) -> None:
     """A metric that these rows leave undefined misses every bound."""
     bounds = [
         (*key.split("_", 1), bound, f"gate.{key}={bound:g}")
@@ -83,7 +84,7 @@ def check(gate: Gate, task: str, split: str, metrics: dict[str, dict[str, Any]])
         bound = theirs + slack * (gate.tolerance + 1e-9 * theirs)
         bounds.append((side, name, bound, f"gate.no_worse_than, whose model has {theirs:.4f}"))
     for side, name, bound, source in bounds:
-        value = metrics["student"].get(name)
+        value = metrics[saved].get(name)
         if value is None or (value < bound if side == "min" else value > bound):
             found = "undefined" if value is None else f"{value:.4f}"
-            raise GateError(f"The student's {split} {name} is {found}, which misses {source}.")
+            raise GateError(f"The {saved}'s {split} {name} is {found}, which misses {source}.")

@@ -3,21 +3,26 @@
 import dataclasses
 import pickle
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tnt import shards, storage
 from tnt.errors import GateError, InputError
-from tnt.features.values import bind
 from tnt.model.model import Model
-from tnt.settings import Settings, flatten, resolve
+from tnt.model.predictors import Predictor, Voting
+from tnt.plan import is_own
+from tnt.settings import STAGES, Settings, flatten, resolve
 from tnt.sources.files import Files
-from tnt.stages import encode, evaluate, forest, gate, publish, split, student, survey, teacher
+from tnt.stages import encode, evaluate, examples, forest, gate, gbdt, publish, slots, split, student, survey, teacher
 from tnt.stages.checks import data_warnings, describe_task
+from tnt.stages.examples import AnyFront
 from tnt.stages.progress import Update
 from tnt.stages.run import Run, Shared, code_digest
+from tnt.trees.forest import Forest
 
 _FIXED_BY_PREPARE = (
     "seed",
@@ -26,6 +31,8 @@ _FIXED_BY_PREPARE = (
     "negative_rate",
     "input.",
     "columns.",
+    "sequences.",
+    "images.",
     "split.",
     "features.",
     "teacher.min_count",
@@ -41,6 +48,7 @@ class Prepared:
     given_test: bool
     key: str
     seconds: float
+    front: "AnyFront | None"
 
 
 def prepare(run: Run, data: Any, test: Any, roles: survey.Roles) -> Prepared:
@@ -48,18 +56,25 @@ def prepare(run: Run, data: Any, test: Any, roles: survey.Roles) -> Prepared:
     storage.remove(f"{run.work}/_settings.json")  # from here on, what an earlier run prepared is not whole
     # Only the content can say whether earlier work still holds, so the input is read on every run.
     with run.reporter.stage("read"):
-        files = survey.land(engine, data, roles.used, f"{run.work}/input/train", settings.input)
-        found = survey.decide(survey.count(engine, files, roles), roles, settings)
-        student.monotone_columns(settings.student, found.columns, found.target)
-        test_files, test_rows, test_fingerprint = None, 0, None
-        if test is not None:
-            names = [bind(name, survey.column_names(test)) for name in roles.used]
-            test_files = survey.land(engine, test, names, f"{run.work}/input/test", settings.input)
-            counts = survey.count(engine, test_files, roles)
-            test_rows = survey.labelled_rows(counts, roles.label, settings.input, "test data")
-            test_fingerprint = counts.fingerprint
+        given = {f"{run.work}/input/{name}": each for name, each in (("train", data), ("test", test))}
+        landed = [
+            survey.land(engine, each, roles, to, settings.input) for to, each in given.items() if each is not None
+        ]
+        tables = [(files, survey.count(engine, files, roles)) for files in landed]
+    reading, converted = time.monotonic() - started, None
+    if roles.entity or roles.image:
+        converted, landed = examples.convert(run, roles, tables)
+        roles = converted.roles
+        survey.check_reasons(settings.reasons, roles)
+        tables = [(files, survey.count(engine, files, roles)) for files in landed]
+    files, found = landed[0], survey.decide(tables[0][1], roles, settings)
+    student.monotone_columns(settings.student, found.columns, found.target)
+    test_files, test_rows, test_fingerprint = None, 0, None
+    if test is not None:
+        test_files, counts = tables[1]
+        test_rows = survey.labelled_rows(counts, roles.label, settings.input, "test data")
+        test_fingerprint = counts.fingerprint
     run.reporter.say(describe_task(found))
-    reading = time.monotonic() - started
 
     def write_rows(folder: str, update: Update) -> list[shards.Shard]:
         share = settings.split.test if test_files is None else 0.0
@@ -78,7 +93,7 @@ def prepare(run: Run, data: Any, test: Any, roles: survey.Roles) -> Prepared:
     storage.remove(f"{run.work}/input")
     rows_folder = f"{run.work}/split"
     head = shards.heads([shard for shard in written if shard.split == "train"], 100_000)[0]
-    notes = data.notes if isinstance(data, Files) else []
+    notes = [*(data.notes if isinstance(data, Files) else ()), *(converted.warnings if converted else ())]
     warnings = [*notes, *found.warnings, *data_warnings(found, shards.read_table(head.path(rows_folder)))]
     for warning in warnings:
         run.reporter.warn(warning)
@@ -88,7 +103,8 @@ def prepare(run: Run, data: Any, test: Any, roles: survey.Roles) -> Prepared:
         lambda folder, update: encode.fit_and_encode(run, found, written, rows_folder, folder, update),
     )
     found = dataclasses.replace(found, warnings=warnings)
-    prepared = Prepared(found, encoded, test is not None, run.key, reading + sum(run.seconds.values()))
+    seconds, front = reading + sum(run.seconds.values()), converted.front if converted else None
+    prepared = Prepared(found, encoded, test is not None, run.key, seconds, front)
     Shared.write(f"{run.work}/_prepared.pickle", prepared)
     return prepared
 
@@ -100,7 +116,12 @@ def resumed_settings(work: str, changes: dict[str, Any]) -> Settings:
     saved = storage.read_json(f"{work}/_settings.json")
     if (saved["code"], saved["work"]) != (code_digest(), work):
         raise InputError(f"{work} was prepared by another build of TNT, or in another place. Run `tnt train` again.")
-    before, after = (flatten(dataclasses.asdict(resolve(saved["settings"], given))) for given in ({}, changes))
+    return changed_after_prepare(resolve(saved["settings"]), changes)
+
+
+def changed_after_prepare(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    before = flatten(dataclasses.asdict(settings))
+    after = flatten(dataclasses.asdict(resolve(before, changes)))
     for key, value in after.items():
         if key.startswith(_FIXED_BY_PREPARE) and value != before[key]:
             raise InputError(f"Setting {key} was fixed when the data was prepared. To change it, run `tnt train`.")
@@ -112,53 +133,69 @@ def load_prepared(work: str) -> Prepared:
     return prepared
 
 
+def _first_stage(run: Run, encoded: encode.Encoded, embed: bool) -> Forest:
+    config, boosted = slots.first_stage(run.settings), run.settings.plan.first == "gbdt"
+    grow = partial(gbdt.grow if boosted else forest.grow, run.engine, run.work, encoded, config, run.settings.seed)
+    trees = run.stage("forest", (config, boosted), grow)
+    if embed:
+        run.stage("embed", None, lambda folder, _: forest.embed(run, encoded, trees, config, folder))
+    return trees
+
+
 def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
-    """The stages after the first, as far as `until`. Only the last one publishes a model."""
-    settings, encoded, training = run.settings, prepared.encoded, run.settings.training
+    """The pipeline's stages after the first, as far as `until`. Only the last one publishes a model."""
+    settings, encoded, plan, labels = run.settings, prepared.encoded, run.settings.plan, prepared.encoded.labels
     saved = {"code": code_digest(), "work": run.work, "settings": dataclasses.asdict(settings)}
     storage.write_json(f"{run.work}/_settings.json", saved)
     run.key, run.seconds = prepared.key, {"prepare": prepared.seconds}
     incumbent = gate.incumbent(settings, prepared.survey, prepared.given_test, out, run.reporter)
-    if until == "prepare":
+    wanted, team = STAGES[: STAGES.index(until) + 1], (settings.training.workers, settings.training.mixed_precision)
+    trees, taught, trained = None, None, []
+    if plan.first and "forest" in wanted:
+        trees = _first_stage(run, encoded, "embed" in wanted)
+        # Only shapes matter to the stages that follow, so from here on values are in the user's units.
+        trees = dataclasses.replace(trees, value=trees.value * labels.scale + labels.center)
+    if plan.teacher and "teacher" in wanted:
+        depends_on: Any = plan.teacher, settings.teacher, team, settings.student.sample_rows, _own_code(plan.teacher)
+        taught = run.stage("teacher", depends_on, partial(teacher.teach, run, encoded, trees, prepared.front))
+    if plan.student and "student" in wanted:
+        depends_on = plan.student, slots.student(settings), team, settings.teacher, _own_code(plan.student)
+        trained = run.stage("student", depends_on, partial(student.train_students, run, encoded, trees, taught))
+    if "evaluate" not in wanted:
         return None
-    trees = run.stage(
-        "forest",
-        settings.forest,
-        lambda folder, update: forest.grow(
-            run.engine, run.work, encoded, settings.forest, settings.seed, folder, update
-        ),
-    )
-    if until == "forest":
-        return None
-    run.stage("embed", None, lambda folder, _: forest.embed(run, encoded, trees, folder))
-    if until == "embed":
-        return None
-    taught = run.stage(
-        "teacher",
-        (settings.teacher, training.workers, training.mixed_precision, settings.student.sample_rows),
-        lambda folder, update: teacher.teach(run, encoded, trees, folder, update),
-    )
-    if until == "teacher":
-        return None
-    trained = run.stage(
-        "student", settings.student, lambda folder, update: student.train_students(run, encoded, taught, folder, update)
-    )
-    if until == "student":
-        return None
-    best = min(trained, key=lambda each: each.validation_loss)
-    candidates = {"student": best, **{each.name: each for each in trained}}
     # Keeping a share of the negatives multiplied the odds by its inverse.
-    shift = np.log(settings.negative_rate)
-    students = {name: each.trees._replace(bias=each.trees.bias + shift) for name, each in candidates.items()}
+    shift = float(np.log(settings.negative_rate))
+    predictors = {each.name: each.predictor.shifted(shift) for each in trained}
+    best = min(trained, key=lambda each: each.validation_loss).name if trained else plan.last
+    last = predictors[best] if trained else _without_student(settings, labels, trees, taught).shifted(shift)
+    predictors = {plan.last: last, **(predictors if taught else {})}
     results = run.stage(
         "evaluate",
-        (settings.negative_rate, incumbent and incumbent.digest),
-        lambda folder, _: evaluate.evaluate(run, encoded, students, incumbent, prepared.given_test, folder),
+        (plan, settings.negative_rate, incumbent and incumbent.digest),
+        lambda folder, _: evaluate.evaluate(run, encoded, predictors, incumbent, prepared.given_test, folder),
     )
-    model = publish.assemble(run, encoded, trees, students["student"])
+    model = publish.assemble(run, encoded, trees, last, prepared.front)
     record = publish.record(run, prepared.survey, encoded, taught, trained, results, model)
-    _release(run, model, record | {"given_test": prepared.given_test}, out)
+    _release(run, model, record | {"given_test": prepared.given_test, "shipped": best if taught else plan.last}, out)
     return model
+
+
+def _own_code(part: str) -> str | None:
+    from tnt.networks.own import source_digest
+
+    return source_digest(part) if is_own(part) else None
+
+
+def _without_student(
+    settings: Settings, labels: encode.Labels, trees: Forest | None, taught: teacher.Taught | None
+) -> Predictor:
+    if taught is None:
+        assert trees is not None
+        return Voting(trees, "regression" if settings.plan.first == "gbdt" else labels.target.task)
+    from tnt.neural.network import Network, joined
+
+    weights = joined([each.read() for each in taught.weights], {})
+    return Network(taught.blueprint, weights, trees, labels.center, labels.scale)
 
 
 def _release(run: Run, model: Model, record: dict[str, Any], out: str) -> None:
@@ -167,10 +204,10 @@ def _release(run: Run, model: Model, record: dict[str, Any], out: str) -> None:
     run.reporter.closing_table(judged, metrics)
     run.confirm_lock()
     try:
-        gate.check(run.settings.gate, model.task, judged, metrics)
+        gate.check(run.settings.gate, model.task, judged, metrics, run.settings.plan.last)
     except GateError as error:
         publish.write_run(f"{out}/rejected", model, record)
         raise GateError(f"{error} It was not published; its report is in {out}/rejected.") from None
     publish.write_run(out, model, record)
     storage.remove(f"{out}/rejected")
-    run.reporter.say(f"Model: {out}/model   Report: {out}/report.html")
+    run.reporter.say(f"Model: {out}/model" + f"   Report: {out}/report.html" * run.settings.report)

@@ -22,6 +22,7 @@ _HEADINGS = {
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R2",
+    "seconds": "seconds",
 }
 
 
@@ -77,14 +78,17 @@ class Reporter:
     def closing_table(self, split: str, metrics: dict[str, dict[str, Any]]) -> None:
         if self.as_json:
             return self.say(f"Metrics on {split} rows", split=split, metrics=metrics)
-        student = metrics["student"]
-        shown = [name for name in _HEADINGS if name in student]
-        counts = ", ".join(f"{student[name]:,} {name}" for name in ("rows", "positives") if name in student)
-        table = Table(
-            "", *(_HEADINGS[name] for name in shown), title=f"On {split}: {counts}", box=box.SIMPLE_HEAD, min_width=48
-        )
-        for model in ("forest", "teacher", "student", "undistilled", "incumbent"):
-            if model in metrics:
-                values = (metrics[model][name] for name in shown)
-                table.add_row(model, *("undefined" if value is None else f"{value:,.4f}" for value in values))
-        self.console.print(table)
+        models = [name for name in ("forest", "teacher", "student", "undistilled", "incumbent") if name in metrics]
+        self.console.print(metrics_table(split, {name: metrics[name] for name in models}))
+
+
+def metrics_table(split: str, metrics: dict[str, dict[str, Any]]) -> Table:
+    first = next(iter(metrics.values()))
+    shown = [name for name in _HEADINGS if name in first]
+    counts = ", ".join(f"{first[name]:,} {name}" for name in ("rows", "positives") if name in first)
+    table = Table("", *(_HEADINGS[name] for name in shown), title=f"On {split}: {counts}", box=box.SIMPLE_HEAD)
+    table.min_width, table.columns[0].overflow = 48, "fold"
+    for model, found in metrics.items():
+        values = ((found[name], 0 if name == "seconds" else 4) for name in shown)
+        table.add_row(printable(model), *("undefined" if v is None else f"{v:,.{places}f}" for v, places in values))
+    return table

@@ -22,7 +22,7 @@ from tnt.shards import SPLITS, Shard
 from tnt.sources.files import Files, Piece
 from tnt.stages.engine import Engine
 from tnt.stages.shuffle import Shuffle
-from tnt.stages.survey import Survey, name_seeds, read_roles, weights_of
+from tnt.stages.survey import CARRIED, Survey, name_seeds, read_roles, weights_of
 
 _SHARD_CELLS = 6_000_000
 _TIME_SAMPLE = 200_000
@@ -51,6 +51,7 @@ def canonical_table(batch: pa.RecordBatch, survey: Survey, seed: int) -> pa.Tabl
     others = [name for name in ("label", "weight", "time", "group") if name in out]
     hashed = [out["id"]] if roles.id else [*values, *(out[name] for name in others)]
     out["identity"] = salted(hash_rows(hashed, [0] if roles.id else name_seeds([*roles.inputs, *others])), seed)
+    out |= {name: batch[CARRIED + name] for name in roles.carried if CARRIED + name in batch.schema.names}
     return pa.table(out).filter(pa.array(~np.isnan(labels)))
 
 
@@ -74,7 +75,7 @@ class Splitter:
     is_test: bool
 
     def tables(self, files: Files, piece: Piece) -> Iterator[pa.Table]:
-        for batch in read_roles(files, piece, self.survey.roles):
+        for batch in read_roles(files, piece, self.survey.roles, carried=True):
             yield canonical_table(batch, self.survey, self.settings.seed)
 
     def assign(self, bucket: int, table: pa.Table) -> tuple[list[Shard], bool]:
@@ -87,7 +88,8 @@ class Splitter:
             refuse_repeated_ids(table, self.survey.roles.id)
         keys = salted(identity, ordinal)
         split, block = self._place(table, keys, bucket)
-        kept = table.select([name for name in table.column_names if name in ("label", "weight") or name[0] == "x"])
+        named = "label", "weight", *self.survey.roles.carried
+        kept = table.select([name for name in table.column_names if name in named or name[0] == "x"])
         kept = kept.add_column(0, "key", [keys]).add_column(1, "block", [block]).add_column(2, "split", [split])
         return self.write(bucket, kept), bool(ordinal.max() > 0.002 * len(keys))
 
@@ -142,7 +144,7 @@ def write_shards(
     engine: Engine, files: Files, rows: int, survey: Survey, settings: Settings, folder: str, test_share: float | None
 ) -> list[Shard]:
     """`test_share` is None for a table that is all test rows."""
-    most = min(131_072, _SHARD_CELLS // len(survey.columns))
+    most = min(131_072, max(16, _SHARD_CELLS // (len(survey.columns) + sum(survey.roles.carried.values()) // 8)))
     buckets = max(math.ceil(rows / most), min(8, 2 * (rows // 50_000)), 1)
     held = test_share or 0.0
     shares = (1 - settings.split.validation - held, 1 - held)

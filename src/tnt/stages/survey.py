@@ -36,6 +36,7 @@ from tnt.stages.engine import Engine
 
 MAX_COLUMNS = 10_000
 MIN_ROWS = 10
+CARRIED = "tnt:"  # starts the names of the columns that go through Prepare untouched
 
 
 @dataclass(frozen=True)
@@ -50,10 +51,13 @@ class Roles:
     weight: str | None
     time: str | None
     group: str | None
+    entity: str | None
+    image: str | None
+    carried: dict[str, int] = field(default_factory=dict)  # with their bytes a row, roughly
 
     @property
     def used(self) -> list[str]:
-        named = (self.label, self.id, self.weight, self.time, self.group)
+        named = (self.label, self.id, self.weight, self.time, self.group, self.entity)
         return list(dict.fromkeys([*self.inputs, *(name for name in named if name is not None)]))
 
 
@@ -68,14 +72,15 @@ def assign_roles(names: list[str], label: str, config: settings.Columns) -> Role
         return [bind(name, names, f"Setting columns.{setting}: column") for name in getattr(config, setting)]
 
     label = bind(label, names, "Label")
-    single = {role: one(role) for role in ("id", "weight", "time", "group")}
+    single = {role: one(role) for role in ("id", "weight", "time", "group", "entity", "image")}
     for role, name in single.items():
         if name == label:
             raise InputError(f"Column {shown(label)} cannot be both the label and columns.{role}.")
-    if config.time and config.group:
+    if config.time and config.group and not config.entity:
         raise InputError("Settings columns.time and columns.group ask for two different splits. Keep one of them.")
     taken = {label, *single.values(), *many("ignore")}
     inputs = [name for name in names if name not in taken and not is_index(name)]
+    inputs = [single["image"]] if single["image"] else inputs
     if not inputs:
         raise InputError(
             "No column is left to learn from. Check columns.ignore, and that the table has more than a label."
@@ -85,7 +90,7 @@ def assign_roles(names: list[str], label: str, config: settings.Columns) -> Role
             f"The table has {len(inputs):,} inputs; the limit is {MAX_COLUMNS:,}. List some in columns.ignore."
         )
     special = dict(zip(many("special"), config.special.values(), strict=True))
-    return Roles(label, inputs, set(many("categorical")), special, **single)
+    return Roles(label, inputs, set(many("categorical")), special, carried={}, **single)
 
 
 def column_names(data: Any) -> list[str]:
@@ -98,13 +103,18 @@ def plan_roles(data: Any, test: Any, label: str, config: settings.Settings) -> R
     """What can be settled, and refused, from the columns alone."""
     roles = assign_roles(column_names(data), label, config.columns)
     for each in data.schema if isinstance(data, Files) else ():
-        if each.name in roles.used:
+        if each.name in roles.used and each.name != roles.image:
             declared_kind(each.name, each.type)
     for name in roles.used if test is not None else ():
         bind(name, column_names(test), "For the test data, column")
-    for name in (name for names in config.reasons.texts.values() for name in names):
-        bind(name, roles.inputs, "Setting reasons.texts: column")
+    if not roles.entity:  # else reasons speak of the summaries
+        check_reasons(config.reasons, roles)
     return roles
+
+
+def check_reasons(config: settings.Reasons, roles: Roles) -> None:
+    for name in (name for names in config.texts.values() for name in names):
+        bind(name, roles.inputs, "Setting reasons.texts: column")
 
 
 def land_batches(folder: str, config: settings.Input, number: int, batches: Iterable[pa.RecordBatch]) -> None:
@@ -121,11 +131,13 @@ def land_batches(folder: str, config: settings.Input, number: int, batches: Iter
     writers.write_parquet(writers.part_path(folder, number), map(storable, batches))
 
 
-def land(engine: Engine, data: Any, names: list[str], folder: str, config: settings.Input) -> Files:
+def land(engine: Engine, data: Any, roles: Roles, folder: str, config: settings.Input) -> Files:
     """Read the input once into Parquet, which later passes can share out however it was compressed or computed."""
     if isinstance(data, Files) and data.format == "parquet":
         return data
     storage.remove(folder)
+    names = [bind(name, column_names(data)) for name in roles.used]
+    images = names[:1] if roles.image else []
     if isinstance(data, Files):
         engine.map(
             lambda job: land_batches(folder, config, job[0], data.read(job[1], names)), [*enumerate(data.pieces())]
@@ -133,10 +145,10 @@ def land(engine: Engine, data: Any, names: list[str], folder: str, config: setti
     elif frames.is_spark(data):
         from tnt.spark.frames import each_partition
 
-        each_partition(data, names, partial(land_batches, folder, config))
+        each_partition(data, names, partial(land_batches, folder, config), unchecked=images)
     else:
         table = frames.to_table(data, names)
-        for each in table.schema:
+        for each in table.drop_columns(images).schema:
             declared_kind(each.name, each.type)
         land_batches(folder, config, 0, table.to_batches(BATCH_ROWS))
     return Files(folder, storage.files(folder), "parquet", config)
@@ -157,6 +169,11 @@ class Counts:
     def add(self, batch: pa.RecordBatch, roles: Roles) -> None:
         hashed = []
         for name, column in zip(batch.schema.names, batch.columns, strict=True):
+            if name == roles.image:
+                if "binary" not in str(column.type):
+                    raise InputError(f"Column {shown(name)} must hold the bytes of image files, not paths or text.")
+                hashed.append(column.cast(pa.large_binary()).fill_null(b""))
+                continue
             kind = declared_kind(name, column.type)
             if kind:
                 self.kinds.setdefault(name, set()).add(kind)
@@ -207,10 +224,11 @@ def count(engine: Engine, files: Files, roles: Roles) -> Counts:
     return total
 
 
-def read_roles(files: Files, piece: Piece, roles: Roles) -> Iterable[pa.RecordBatch]:
+def read_roles(files: Files, piece: Piece, roles: Roles, carried: bool = False) -> Iterable[pa.RecordBatch]:
     """The used columns under their names in the training data, which test data may spell in another case."""
-    names = [bind(name, files.schema.names) for name in roles.used]
-    return (pa.record_batch(batch.columns, roles.used) for batch in files.read(piece, names))
+    wanted = [*roles.used, *(CARRIED + name for name in roles.carried if carried)]
+    names = [bind(name, files.schema.names) for name in wanted]
+    return (pa.record_batch(batch.columns, wanted) for batch in files.read(piece, names))
 
 
 @dataclass(frozen=True)

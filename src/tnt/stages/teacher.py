@@ -1,6 +1,7 @@
 """Training the teacher, and writing its scores for every row as soft labels."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -8,56 +9,93 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tnt import links, settings, shards
-from tnt.compiled import in_threads, spans
+from tnt.compiled import spans
 from tnt.shards import Shard
+from tnt.sources.sequences import Sequences
 from tnt.stages import boosting, workers
 from tnt.stages.encode import Encoded
 from tnt.stages.progress import Update
-from tnt.stages.run import Run
+from tnt.stages.run import Run, Shared
 from tnt.trees.boosting import Boosted, Recipe
 from tnt.trees.forest import Forest
+from tnt.trees.oblique import standard_of
 
 if TYPE_CHECKING:
-    from tnt.networks.deepfm import Inputs
+    import torch
+
+    from tnt.networks.inputs import Inputs
+    from tnt.networks.learner import Batch, Learner, Weights
+    from tnt.networks.teacher import Teacher
+    from tnt.neural.network import Blueprint
+    from tnt.stages.examples import AnyFront
     from tnt.training.team import Team
+
+_STANDARD_ROWS = 5000
 
 
 @dataclass(frozen=True)
 class Taught:
     curves: list[workers.Curve]
-    network_share: float  # the rest of the teacher's score comes from boosted trees
-    recipe: Recipe  # the shape of tree that suits this table
-    boosted: Boosted
+    blueprint: "Blueprint"
+    weights: list[Shared["Weights"]]  # of each network
+    network_share: float = 1.0  # the rest of the teacher's score comes from boosted trees
+    partner: tuple[Recipe, Boosted] | None = None  # those trees
+
+
+def outputs_for(
+    work: str, shard: Shard, like: "Learner", function: Callable[["Batch"], "torch.Tensor"], device: "torch.device"
+) -> np.ndarray:
+    """`function` of all of a shard's rows, in batches that suit the module `like`."""
+    import torch
+
+    from tnt.training.batches import on_device
+
+    rows = shards.read(work, shard, like.reads)
+    batches = on_device((shards.take(rows, slice(*at)) for at in spans(shard.rows, like.rows_at_once)), device)
+    with torch.no_grad():
+        return np.concatenate([function(batch).cpu().numpy() for batch in batches])
 
 
 def _train_networks(
-    trainer: workers.Trainer, inputs: "Inputs", config: settings.Teacher, everything: list[Shard], team: "Team"
-) -> list[workers.Curve]:
+    trainer: workers.Trainer,
+    blueprint: "Blueprint",
+    backbone: "Shared[Weights] | None",
+    everything: list[Shard],
+    team: "Team",
+) -> tuple[list[workers.Curve], list[Shared["Weights"]]]:
     import torch
 
-    from tnt.networks.deepfm import DeepFM
-    from tnt.training.batches import on_device
-    from tnt.training.loop import SCORING_ROWS
+    from tnt.networks.learner import weights_of
 
-    count = config.members or 1
-    mixed = trainer.training.mixed_precision
+    count, mixed = blueprint.config.members or 1, trainer.training.mixed_precision
     if mixed is None:
         mixed = team.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    build = partial(DeepFM, inputs, config, mixed)
-    fitted = [trainer.fit(team, build, f"network {i + 1}", i, count) for i in range(count)]
-    networks = [network for network, _ in fitted]
+
+    def build() -> "Teacher":
+        network = blueprint.build_teacher()
+        network.mixed_precision = mixed
+        if backbone:
+            start = {name: torch.tensor(array) for name, array in backbone.read().items()}
+            network.get_submodule("backbone").load_state_dict(start)
+        return network
+
+    networks, curves = zip(*(trainer.fit(team, build, f"network {i + 1}", i, count) for i in range(count)), strict=True)
+
+    def mean(batch: "Batch") -> torch.Tensor:
+        return torch.stack([network(batch) for network in networks]).mean(dim=0)
+
     for shard in everything[team.rank :: team.size]:
-        rows, scores = shards.read(trainer.work, shard, networks[0].reads), []
-        for batch in on_device((shards.take(rows, slice(*at)) for at in spans(shard.rows, SCORING_ROWS)), team.device):
-            with torch.no_grad():
-                scores.append(torch.stack([network(batch) for network in networks]).mean(dim=0).cpu().numpy())
-        shards.write(shard.path(f"{trainer.folder}/network"), {"score": np.concatenate(scores)})
-    return [curve for _, curve in fitted]
+        scores = outputs_for(trainer.work, shard, networks[0], mean, team.device)
+        shards.write(shard.path(f"{trainer.folder}/network"), {"score": scores})
+    kept = enumerate(networks if team.rank == 0 else ())
+    return list(curves), [Shared.write(f"{trainer.folder}/_weights-{i}.pickle", weights_of(each)) for i, each in kept]
 
 
-def plan_networks(config: settings.Teacher, encoded: Encoded, forest: Forest) -> tuple["Inputs", settings.Teacher]:
-    """What the networks read, and their settings with the defaults for this table filled in."""
-    from tnt.networks.deepfm import Inputs
+def plan_networks(
+    config: settings.Teacher, encoded: Encoded, forest: Forest | None
+) -> tuple["Inputs", settings.Teacher]:
+    """What the networks read of the table, and their settings with the defaults for it filled in."""
+    from tnt.networks.inputs import Inputs
 
     task, rows = encoded.labels.target.task, encoded.rows("train")
     features = encoded.encoding.get().encoder.features
@@ -65,10 +103,10 @@ def plan_networks(config: settings.Teacher, encoded: Encoded, forest: Forest) ->
         task=task,
         prior=links.raw_scores(task, encoded.labels.mean[None])[0],
         bins=encoded.bins,
-        numbers=np.array([i for i, f in enumerate(features) if f.kind not in ("count", "mean", "missing", "special")]),
+        numbers=np.flatnonzero([f.kind not in ("count", "mean", "missing", "special") for f in features]),
         field_starts=encoded.field_starts,
-        tree_groups=forest.group,
-        is_leaf=forest.is_leaf,
+        tree_groups=forest.group if forest else np.zeros(0, np.int32),
+        is_leaf=forest.is_leaf if forest else np.zeros((0, 1), bool),
     )
     return inputs, dataclasses.replace(
         config,
@@ -78,38 +116,64 @@ def plan_networks(config: settings.Teacher, encoded: Encoded, forest: Forest) ->
     )
 
 
-def teach(run: Run, encoded: Encoded, forest: Forest, folder: str, update: Update) -> Taught:
+def _with_signal(inputs: "Inputs", run: Run, encoded: Encoded, front: "AnyFront") -> "Inputs":
+    def standard(channels: int) -> np.ndarray:
+        rows = max(100, _STANDARD_ROWS // getattr(front, "steps", 1))
+        signal = shards.sample(run.work, encoded.split("train"), ["signal"], rows)["signal"]
+        return standard_of(signal.view(np.float32).reshape(-1, channels))
+
+    if isinstance(front, Sequences):
+        return dataclasses.replace(inputs, standard=standard(len(front.channels)), ranked=front.per == "row")
+    channels = front.network.channels
+    if not front.tune:
+        return dataclasses.replace(inputs, standard=standard(channels))
+    import torch
+
+    pixels = shards.sample(run.work, encoded.split("train"), ["signal"], 64)["signal"]
+    with torch.no_grad():
+        pooled = torch.cat([front.network(part).mean(dim=(2, 3)) for part in torch.tensor(pixels).split(16)]).numpy()
+    # Tuning can wake a channel that starts out flat, so all share one scale.
+    shared = np.array([pooled.mean(axis=0), np.full(channels, pooled.std(axis=0).mean() or 1)])
+    return dataclasses.replace(inputs, standard=shared, backbone=front.backbone)
+
+
+def teach(
+    run: Run, encoded: Encoded, forest: Forest | None, front: "AnyFront | None", folder: str, update: Update
+) -> Taught:
+    from tnt.neural.images import Images
+    from tnt.neural.network import Blueprint
+
     task, work = encoded.labels.target.task, run.work
     inputs, config = plan_networks(run.settings.teacher, encoded, forest)
+    inputs, backbone = _with_signal(inputs, run, encoded, front) if front else inputs, None
+    if isinstance(front, Images):  # one network, so that there is one map of where it looked
+        config = dataclasses.replace(config, members=1, blend=False)
+        backbone = Shared.write(f"{folder}/_backbone.pickle", front.weights) if front.tune else None
+    blueprint = Blueprint(inputs, config, run.settings.plan.teacher)
     trainer = workers.trainer(run, encoded, folder, "teacher", steps=4000)
-    curves = workers.run_job(run, partial(_train_networks, trainer, inputs, config, encoded.shards), folder, update)
-
-    update(0.95, "boosting trees to blend in")
-    train, validation = (
-        boosting.as_sample(boosting.draw(run, encoded, split, [])) for split in ("train", "validation")
-    )
-    recipes = boosting.recipes(encoded)
-    grown = in_threads(partial(boosting.grow, run, encoded, train, validation), recipes)
-    recipe, boosted = min(zip(recipes, grown, strict=True), key=lambda pair: pair[1].validation_loss)
+    job = partial(_train_networks, trainer, blueprint, backbone, encoded.shards)
+    curves, weights = workers.run_job(run, job, folder, update)
 
     def network_scores(shard: Shard) -> np.ndarray:
         return shards.read_file(shard.path(f"{folder}/network"))["score"][: shard.rows]
 
-    network = np.concatenate(
-        [network_scores(s) for s in shards.heads(encoded.split("validation"), len(validation.bins))]
-    )
-    trees = boosted.scores(validation.bins)
+    share, partner = 1.0, None
+    if config.blend:
+        update(0.95, "boosting trees to blend in")
+        partner, held = boosting.best(run, encoded), boosting.as_sample(boosting.draw(run, encoded, "validation", []))
+        network = np.concatenate([network_scores(s) for s in shards.heads(encoded.split("validation"), len(held.bins))])
+        trees = partner[1].scores(held.bins)
 
-    def loss(share: float) -> float:
-        return float(validation.weights @ links.losses(task, share * network + (1 - share) * trees, validation.labels))
+        def loss(share: float) -> float:
+            return float(held.weights @ links.losses(task, share * network + (1 - share) * trees, held.labels))
 
-    share = min(np.linspace(0, 1, 11), key=loss) if config.blend else 1.0
+        share = min(np.linspace(0, 1, 11), key=loss)
 
     def write(shard: Shard) -> None:
-        blended = share * network_scores(shard) + (1 - share) * boosted.scores(
-            shards.read(work, shard, ["bins"])["bins"]
-        )
-        shards.write(shard.path(folder), {"soft": blended.astype(np.float32)})
+        scores = network_scores(shard)
+        if partner:
+            scores = share * scores + (1 - share) * partner[1].scores(shards.read(work, shard, ["bins"])["bins"])
+        shards.write(shard.path(folder), {"soft": scores.astype(np.float32)})
 
     run.engine.map(write, encoded.shards)
-    return Taught(curves, float(share), recipe, boosted)
+    return Taught(curves, blueprint, weights, float(share), partner)

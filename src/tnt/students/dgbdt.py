@@ -9,15 +9,16 @@ from torch import nn
 from tnt import settings
 from tnt.features.bins import Bins
 from tnt.features.vocabulary import UNSEEN
-from tnt.networks.learner import Batch, Learner, row_losses
+from tnt.networks.learner import Batch
 from tnt.networks.tables import Table
-from tnt.students.fused import FusedTrees, compiled_trees
+from tnt.students.fused import FusedTrees, compiled_trees, eager_reach
 from tnt.students.softening import Start
+from tnt.students.student import Student
 from tnt.trees.greedy import make_monotone
 from tnt.trees.soft import SoftTrees
 
 
-class DGBDT(Learner):
+class DGBDT(Student):
     """A gate's threshold is learned in units of its starting width, and its sharpness as a logarithm, so one
     learning rate suits every column and no gate can turn round."""
 
@@ -30,9 +31,8 @@ class DGBDT(Learner):
     def __init__(
         self, task: str, begin: Start, bins: Bins, field_starts: np.ndarray, signs: np.ndarray, config: settings.Student
     ) -> None:
-        super().__init__(task)
-        self.bins, self.field_starts, self.config = bins, field_starts, config
-        self.reads = ("features", "fields", *(("soft",) if config.alpha else ()))
+        super().__init__(task, config, "features", "fields")
+        self.bins, self.field_starts = bins, field_starts
         start = begin.trees
         self.signs = signs[start.feature]
         seen = np.ones((field_starts[-1], 1))
@@ -54,23 +54,17 @@ class DGBDT(Learner):
     def _gates(self) -> tuple[torch.Tensor, torch.Tensor]:
         return self.origin + self.width * self.shift, self.log_sharpness.exp() / self.width
 
-    def forward(self, batch: Batch) -> torch.Tensor:
-        x, fields = batch["features"], batch["fields"]
-        trees = FusedTrees.apply if x.device.type == "cpu" else compiled_trees()
-        offsets = (self.offsets(fields) * self.seen[fields]).sum(dim=1)
-        return trees(x, self.feature, self.missing, *self._gates(), self.leaves) + offsets + self.bias
+    def _start(self, fields: torch.Tensor) -> torch.Tensor:
+        return torch.as_tensor((self.offsets(fields) * self.seen[fields]).sum(dim=1) + self.bias)
 
-    def losses(self, batch: Batch) -> torch.Tensor:
-        """Eq. 6. For classes its squared distances become cross-entropies of logits, which agree to second order."""
-        scores, alpha, temperature = self(batch), self.config.alpha, self.config.temperature
-        hard = row_losses(self.task, scores, batch["label"])
-        if alpha == 0:
-            return hard
-        soft = batch["soft"]
-        if self.task != "regression":
-            scores, soft = scores / temperature, soft / temperature
-            soft = soft.sigmoid() if self.task == "binary" else soft.softmax(dim=1)
-        return alpha * temperature**2 * row_losses(self.task, scores, soft) + (1 - alpha) * hard
+    def forward(self, batch: Batch) -> torch.Tensor:
+        trees = FusedTrees.apply if batch["features"].is_cpu else compiled_trees()
+        summed = trees(batch["features"], self.feature, self.missing, *self._gates(), self.leaves)
+        return torch.as_tensor(summed + self._start(batch["fields"]))
+
+    def parts(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        reach = eager_reach(batch["features"], self.feature, self.missing, *self._gates())
+        return self._start(batch["fields"]), torch.einsum("ntl,tlk->ntk", reach, self.leaves)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         rate = self.config.learning_rate

@@ -111,23 +111,26 @@ class FusedTrees(torch.autograd.Function):
         return None, None, None, *map(torch.from_numpy, results)
 
 
-def eager_trees(
-    x: torch.Tensor,
-    feature: torch.Tensor,
-    missing: torch.Tensor,
-    threshold: torch.Tensor,
-    sharpness: torch.Tensor,
-    leaves: torch.Tensor,
-) -> torch.Tensor:
-    """The same function in torch operations, for other devices."""
-    values = x[:, feature.long()]
-    z = ((values.nan_to_num() - threshold) * sharpness).clamp(-1, 1)
-    opening = torch.where(values.isnan(), missing, 0.5 + z * (0.75 - 0.25 * z * z))
+def reach_of(opening: torch.Tensor) -> torch.Tensor:
+    """From each gate's probability of going right (..., gates), in heap order, to each leaf's (..., gates + 1)."""
     reach = torch.ones_like(opening[..., :1])
-    while reach.shape[-1] < leaves.shape[1]:
+    while reach.shape[-1] <= opening.shape[-1]:
         right = reach * opening[..., reach.shape[-1] - 1 : 2 * reach.shape[-1] - 1]
         reach = torch.stack([reach - right, right], dim=-1).flatten(-2)
-    return torch.einsum("ntl,tlk->nk", reach, leaves)
+    return reach
+
+
+def eager_reach(
+    x: torch.Tensor, feature: torch.Tensor, missing: torch.Tensor, threshold: torch.Tensor, sharpness: torch.Tensor
+) -> torch.Tensor:
+    values = x[:, feature.long()]
+    z = ((values.nan_to_num() - threshold) * sharpness).clamp(-1, 1)
+    return reach_of(torch.where(values.isnan(), missing, 0.5 + z * (0.75 - 0.25 * z * z)))
+
+
+def eager_trees(x: torch.Tensor, *trees: torch.Tensor) -> torch.Tensor:
+    """`FusedTrees.apply` in torch operations, for other devices."""
+    return torch.einsum("ntl,tlk->nk", eager_reach(x, *trees[:-1]), trees[-1])
 
 
 @cache

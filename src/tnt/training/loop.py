@@ -16,7 +16,6 @@ from tnt.training.batches import Rows, on_device
 from tnt.training.optimizer import TeamAdam
 from tnt.training.team import Team
 
-SCORING_ROWS = 4096
 Curve = list[dict[str, float]]
 
 
@@ -35,7 +34,7 @@ class Schedule:
 def validation_loss(learner: Learner, rows: Rows, team: Team) -> float:
     learner.eval()
     totals = torch.zeros(2, dtype=torch.float64, device=team.device)
-    for batch in on_device(rows.in_order(SCORING_ROWS), team.device):
+    for batch in on_device(rows.in_order(learner.rows_at_once), team.device):
         losses = row_losses(learner.task, learner(batch), batch["label"])
         totals += torch.stack([losses.double() @ batch["weight"].double(), batch["weight"].double().sum()])
     loss, weight = team.sum(totals)

@@ -43,6 +43,12 @@ def _group_sums(
     return sums, counts
 
 
+def packed_leaves(leaves: np.ndarray, usable: np.ndarray) -> np.ndarray:
+    """The teacher's copy, as bytes, since Parquet's lists are slow to decode: an int16 for each tree, which is the
+    leaf's number plus one, or 0 for a row in the tree's bag."""
+    return np.asarray(((leaves + 1) * usable).astype(np.int16).view(np.uint8))
+
+
 @dataclass(frozen=True)
 class Forest:
     """Arrays by (tree, node); node 0 is the root. A row goes right if its value is above the threshold.
@@ -56,6 +62,23 @@ class Forest:
     children: np.ndarray  # (trees, nodes, 2) int32
     value: np.ndarray  # (trees, nodes, outputs) float64: the shrunken mean label
     group: np.ndarray  # (trees,) int32
+
+    @classmethod
+    def joined(cls, trees: list["Forest"], group_size: int) -> "Forest":
+        """From forests of one tree each."""
+        nodes = max(tree.feature.shape[1] for tree in trees)
+
+        def stacked(name: str) -> np.ndarray:
+            parts = [getattr(tree, name)[0] for tree in trees]
+            out = np.zeros((len(parts), nodes, *parts[0].shape[1:]), parts[0].dtype)
+            if name == "children":
+                out[:] = np.arange(nodes)[:, None]
+            for row, part in zip(out, parts, strict=True):
+                row[: len(part)] = part
+            return out
+
+        arrays = {name: stacked(name) for name in vars(trees[0]) if name != "group"}
+        return cls(**arrays, group=np.arange(len(trees), dtype=np.int32) // group_size)
 
     @property
     def is_leaf(self) -> np.ndarray:
@@ -75,7 +98,7 @@ class Forest:
         x = np.ascontiguousarray(features.T)
         return np.ascontiguousarray(_descend(x, self.feature, self.threshold, self.missing_right, self.children))
 
-    def embedding(self, leaves: np.ndarray, usable: np.ndarray) -> dict[str, np.ndarray]:
+    def embedding(self, leaves: np.ndarray, usable: np.ndarray, dtype: type = np.float32) -> dict[str, np.ndarray]:
         """Leaf ids, and their mean values over the usable trees: by group (n, groups * outputs), and overall.
 
         Where no tree is usable the mean is that of the roots.
@@ -87,6 +110,6 @@ class Forest:
 
         return {
             "leaves": leaves,
-            "group_values": np.hstack(list(mean(sums, counts))).astype(np.float32),
-            "forest": mean(sums.sum(axis=0), counts.sum(axis=0)).astype(np.float32),
+            "group_values": np.hstack(list(mean(sums, counts))).astype(dtype),
+            "forest": mean(sums.sum(axis=0), counts.sum(axis=0)).astype(dtype),
         }

@@ -30,6 +30,11 @@ def bags(keys: np.ndarray, trees: int) -> np.ndarray:
 
 
 @kernel
+def bag_of(keys: np.ndarray, tree: int) -> np.ndarray:
+    return np.array([times_drawn(key, tree) for key in keys])
+
+
+@kernel
 def draw_features(seed: int, trees: np.ndarray, nodes: np.ndarray, features: int, drawn: int) -> np.ndarray:
     """For each (tree, node), `drawn` distinct features in rising order."""
     out = np.empty((len(trees), drawn), np.int32)

@@ -31,6 +31,12 @@ class SoftTrees(NamedTuple):
     def depth(self) -> int:
         return int(self.feature.shape[1]).bit_length()
 
+    def scores(self, encoder: Encoder, rows: Rows, signal: np.ndarray | None = None) -> np.ndarray:
+        return scores(self, encoder, rows)
+
+    def shifted(self, by: float) -> "SoftTrees":
+        return self._replace(bias=self.bias + by)
+
     def column_offsets(self, column: int, slots: np.ndarray) -> np.ndarray:
         """Offsets (n, outputs) for slots counted from the start of category column `column`."""
         first, stop = self.offset_starts[column : column + 2]

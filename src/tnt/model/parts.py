@@ -1,0 +1,83 @@
+"""The parts of a saved model that differ between pipelines, as JSON and arrays."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from tnt.errors import InputError, require
+from tnt.features.encoder import Column
+from tnt.model.model import Model
+from tnt.model.predictors import Predictor, Voting
+from tnt.sources.examples import Front
+from tnt.sources.sequences import Sequences
+from tnt.trees.forest import Forest
+from tnt.trees.oblique import ObliqueTrees
+from tnt.trees.soft import GATE, SoftTrees
+
+Part = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+_TYPES = {
+    "encoder": ["columns"],
+    "forest": ["forest"],
+    "predictor": ["soft-trees", "oblique-trees", "voting", "network"],
+    "front": ["sequences", "images"],
+}
+
+
+def parts_of(model: Model) -> tuple[dict[str, Part], dict[str, Arrays]]:
+    predictor: Any = model._predictor
+    front: Any = model._front
+    found: dict[str, tuple[Part, Arrays]] = {}
+    if model._forest:
+        found["forest"] = {"type": "forest"}, vars(model._forest)
+    if isinstance(predictor, SoftTrees):
+        found["predictor"] = {"type": "soft-trees", "gate": GATE}, predictor._asdict()
+    elif isinstance(predictor, ObliqueTrees):
+        found["predictor"] = {"type": "oblique-trees"}, predictor._asdict()
+    elif isinstance(predictor, Voting):
+        found["predictor"] = {"type": "voting", "task": predictor.task, "shift": predictor.shift}, {}
+    else:
+        about, arrays = predictor.stored()
+        found["predictor"] = {"type": "network", **about}, arrays
+    if isinstance(front, Sequences):
+        found["front"] = {"type": "sequences", **dataclasses.asdict(front)}, {}
+    elif front:
+        about = {name: getattr(front, name) for name in ("column", "backbone", "size", "tune")}
+        found["front"] = {"type": "images", **about}, {} if front.tune else front.weights  # else they are the teacher's
+    groups = {name: arrays for name, (_, arrays) in found.items()}
+    if model._exact:
+        groups["background"] = {"gate_means": model._exact.gate_means, "offset_means": model._exact.offset_means}
+    return {name: part for name, (part, _) in found.items()}, groups
+
+
+def check_known(parts: dict[str, Part], path: str) -> None:
+    if any(part["type"] not in _TYPES.get(name, ()) or part.get("gate", GATE) != GATE for name, part in parts.items()):
+        raise InputError(f"The model in {path} has parts that this TNT does not know. Upgrade TNT.")
+    if parts.get("front", {}).get("type") == "images":
+        require("images", "A model of images", "torch", "timm", "PIL")
+    if parts["predictor"]["type"] == "network":
+        require("train", "A model that is a neural network", "torch")
+
+
+def restore_predictor(part: Part, arrays: Arrays, forest: Forest | None) -> Predictor:
+    if part["type"] == "network":
+        from tnt.neural.network import Network
+
+        return Network.restored(part, arrays, forest)
+    if part["type"] == "voting" and forest:
+        return Voting(forest, part["task"], part["shift"])
+    return SoftTrees(**arrays) if part["type"] == "soft-trees" else ObliqueTrees(**arrays)
+
+
+def restore_column(about: Part) -> Column:
+    return Column(about["name"], about["kind"], tuple(about["special"]))
+
+
+def restore_front(part: Part, arrays: Arrays) -> Front:
+    if part["type"] == "images":
+        from tnt.neural.images import Images
+
+        return Images(part["column"], part["backbone"], part["size"], part["tune"], arrays)
+    channels, others = (list(map(restore_column, part[name])) for name in ("channels", "others"))
+    return Sequences(part["entity"], restore_column(part["time"]), channels, others, part["steps"], part["per"])

@@ -1,0 +1,49 @@
+"""The part of a model that gives scores. Each pipeline saves its last stage as one."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from tnt import links
+from tnt.compiled import spans
+from tnt.features.encoder import Encoder, Rows
+from tnt.trees.forest import Forest
+from tnt.trees.oblique import ObliqueTrees
+from tnt.trees.soft import SoftTrees
+
+
+class Predictor(Protocol):
+    def scores(self, encoder: Encoder, rows: Rows, signal: np.ndarray | None = None) -> np.ndarray:
+        """Logits or values (n, outputs), in the user's units."""
+
+    def shifted(self, by: float) -> "Predictor":
+        """With that added to every score."""
+
+
+class Voting(NamedTuple):
+    """A first stage on its own. `task` links its trees' mean to a score; a boosted one needs no link."""
+
+    forest: Forest
+    task: str
+    shift: float = 0.0
+
+    def scores(self, encoder: Encoder, rows: Rows, signal: np.ndarray | None = None) -> np.ndarray:
+        value = self.forest.value
+        means = np.empty((rows.numbers.shape[1], value.shape[2]))
+        for at in (slice(*span) for span in spans(len(means), 8192)):
+            leaves = self.forest.leaves(encoder.transform(rows.take(at)))
+            means[at] = self.forest.embedding(leaves, np.ones(leaves.shape, bool), np.float64)["forest"]
+        return links.raw_scores(self.task, means) + self.shift
+
+    def shifted(self, by: float) -> "Voting":
+        return self._replace(shift=self.shift + by)
+
+
+def describe(predictor: Predictor) -> str:
+    def trees(count: int, kind: str) -> str:
+        return f"{count:,} {kind} tree{'s' * (count != 1)}"
+
+    if isinstance(predictor, SoftTrees | ObliqueTrees):
+        count, leaves, _ = predictor.leaves.shape
+        return f"{trees(count, 'soft' if isinstance(predictor, SoftTrees) else 'oblique soft')} of {leaves} leaves"
+    return trees(len(predictor.forest.value), "hard") if isinstance(predictor, Voting) else "a neural network"
