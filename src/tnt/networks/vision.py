@@ -36,6 +36,9 @@ class Backbone(nn.Module):
                 "Choose another images.backbone, or set images.weights to a file of weights or to random."
             ) from None
         self.channels = int(network.num_features)
+        for tensor in network.state_dict().values():
+            # Weight decay leaves dead channels so near zero that a CPU takes eight times as long over the network.
+            tensor[tensor.abs() < 1e-12] = 0
         self.network = network
         self.eval()
 

@@ -56,10 +56,8 @@ def prepare(run: Run, data: Any, test: Any, roles: survey.Roles) -> Prepared:
     storage.remove(f"{run.work}/_settings.json")  # from here on, what an earlier run prepared is not whole
     # Only the content can say whether earlier work still holds, so the input is read on every run.
     with run.reporter.stage("read"):
-        given = {f"{run.work}/input/{name}": each for name, each in (("train", data), ("test", test))}
-        landed = [
-            survey.land(engine, each, roles, to, settings.input) for to, each in given.items() if each is not None
-        ]
+        given = {f"{run.work}/input/train": data} | ({} if test is None else {f"{run.work}/input/test": test})
+        landed = [survey.land(engine, each, roles, to, settings.input) for to, each in given.items()]
         tables = [(files, survey.count(engine, files, roles)) for files in landed]
     reading, converted = time.monotonic() - started, None
     if roles.entity or roles.image:
