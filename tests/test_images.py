@@ -73,7 +73,8 @@ def test_for_a_linear_layer_the_map_is_the_original_one():
 
 
 def test_a_folder_is_scored_and_the_report_shows_maps(run, folder, cli, tmp_path):
-    assert cli("score", run, folder, "--out", tmp_path / "scores.csv", "--keep", "file")[0] == 0
+    code, _, log = cli("score", run, folder, "--out", tmp_path / "scores.csv", "--keep", "file")
+    assert code == 0 and "left out: 1, such as" in log
     scores = pd.read_csv(tmp_path / "scores.csv")
     assert len(scores) == 120 and (scores["file"].str[:5] == scores["prediction"]).mean() > 0.9
     assert (run / "report.html").read_text().count('alt="Activation maps"') == 3

@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from helpers import QUICK, QUICK_FLAGS, hard_rows, metrics_of, mixed_table
 from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 
 import tnt
 from tnt import settings
+from tnt.networks.own import Own
 
 FAMILY = {
     "cart": {},
@@ -181,6 +183,10 @@ def test_a_pipeline_that_cannot_work_is_refused(tmp_path, given, message):
     with pytest.raises(tnt.InputError, match=message):
         tnt.train(mixed_table(100), "y", tmp_path, settings=given, quiet=True)
     assert not (tmp_path / "model").exists()
+
+
+def test_an_own_module_survives_a_batch_of_one_row():
+    assert Own("own_modules:Tiny", 3, 2).train()(torch.ones(1, 3)).shape == (1, 2)
 
 
 def test_the_papers_spellings_are_understood():

@@ -97,6 +97,7 @@ def compare(
     require("train", "Training", *_TRAINING_MODULES)
     from tnt.stages import comparison, pipeline
 
+    pipelines = [pipelines] if isinstance(pipelines, str) else pipelines
     variants = pipelines if isinstance(pipelines, Mapping) else {name: {"pipeline": name} for name in pipelines}
     folders = comparison.folders(storage.absolute(out), list(variants))
     first = {key: value for key, value in flatten(next(iter(variants.values()))).items() if key == "pipeline"}

@@ -38,6 +38,8 @@ class Own(nn.Module):
             raise InputError(f"{name} cannot be built as Class(width, outputs): {error}") from None
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if self.training and len(x) == 1:  # an epoch's last batch, which batch normalisation would refuse
+            return self.forward(x.expand(2, -1))[:1]
         scores: torch.Tensor = self.module(x)
         if scores.shape != (len(x), self.outputs):  # it would broadcast, and train on nonsense
             raise InputError(f"{self.name} gave the shape {tuple(scores.shape)}, not (rows, {self.outputs}).")

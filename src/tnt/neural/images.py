@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -39,6 +40,9 @@ class Images:
             torch.manual_seed(seed)
             weights = weights_of(Backbone(config.backbone, config.weights))
         return cls(column, config.backbone, config.size, config.tune, weights)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "network"}  # `weights` has it all
 
     @property
     def names(self) -> list[str]:

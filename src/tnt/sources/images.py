@@ -40,6 +40,7 @@ class ImageFolder(Files):
     """A row for each image: `file` is its path below the root, and `label` the name of its own folder."""
 
     column: str = "image"
+    others: tuple[str, ...] = ()  # files that are no images by their names
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -47,7 +48,10 @@ class ImageFolder(Files):
 
     @property
     def notes(self) -> list[str]:
-        return []
+        kinds, count = ", ".join(ENDINGS), len(self.others)
+        return [
+            f"Files that end in none of {kinds} are left out: {count:,}, such as {path}." for path in self.others[:1]
+        ]
 
     def pieces(self) -> list[Piece]:
         return [Piece(self.root, list(range(*span))) for span in spans(len(self.paths), _FILES_AT_ONCE)]
@@ -73,10 +77,11 @@ def find(path: str, format: str | None, config: settings.Input, column: str | No
     """With an image `column`, a folder that holds images is read as such, and its other files are left out."""
     root = storage.absolute(path)
     wanted = column is not None and format in (None, "images") and storage.exists(root)
-    paths = [each for each in data_files(root) if each.lower().endswith(ENDINGS)] if wanted else []
+    found = data_files(root) if wanted else []
+    paths = [each for each in found if each.lower().endswith(ENDINGS)]
     if paths:
         require("images", "Reading images", "PIL")
-        return ImageFolder(root, paths, "images", config, str(column))
+        return ImageFolder(root, paths, "images", config, str(column), tuple(sorted(set(found) - set(paths))))
     if format == "images":
         raise InputError(f"There are no images in {path}." if column else "This model or pipeline reads no images.")
     return Files.find(path, format, config)

@@ -1,6 +1,7 @@
 """Turning a long table or a table of images into one of examples, which the later stages take as any other."""
 
 import dataclasses
+import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -170,30 +171,36 @@ def with_history(settings: Settings) -> Settings:
     return dataclasses.replace(settings, input=dataclasses.replace(settings.input, drop_null_labels=True))
 
 
+def _plan_front(roles: Roles, counts: Counts, settings: Settings) -> tuple[AnyFront, str]:
+    """The front, and a text that changes whenever it does."""
+    if roles.entity:
+        sequences = plan_sequences(survey.decide(counts, roles, with_history(settings)), settings)
+        return sequences, repr(sequences)
+    from tnt.neural.images import Images
+
+    images = Images.fetch(str(roles.image), settings.images, settings.seed)
+    return images, repr(images) + hashlib.sha256(b"".join(map(np.ndarray.tobytes, images.weights.values()))).hexdigest()
+
+
 def convert(run: Run, roles: Roles, tables: list[tuple[Files, Counts]]) -> tuple[Converted, list[Files]]:
     """`tables` is the training data, and then any test data."""
     settings, engine = run.settings, run.engine
     for (_, counts), what in zip(tables, ("data", "test data"), strict=False):
         survey.labelled_rows(counts, roles.label, (with_history(settings) if roles.entity else settings).input, what)
-    sequences = roles.entity and plan_sequences(survey.decide(tables[0][1], roles, with_history(settings)), settings)
+    front, described = _plan_front(roles, tables[0][1], settings)
 
-    def write(folder: str, _: object) -> Converted:
-        if sequences:
-            warnings = [
-                _write_sequences(engine, files, counts.rows, roles, sequences, f"{folder}/{i}")
-                for i, (files, counts) in enumerate(tables)
-            ]
-            return Converted(sequences, roles_of_examples(roles, sequences), warnings[0])
-        from tnt.neural.images import Images
-
-        images = Images.fetch(str(roles.image), settings.images, settings.seed)
-        shared = Shared.write(f"{folder}/_images.pickle", images)
+    def write(folder: str, _: object) -> list[str]:
+        """Gives the training data's warnings."""
+        if isinstance(front, Sequences):
+            jobs = ((files, counts.rows, roles, front, f"{folder}/{i}") for i, (files, counts) in enumerate(tables))
+            warnings, *_ = (_write_sequences(engine, *job) for job in jobs)
+            return warnings
+        shared = Shared.write(f"{folder}/_images.pickle", front)
         for i, (files, _) in enumerate(tables):
             _write_images(engine, files, roles, shared, f"{folder}/{i}")
-        return Converted(images, roles_of_examples(roles, images), [])
+        return []
 
     content = [counts.fingerprint for _, counts in tables], roles.used, settings.columns, settings.input
-    seed = settings.seed if roles.image and settings.images.weights == "random" else None
-    converted = run.stage("examples", (content, sequences or settings.images, seed), write)
+    converted = Converted(front, roles_of_examples(roles, front), run.stage("examples", (content, described), write))
     folders = (f"{run.work}/examples/{i}" for i in range(len(tables)))
     return converted, [Files(folder, storage.files(folder), "parquet", settings.input) for folder in folders]
