@@ -135,6 +135,10 @@ class Student(_Section):
     epochs: Count | None = None
     sample_rows: Count = 300_000  # for the greedy start
 
+    @property
+    def kind(self) -> str:
+        return "distilled" if self.alpha else "undistilled"
+
 
 @dataclass(frozen=True)
 class Training(_Section):

@@ -46,4 +46,4 @@ def describe(predictor: Predictor) -> str:
     if isinstance(predictor, SoftTrees | ObliqueTrees):
         count, leaves, _ = predictor.leaves.shape
         return f"{trees(count, 'soft' if isinstance(predictor, SoftTrees) else 'oblique soft')} of {leaves} leaves"
-    return trees(len(predictor.forest.value), "hard") if isinstance(predictor, Voting) else "a neural network"
+    return trees(len(predictor.forest.value), "hard") if isinstance(predictor, Voting) else str(predictor)

@@ -85,6 +85,10 @@ class Network:
     scale: float
     shift: float = 0.0
 
+    def __str__(self) -> str:
+        on_layer = self.blueprint.student and self.blueprint.student_config.layer
+        return "a student on a neural network's hidden layer" if on_layer else "a neural network"
+
     @cached_property
     def module(self) -> _Served:
         return rebuilt(lambda: _Served(self.blueprint), self.weights)

@@ -1,4 +1,4 @@
-"""Training the student. Gates on one column get a greedy start on a sample; all others start at random."""
+"""Training the student. Gates on one column get a greedy start on a sample, then joint tuning on all rows."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -7,30 +7,26 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tnt import links, settings, shards
+from tnt import links, settings
 from tnt.compiled import in_threads
 from tnt.errors import InputError, shown
 from tnt.features.encoder import Column
 from tnt.features.target import Target
 from tnt.features.values import bind
 from tnt.model.predictors import Predictor
-from tnt.stages import boosting, slots, workers
+from tnt.stages import boosting, mixing, slots, workers
 from tnt.stages.encode import Encoded
 from tnt.stages.progress import Update
 from tnt.stages.run import Run
-from tnt.stages.teacher import Taught, outputs_for, plan_networks
+from tnt.stages.teacher import Taught
 from tnt.trees.boosting import Boosted, Recipe
 from tnt.trees.forest import Forest
-from tnt.trees.oblique import standard_of
 
 if TYPE_CHECKING:
-    from tnt.networks.learner import Weights
-    from tnt.neural.network import Blueprint
     from tnt.students.softening import Start
     from tnt.training.team import Team
 
 STEPS = 2000  # about this many by default, unless two epochs are more
-_STANDARD_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -70,10 +66,6 @@ def _recipe(config: settings.Student, suited: Recipe) -> Recipe:
     return dataclasses.replace(recipe, rate=1, feature_share=1) if config.trees == 1 else recipe
 
 
-def _name(config: settings.Student) -> str:
-    return "distilled" if config.alpha else "undistilled"
-
-
 def _tune(
     trainer: workers.Trainer,
     encoded: Encoded,
@@ -86,9 +78,9 @@ def _tune(
     labels, trained = encoded.labels, []
     for number, (config, start) in enumerate(plans):
         build = partial(DGBDT, labels.target.task, start, encoded.bins, encoded.field_starts, signs, config)
-        student, curve = trainer.fit(team, build, _name(config), number, len(plans))
+        student, curve = trainer.fit(team, build, config.kind, number, len(plans))
         assert isinstance(student, DGBDT)
-        trained.append(Trained(student.arrays(labels.center, labels.scale), curve, _name(config)))
+        trained.append(Trained(student.arrays(labels.center, labels.scale), curve, config.kind))
     return trained if team.rank == 0 else []
 
 
@@ -121,69 +113,6 @@ def greedy_starts(
     return [soften(task, trees, encoded.bins, validation) for trees in in_threads(start, plans)]
 
 
-def _write_hidden(run: Run, encoded: Encoded, taught: Taught, layer: int, folder: str) -> None:
-    """One layer of the first network. It is a job for the workers, since they have the GPUs."""
-    work, blueprint, weights, everything = run.work, taught.blueprint, taught.weights[0], encoded.shards
-
-    def job(team: "Team") -> None:
-        from tnt.networks.learner import rebuilt
-
-        network = rebuilt(blueprint.build_teacher, weights.read()).to(team.device)
-        for shard in everything[team.rank :: team.size]:
-            hidden = outputs_for(work, shard, network, lambda batch: network.run(batch).hidden[layer - 1], team.device)
-            shards.write(shard.path(f"{folder}/hidden"), {"hidden": hidden})
-
-    workers.run_job(run, job, folder, lambda *_: None)
-
-
-def _train_mixing(
-    trainer: workers.Trainer, plans: list["Blueprint"], standard: np.ndarray, team: "Team"
-) -> list[tuple["Weights", workers.Curve]]:
-    from tnt.networks.learner import weights_of
-
-    fitted = [
-        trainer.fit(team, partial(plan.build_student, standard), _name(plan.student_config), number, len(plans))
-        for number, plan in enumerate(plans)
-    ]
-    return [(weights_of(student), curve) for student, curve in fitted if team.rank == 0]
-
-
-def _mixing_students(
-    run: Run,
-    encoded: Encoded,
-    forest: Forest | None,
-    taught: Taught | None,
-    configs: list[settings.Student],
-    trainer: workers.Trainer,
-    update: Update,
-) -> list[Trained]:
-    from tnt.networks.learner import rebuilt
-    from tnt.neural.network import Blueprint, Network, joined
-    from tnt.students.oblique import Oblique
-
-    labels, layer, teachers = encoded.labels, configs[0].layer, []
-    base = Blueprint(*plan_networks(run.settings.teacher, encoded, None))
-    if layer and taught:
-        _write_hidden(run, encoded, taught, layer, trainer.folder)
-        base, teachers = taught.blueprint, [taught.weights[0].read()]
-    column = "hidden" if layer else "features"
-    standard = standard_of(shards.sample(run.work, encoded.split("train"), [column], _STANDARD_ROWS)[column])
-    named = dataclasses.replace(base, student=run.settings.plan.student, width=standard.shape[1])
-    plans = [dataclasses.replace(named, student_config=config) for config in configs]
-
-    def predictor(plan: Blueprint, weights: "Weights") -> Predictor:
-        student = rebuilt(partial(plan.build_student, standard), weights)
-        if isinstance(student, Oblique) and not layer:
-            return student.arrays(encoded.bins, labels.center, labels.scale)
-        return Network(plan, joined(teachers, weights), forest if layer else None, labels.center, labels.scale)
-
-    fitted = workers.run_job(run, partial(_train_mixing, trainer, plans, standard), trainer.folder, update)
-    return [
-        Trained(predictor(plan, weights), curve, _name(plan.student_config))
-        for plan, (weights, curve) in zip(plans, fitted, strict=True)
-    ]
-
-
 def train_students(
     run: Run, encoded: Encoded, forest: Forest | None, taught: Taught | None, folder: str, update: Update
 ) -> list[Trained]:
@@ -196,7 +125,8 @@ def train_students(
     configs = [config, *([dataclasses.replace(config, alpha=0)] if both else [])]
     trainer = workers.trainer(run, encoded, folder, "student", STEPS)
     if config.gates != "column":
-        return _mixing_students(run, encoded, forest, taught, configs, trainer, update)
+        fitted = mixing.fit(run, encoded, forest, taught, configs, trainer, update)
+        return [Trained(*each, plan.kind) for plan, each in zip(configs, fitted, strict=True)]
     by_column = monotone_columns(config, encoder.columns, encoded.labels.target)
     signs = np.array([by_column.get(f.column, 0) * (f.kind == "value") for f in encoder.features], np.int8)
     update(0, "greedy start")
