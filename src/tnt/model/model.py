@@ -60,9 +60,10 @@ class Model:
     @property
     def _explainer(self) -> Explainer:
         if self._exact is None:
+            fix = "Use activation_maps." if self._image_column else "Set student.gates=column, with no student.layer."
             raise InputError(
-                f"Exact Shapley values, reasons, terms and exports need a student with gates on one column each, and "
-                f"this model is {describe(self._predictor)}. Train one with student.gates=column and no student.layer."
+                "Exact Shapley values, reasons, terms and exports need a pipeline that ends in a student with gates on "
+                f"one column each, and this model is {describe(self._predictor)}. {fix}"
             )
         return self._exact
 

@@ -41,7 +41,9 @@ def check(given: Settings) -> None:
         raise InputError(f"{about} reads sequences. Set columns.entity and columns.time, for a table in long form.")
     if columns.entity and not columns.time:
         raise InputError("Setting columns.entity needs columns.time, which orders each entity's rows.")
-    if bool(columns.image) != (plan.teacher == "densenet") or (columns.image and (plan.first or columns.entity)):
+    if plan.teacher == "densenet" and not columns.image:
+        raise InputError(f"{about} reads images. Train it on a folder of them, or set columns.image.")
+    if columns.image and (plan.teacher != "densenet" or plan.first or columns.entity):
         raise InputError(
             f"{about} cannot read images. Use pipeline=densenet or densenet-dgbdt, without columns.entity."
         )
