@@ -62,7 +62,7 @@ def grow_tree(bins, y, w, config, features_of):
             best, choice = loss([rows]), None
             margin = 1e-9 * best + 1e-15
             for split, *parts in candidates(rows, bins, features_of(node), config.bins - 1, w):
-                is_open = np.ptp(y[rows], axis=0).any() and min(w[part].sum() for part in parts) >= config.min_leaf_rows
+                is_open = np.ptp(y[rows], axis=0).any() and min(w[part].sum() for part in parts) >= config.fewest_rows
                 if is_open and loss(parts) < best - margin:
                     best, choice = loss(parts), (split, parts)
             if choice:

@@ -9,19 +9,23 @@ from helpers import mixed_table, prepared, stored
 
 from tnt import links, settings
 from tnt.networks.inputs import Inputs
-from tnt.stages import gbdt
+from tnt.stages import series
 from tnt.students.oblique import Oblique
 
 
-def grown(run, encoded, **changes):
+def grown(run, encoded, kind="gbdt", **changes):
     config = settings.Forest(trees=4, depth=3, feature_share=1, shrinkage="none", strength=3, learning_rate=0.5)
     config, folder = dataclasses.replace(config, **changes), f"{run.work}/forest{len(changes)}"
-    return gbdt.grow(run.engine, run.work, encoded, config, 0, folder, lambda *_: None)
+    return series.grow(run, encoded, kind, config, folder, lambda *_: None)
 
 
-def test_boosting_across_tasks_gives_the_same_trees_as_in_one(tmp_path, task):
+@pytest.mark.parametrize(
+    ("kind", "task"),
+    [("gbdt", "binary"), ("gbdt", "multiclass"), ("gbdt", "regression"), ("adaboost", "multiclass"), ("cdt", "binary")],
+)
+def test_boosting_across_tasks_gives_the_same_trees_as_in_one(tmp_path, kind, task):
     run, encoded = prepared(mixed_table(1500, task), tmp_path)
-    whole, spread = grown(run, encoded), grown(run, encoded, rows_mb=0)
+    whole, spread = grown(run, encoded, kind), grown(run, encoded, kind, rows_mb=0)
     for name, array in vars(whole).items():
         np.testing.assert_array_equal(getattr(spread, name), array)
 

@@ -17,6 +17,15 @@ FAMILY = {
     "rf": {},
     "jsdf": {},
     "gbdt": {"forest.trees": 30},
+    "bagging": {"forest.criterion": "entropy", "forest.prune": 0.002},
+    "xgboost": {"forest.trees": 30, "forest.per_class": True},
+    "adaboost": {},
+    "cdt": {},
+    "deepforest": {"forest.levels": 2},
+    "adaboost-mlp": {},
+    "cdt-mlp": {},
+    "jsdt-mlp-dndf": {},
+    "odt": {},
     "sdt": {},
     "sgbm": {},
     "dgbdt": {},
@@ -38,8 +47,8 @@ FAMILY = {
 }
 BY_TASK = {
     "binary": list(FAMILY),
-    "multiclass": ["cart", "gbdt", "sgbm", "gbdt-deepfm", "jsdt-mlp-sdt", "dtnt"],
-    "regression": ["jsdf", "gbdt", "sgbm", "jsdt-mlp", "jsdt-mlp-sdt", "jsdt-mlp-dgbdt"],
+    "multiclass": ["cart", "gbdt", "sgbm", "gbdt-deepfm", "jsdt-mlp-sdt", "dtnt", "xgboost", "adaboost", "deepforest"],
+    "regression": ["jsdf", "gbdt", "sgbm", "jsdt-mlp", "jsdt-mlp-sdt", "jsdt-mlp-dgbdt", "deepforest", "odt"],
 }
 BRIEF = QUICK | {"teacher.epochs": 6, "student.epochs": 6, "student.undistilled": False, "report": False}
 
@@ -96,14 +105,14 @@ def test_compare_runs_a_shared_stage_once_and_prints_one_table(cli, tmp_path):
     assert f"{metrics_of(tmp_path / 'mlp')['test']['teacher']['auc']:.4f}" in out
 
 
-@pytest.mark.parametrize("name", ["cart", "jsdt-mlp", "jsdt-mlp-sdt", "sgbm"])
+@pytest.mark.parametrize("name", ["cart", "jsdt-mlp", "jsdt-mlp-sdt", "sgbm", "deepforest", "cdt"])
 def test_every_kind_of_model_has_a_report_and_drift(compared, cli, tmp_path, name):
     run = saved(compared, name)
     mixed_table(100).to_parquet(tmp_path / "new.parquet")
     assert cli("report", run, "--data", tmp_path / "new.parquet")[0] == 0
     page = (run / "report.html").read_text()
     assert page.count("(this model)") == 1 and "Partial dependence" in page and "<script>" not in page
-    assert ("likeliest path" in page) == (name in ("cart", "jsdt-mlp-sdt"))
+    assert ("likeliest path" in page) == (name in ("cart", "jsdt-mlp-sdt", "cdt"))
     assert cli("drift", run, tmp_path / "new.parquet")[0] == 0
     assert cli("score", run, tmp_path / "new.parquet", "--out", tmp_path / "scores.csv")[0] == 0
 
@@ -151,8 +160,10 @@ def test_an_oblique_tree_learns_a_slanted_border_that_cart_cannot(tmp_path):
     x = np.random.default_rng(0).normal(size=(2000, 8))
     frame = pd.DataFrame(x).add_prefix("x").assign(y=x.sum(axis=1) > 0)
     shallow = {"forest.depth": 2, "student.depth": 2, "student.epochs": 10, "report": False}
-    found = tnt.compare(frame, "y", tmp_path, ["cart", "sdt"], settings=shallow, quiet=True)["auc"]
-    assert found["sdt"] > 0.98 and found["cart"] < 0.8
+    found = tnt.compare(frame, "y", tmp_path, ["cart", "sdt", "odt"], settings=shallow, quiet=True)["auc"]
+    assert found["sdt"] > 0.98 and found["odt"] > 0.95 and found["cart"] < 0.8
+    hard = tnt.load(tmp_path / "odt")
+    assert len(np.unique(hard.predict(frame))) <= 4 and hard.paths(frame[:1])[0].probability == 1
 
 
 @pytest.mark.parametrize("leaves", ["embedding", "one-hot"])
@@ -174,6 +185,11 @@ def test_leaves_carry_what_a_linear_teacher_cannot_see(tmp_path, leaves):
         ({"pipeline": "mlp-sdt", "student.layer": 3}, "has 2 hidden layers"),
         ({"pipeline": "mlp-sdt", "student.monotone": {"age": 1}}, "student.gates=column"),
         ({"pipeline": "jsdf-densenet"}, "cannot read images"),
+        ({"pipeline": "deepforest-mlp"}, "stands alone"),
+        ({"pipeline": "nbdt"}, "nbdt is for multiclass tasks"),
+        ({"pipeline": "dndf", "teacher.hidden": []}, "last hidden layer"),
+        ({"pipeline": "gbdt", "forest.prune": 0.1}, "forest.min_gain"),
+        ({"forest.criterion": "entropy"}, "knows no shrinkage"),
         ({"pipeline": "nowhere:Net"}, "PYTHONPATH"),
         ({"pipeline": "os:getcwd"}, "subclass of torch.nn.Module"),
         ({"pipeline": "own_modules:Flat"}, r"not \(rows, 1\)"),

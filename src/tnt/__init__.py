@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from tnt.errors import ClusterError, GateError, InputError, InputWarning
 
 if TYPE_CHECKING:
-    from tnt.api import compare, load, train
+    from tnt.api import compare, distill, load, train
     from tnt.model.model import Model
 
 __version__ = "0.1.0"
-__all__ = ["ClusterError", "GateError", "InputError", "InputWarning", "Model", "compare", "load", "train"]
-_HOMES = {"Model": "tnt.model.model", "compare": "tnt.api", "load": "tnt.api", "train": "tnt.api"}
+__all__ = ["ClusterError", "GateError", "InputError", "InputWarning", "Model", "compare", "distill", "load", "train"]
+_HOMES = {"Model": "tnt.model.model"} | dict.fromkeys(("compare", "distill", "load", "train"), "tnt.api")
 
 
 def __getattr__(name: str) -> Any:

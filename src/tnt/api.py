@@ -1,4 +1,4 @@
-"""`tnt.train`, `tnt.compare` and `tnt.load`."""
+"""`tnt.train`, `tnt.distill`, `tnt.compare` and `tnt.load`."""
 
 import contextlib
 import dataclasses
@@ -53,6 +53,28 @@ def train(
     model = run_stages(data, label, out, test, settings or {}, format, engine, master, quiet)
     assert model is not None
     return model
+
+
+def distill(
+    data: Any,
+    teacher_column: str,
+    out: str | os.PathLike[str] = "run",
+    label: str | None = None,
+    test: Any = None,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    format: str | None = None,
+    engine: EngineName | None = None,
+    master: str | None = None,
+    quiet: bool = False,
+) -> Model:
+    """Train a student that follows another model's scores, which are in `teacher_column`. The rest is as for `train`.
+
+    Scores from 0 to 1 count as probabilities. With a `label`, both models are also measured against it.
+    """
+    given = {"pipeline": "dgbdt", "student.alpha": 1, "student.undistilled": False, **flatten(settings or {})}
+    given["columns.teacher"] = str(teacher_column)
+    return train(data, label, out, test, given, format=format, engine=engine, master=master, quiet=quiet)
 
 
 def run_stages(
@@ -129,10 +151,14 @@ def _prepared(
 ) -> Iterator[tuple["Run", "Prepared"]]:
     """A run whose data is prepared for all of `configs`, which agree on that stage."""
     require("train", "Training", *_TRAINING_MODULES)
-    from tnt.stages import pipeline, slots, survey
+    from tnt.foreign.opening import open_source
+    from tnt.stages import imported, pipeline, slots, survey
 
     for each in configs:
         slots.check(each)
+    if len({each.plan.teacher == "densenet" for each in configs}) > 1:
+        raise InputError("A deep forest reads pixels and densenet its own features, so train them in separate runs.")
+    uses = [(each, open_source(each.forest, f"{folder}/work")) for each in configs]
     config, networks = configs[0], networks and any(each.plan.last != "forest" for each in configs)
     on_spark = any(frames.is_spark(each) or (is_path(each) and needs_spark(format)) for each in (data, test))
     engine = engine or ("spark" if on_spark or master or is_path(data) else "local")
@@ -140,11 +166,12 @@ def _prepared(
         raise InputError(f"The engine cannot be {engine!r} here. Spark's frames and formats need 'spark'.")
     if not on_spark:  # so that a slip is refused before Spark has started
         data, test = (open_table(each, format, config, None) for each in (data, test))
-        survey.plan_roles(data, test, label, config)
+        roles = survey.plan_roles(data, test, label, config)
+        imported.category_values((source for _, source in uses if source and not roles.entity), roles.inputs)
     own = next((each.sparkSession for each in (data, test) if frames.is_spark(each)), None)
     with _started(config, folder, engine, master, own, networks, quiet) as (run, spark):
         data, test = (open_table(each, format, config, spark) for each in (data, test))
-        yield run, pipeline.prepare(run, data, test, survey.plan_roles(data, test, label, config))
+        yield run, pipeline.prepare(run, data, test, survey.plan_roles(data, test, label, config), uses)
 
 
 def resume(out: str, changes: dict[str, Any], engine: EngineName | None, master: str | None, until: str) -> None:
@@ -244,6 +271,6 @@ def with_format_defaults(format: str | None, label: str | None, config: Settings
     if (format == "images" or config.plan.teacher == "densenet") and not config.columns.image:
         columns = dataclasses.replace(config.columns, image="image")  # as a folder of images names its columns
         return label or "label", dataclasses.replace(config, columns=columns)
-    if label is None:
+    if (label := config.columns.teacher if label is None else label) is None:
         raise InputError("Say which column to predict, with --label.")
     return str(label), config

@@ -3,13 +3,19 @@
 import re
 from typing import NamedTuple
 
-FIRST_STAGES = ("cart", "jsdt", "rf", "jsdf", "gbdt")
+BOOSTED = ("gbdt", "xgboost", "adaboost")
+SERIES = (*BOOSTED, "cdt")  # each tree depends on those before it
+DEEP_FOREST = "deepforest"
+FIRST_STAGES = ("cart", "jsdt", "bagging", "rf", "jsdf", *SERIES, DEEP_FOREST)
 TEACHERS = ("mlp", "widedeep", "deepfm", "lstm", "convnet", "densenet")
-STUDENTS = ("sdt", "sgbm", "dgbdt")
+HEADS = ("dndf", "nbdt")  # students that take the place of their teacher's last layer
+STUDENTS = ("odt", "sdt", "sgbm", "dgbdt", *HEADS)
 END_TO_END = "dtnt"
-# The paper's own spellings.
+# The literature's own spellings.
 _ALIASES = {
     "rf": "random[-_ ]?forest",
+    "xgboost": "xgb",
+    DEEP_FOREST: "deep[-_ ]forest|gcforest",
     "mlp": "dnns?",
     "widedeep": "wide[-_ &]*(?:and[-_ ])?deep|w ?& ?d|wd",
     "deepfm": "dfm",
@@ -43,6 +49,8 @@ class Plan(NamedTuple):
         parts = [part if is_own(part) else part.lower() for part in name.split("-")]
         if parts == [END_TO_END]:
             return cls(None, None, END_TO_END)
+        if len(parts) == 1 and parts[0] in HEADS:
+            return cls(None, "mlp", parts[0])
 
         def take(choices: tuple[str, ...], own: bool) -> str | None:
             return parts.pop(0) if parts and (parts[0] in choices or (own and is_own(parts[0]))) else None
@@ -53,4 +61,6 @@ class Plan(NamedTuple):
                 f"Join with hyphens a first stage ({', '.join(FIRST_STAGES)}), a teacher ({', '.join(TEACHERS)}) and "
                 f"a student ({', '.join(STUDENTS)}), or one of them, or two neighbours. Or give {END_TO_END}"
             )
+        if plan.first == DEEP_FOREST and plan.teacher:
+            raise ValueError("A deep forest stands alone. To explain one, score with it and run tnt distill")
         return plan

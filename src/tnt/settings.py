@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import resources
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter, ValidationError
 
 from tnt.errors import InputError, shown
 from tnt.plan import Plan
@@ -20,6 +21,26 @@ NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str | int | float) else v)]
 Codes = Annotated[tuple[float, ...], BeforeValidator(lambda v: [v] if isinstance(v, int | float) else v)]
+
+
+class Held(str):
+    """A setting that was given as a Python object. Only its description goes into files, and to tasks."""
+
+    value: Any
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return str, (str(self),)
+
+    def __deepcopy__(self, _: Any) -> "Held":
+        return self
+
+
+def _path_or_held(value: Any) -> str | None:
+    if value is None or isinstance(value, str | os.PathLike):
+        return None if value is None else os.fspath(value)
+    held = Held(f"<{type(value).__name__} object>")
+    held.value = value
+    return held
 
 
 class _Section:
@@ -48,6 +69,7 @@ class Columns(_Section):
     group: str | None = None  # rows that share a value stay on one side of every split
     entity: str | None = None  # the table is in long form: each entity's rows, in order of time, are a sequence
     image: str | None = None  # holds the bytes of image files, which are then the only input
+    teacher: str | None = None  # holds another model's scores, which the student follows
     ignore: Names = ()
     categorical: Names = ()
     special: dict[str, Codes] = field(default_factory=dict)  # codes that stand outside a column's order
@@ -64,7 +86,7 @@ class Sequences(_Section):
 class Images(_Section):
     backbone: str = "densenet121.ra_in1k"  # timm's name for it
     weights: str = "pretrained"  # or "random", or the path of a file
-    size: Annotated[int, Field(ge=32, le=1024)] = 224
+    size: Annotated[int, Field(ge=8, le=1024)] | None = None
     tune: bool = False  # train the backbone too, which wants a GPU
 
 
@@ -86,18 +108,35 @@ class Features(_Section):
 @dataclass(frozen=True)
 class Forest(_Section):
     trees: Annotated[int, Field(ge=1, le=2000)] = 80
-    depth: Annotated[int, Field(ge=1, le=14)] = 9
+    depth: Annotated[int, Field(ge=1, le=64)] | None = None
     bins: Annotated[int, Field(ge=3, le=256)] = 64  # the bin for missing values included
     feature_share: Share | None = None  # None is the square root of their number
     draw_features: Literal["node", "tree"] = "node"
     bootstrap: bool = True
-    min_leaf_rows: Positive = 5
+    min_leaf_rows: Positive | None = None
+    criterion: Literal["gini", "entropy", "squared-error", "regularised", "random"] | None = None
+    cut: Literal["low", "middle"] | None = None  # where a threshold goes among bins that the node leaves empty
+    min_gain: NonNegative = 0  # of a split, summed over rows
+    prune: NonNegative = 0  # the cost of a leaf, in mean impurity: scikit-learn's ccp_alpha
     shrinkage: Literal["james-stein", "parent", "none"] = "james-stein"
     strength: NonNegative = 25  # lambda of eq. 5, or the rows' worth of weight given to the parent or to zero
-    learning_rate: Share = 0.1  # of a GBDT
+    learning_rate: Share | None = None  # of boosting
+    per_class: bool = False  # each round of gradient boosting grows a tree for each class
+    purity: Share = 0.8  # the share of positives at which a cascading tree's leaf decides
+    levels: Annotated[int, Field(ge=1, le=100)] = 10  # of a deep forest, at most
+    source: Annotated[str | None, PlainValidator(_path_or_held)] = None  # another library's forest, to use as it is
+    columns: Names = ()  # those that it reads, in order, if it does not know their names
     group_size: Count = 8  # trees that share one leaf embedding
     memory_mb: Count = 256  # histograms that one task holds at a time
     rows_mb: Annotated[int, Field(ge=0)] = 256  # binned rows that one task may hold, to grow whole trees by itself
+
+    @property
+    def deepest(self) -> int:
+        return self.depth or 9
+
+    @property
+    def fewest_rows(self) -> float:
+        return self.min_leaf_rows or 5
 
 
 @dataclass(frozen=True)
@@ -125,6 +164,7 @@ class Student(_Section):
     layer: Count | None = None  # read this hidden layer of the teacher, counted from 1, in place of the columns
     loss: Literal["sum", "residuals"] = "sum"  # eq. 6 on the trees' sum, or Algorithm 2
     step: Positive | None = None  # multiplies Algorithm 2's residuals; the paper has 1
+    inference: Literal["soft", "hard"] = "soft"  # of an NBDT
     alpha: Annotated[float, Field(ge=0, le=1)] = 0.8  # the teacher's share of the loss
     temperature: Positive = 1
     max_features_per_tree: Count | None = None  # raw columns; 1 or 2 gives a glass box
@@ -246,7 +286,7 @@ def resolve(*layers: Mapping[str, Any] | None) -> Settings:
 
 def require_plain_table(given: Mapping[str, Any]) -> None:
     config = resolve(given)
-    if config.columns.entity or config.plan.teacher == "densenet":
+    if config.columns.entity or config.columns.image or config.plan.teacher == "densenet":
         raise InputError("The estimators take one example a row. For sequences and images, use tnt.train.")
 
 

@@ -16,6 +16,7 @@ FileReader = Callable[[str, list[str]], Arrays]
 FOLDERS = {
     **dict.fromkeys(("key", "label", "weight", "features", "bins", "fields", "signal", "moment"), "encode"),
     **dict.fromkeys(("leaves", "out_of_bag", "group_values", "forest"), "embed"),
+    "block": "split",
     "held_out": "embed/_packed",
     "soft": "teacher",
     "hidden": "student/hidden",

@@ -88,7 +88,8 @@ def log_run(config: settings.MLflow, model: Model, folder: str) -> str | None:
         mlflow.log_metrics(metrics)
         if record["settings"]["report"]:
             mlflow.log_text(storage.read(f"{folder}/report.html").decode(), "report.html")
-        needs = [*_SCORING_NEEDS, *["torch"] * (not model._has_paths), *["timm", "pillow"] * bool(model._image_column)]
+        needs = [*_SCORING_NEEDS, *["torch"] * bool(model._network), *["timm"] * model._has_maps]
+        needs += ["pillow"] * bool(model._image_column)
         store.point_to(store.write_version(model, f"{scratch}/model"), f"{scratch}/model")
         package = Path(tnt.__file__).parent
         logged = mlflow.pyfunc.log_model(

@@ -60,7 +60,7 @@ def check_table(data: str, label: str | None, format: str | None, given: dict[st
         out.print(f"Only the first {counts.rows:,} rows were read.")
     for value, size in list(found.labels.items())[:30]:
         out.print(printable(f"  class {value}: {size:,} rows, {size / found.rows:.1%}"))
-    described = {getattr(roles, role): (role, "", "") for role in ("id", "weight", "time", "group", "label")}
+    described = {getattr(roles, role): (role, "", "") for role in ("id", "weight", "time", "group", "label", "teacher")}
     for column, values in zip(found.columns, split.inputs(rows, len(found.columns)), strict=True):
         present = (
             pa.array(values[~np.isnan(values)])

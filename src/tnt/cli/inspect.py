@@ -44,11 +44,13 @@ def _ending_at(model: Model, batch: Any, row: int) -> Any:
 
 
 def show_row(model: Model, frame: Any, number: int, out: Console) -> None:
-    table = model._reader.examples(frame).table[-1:]
+    examples = model._reader.examples(frame)
+    table, signal = examples.table[-1:], None if examples.signal is None else examples.signal[-1:]
     rows = model._reader.table_rows(table)
-    paths, predicted = model._paths(rows, 3), links.predictions(model.task, model._row_scores(rows))[0]
+    paths = model._paths(rows, signal, 3)
+    predicted = links.predictions(model.task, model._predictor.scores(model._encoder, rows, signal))[0]
     output = int(predicted.argmax())
-    if model.classes:
+    if model.classes and not model._summary.get("unlabelled"):
         label = model.classes[1 if model.task == "binary" else output]
         out.print(
             printable(f"Row {number}: the probability that {model._target.name} is {label} is {predicted[output]:.4f}")
@@ -101,6 +103,8 @@ def write_report(
         raise InputError(f"{run} has a model but no run.json, which the report is made from.")
     if data is None and (segment or compare):
         raise InputError("--segment and --compare name columns of --data, which is not given.")
+    if data is not None and model._summary.get("unlabelled"):
+        raise InputError("This model was distilled without a label, so there is none to measure it by on --data.")
     record, measured = storage.read_json(f"{folder}/run.json"), None
     if data is not None:
         files, _ = open_files(model, data, format, scoring_settings(model, given))

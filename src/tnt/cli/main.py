@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 
 Run = Annotated[str, typer.Argument(metavar="RUN", help="The folder that `tnt train --out` wrote.")]
+RunOut = Annotated[str, typer.Option(metavar="RUN", help="The folder for the model, metrics and report.")]
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A file, a folder of files, or a catalog table.")]
 Label = Annotated[str | None, typer.Option(metavar="COL", help="The column to predict.")]
 Test = Annotated[str | None, typer.Option(metavar="DATA", help="Test rows. Default: a share of DATA.")]
@@ -79,7 +80,7 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Show the v
 @app.command()
 def train(
     data: Data,
-    out: Annotated[str, typer.Option(metavar="RUN", help="The folder for the model, metrics and report.")],
+    out: RunOut,
     label: Label = None,
     test: Test = None,
     format: Format = None,
@@ -95,6 +96,27 @@ def train(
     given = _settings(config, assignments)
     with _errors_logged(given.get("log")):
         api.run_stages(data, label, out, test, given, format, engine, master, until=until)
+
+
+@app.command()
+def distill(
+    data: Data,
+    teacher_column: Annotated[str, typer.Option(metavar="COL", help="The column of another model's scores.")],
+    out: RunOut,
+    label: Annotated[str | None, typer.Option(metavar="COL", help="The outcome, if the data has it.")] = None,
+    test: Test = None,
+    format: Format = None,
+    config: Config = None,
+    assignments: Set = None,
+    engine: Engine = None,
+    master: Master = None,
+) -> None:
+    """Turn any model's scores into a student that explains itself, and say how closely it follows them."""
+    from tnt import api
+
+    given = _settings(config, assignments)
+    with _errors_logged(given.get("log")):
+        api.distill(data, teacher_column, out, label, test, given, format=format, engine=engine, master=master)
 
 
 @app.command()

@@ -1,17 +1,23 @@
 """The way one row most probably takes through the trees that mattered most to it."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from tnt.explain import phrases
 from tnt.explain.shapley import Explainer
 from tnt.features.encoder import Encoder, Rows
-from tnt.trees.forest import Forest
+from tnt.trees import hierarchy
+from tnt.trees.forest import Cascading, Forest
+from tnt.trees.imported import Imported
 from tnt.trees.oblique import ObliqueTrees, reach_of, squash
 from tnt.trees.soft import openings
 
 _TERMS_SHOWN = 3
+_CLASSES_SHOWN = 6
 
 
 @dataclass(frozen=True)
@@ -82,16 +88,51 @@ def oblique_paths(
     return paths
 
 
+def _imported_side(forest: Imported, encoder: Encoder, row: Rows, feature: int, threshold: float, right: bool) -> str:
+    column = int(forest.columns[feature])
+    name, position = encoder.names[column], encoder.position[column]
+    if np.isnan(forest.inputs(encoder, row)[feature, 0]):
+        return f"{name} is missing"
+    if encoder.columns[column].kind != "category":
+        return f"{name} {'>' if right else '≤'} {phrases.number(threshold)}"
+    text = encoder.vocabulary.text[row.slots[position, 0]].as_py()
+    return f"{name} is '{text}'" if text else f"{name} is missing or unseen"
+
+
 def hard_paths(forest: Forest, encoder: Encoder, means: list[str], row: Rows, output: int, count: int) -> list[Path]:
-    """A tree's effect is its share of the trees' mean, which for a forest is a probability and not a logit."""
-    values, trees = encoder.transform(row), np.arange(len(forest.value))
-    leaves, paths = forest.leaves(values)[0], []
+    """A tree's effect is its share of the trees' mean, which for a forest is a probability and not a logit.
+
+    Of cascading trees, only the one that decided is shown, and its effect is against the first one's root.
+    """
+    trees, leaves, paths = np.arange(len(forest.value)), forest.reached(encoder, row)[0], []
     effects = (forest.value[trees, leaves, output] - forest.value[:, 0, output]) / len(trees)
-    for tree in _largest(effects, count):
+    shown = _largest(effects, count)
+    if isinstance(forest, Cascading):
+        shown, effects = forest.deciding(leaves[None]).tolist(), forest.value[trees, leaves, 0] - forest.value[0, 0, 0]
+    side = partial(_side, encoder, means, row, encoder.transform(row)[:, 0])
+    side = partial(_imported_side, forest, encoder, row) if isinstance(forest, Imported) else side
+    for tree in shown:
         node, steps = leaves[tree], []
         while node:
             node, right = np.argwhere((forest.children[tree] == node) & ~forest.is_leaf[tree, :, None])[0]
-            gate = forest.feature[tree, node], forest.threshold[tree, node], bool(right)
-            steps.append((_side(encoder, means, row, values[:, 0], *gate), 1.0))
+            steps.append((side(forest.feature[tree, node], forest.threshold[tree, node], bool(right)), 1.0))
         paths.append(Path(tree, float(effects[tree]), 1.0, list(dict.fromkeys(steps[::-1]))))
     return paths
+
+
+def hierarchy_path(merges: np.ndarray, rights: np.ndarray, classes: Sequence[object], output: int) -> Path:
+    """From the root to the class `output`. `rights` is each node's probability of going right."""
+
+    def listed(chosen: np.ndarray) -> str:
+        names = [str(classes[k]) for k in np.flatnonzero(chosen).tolist()]
+        return ", ".join(names[:_CLASSES_SHOWN]) + f" and {len(names) - _CLASSES_SHOWN} more" * (
+            len(names) > _CLASSES_SHOWN
+        )
+
+    sides = hierarchy.sides_of(merges)
+    steps = [
+        (f"{listed(sides[node, side])}; not {listed(sides[node, 1 - side])}", float(abs(1 - side - rights[node])))
+        for node, side in np.argwhere(sides[..., output])[::-1]
+    ]
+    probability = math.prod(share for _, share in steps)
+    return Path(0, probability - 1 / len(classes), probability, steps)

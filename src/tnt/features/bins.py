@@ -11,8 +11,11 @@ _GATE_SPAN = 0.1  # a soft gate starts out blurring about this share of rows on 
 
 
 @kernel
-def _assign(edges: np.ndarray, features: np.ndarray) -> np.ndarray:
-    """A binary search, a step at a time over a block of rows, which leaves no branch to mispredict."""
+def assign(edges: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """(features, n) values to (n, features) bins, by `edges` (features, 255).
+
+    A binary search, a step at a time over a block of rows, which leaves no branch to mispredict.
+    """
     u = np.uint64
     out, below = np.empty(features.shape[::-1], np.uint8), np.empty(256, np.uint64)
     for start in range(0, len(out), len(below)):
@@ -80,7 +83,7 @@ class Bins:
 
     def assign(self, features: np.ndarray) -> np.ndarray:
         """(features, n) values to (n, features) uint8 bins."""
-        return _assign(self.edges, features)
+        return assign(self.edges, features)
 
     def scale(self, features: np.ndarray) -> np.ndarray:
         """(features, n) values to (n, features) float32, centred first so that large values keep their precision."""

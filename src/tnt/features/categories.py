@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tnt.features.vocabulary import UNSEEN
+
 # Weights average 1 and labels have unit scale, so sums in these units stay in int64 up to 10^12 rows.
 FIXED_POINT = 2**20
 
@@ -48,6 +50,15 @@ class Encodings:
     counts: np.ndarray  # (slots,)
     scoring: np.ndarray  # (slots, width), from all training rows
     training: np.ndarray  # (slots, blocks, width), for a training row of that block
+
+    def including(self, wanted: list[str]) -> "Encodings":
+        """With a slot for each of those values. A new one is encoded as an unseen value is."""
+        given = pa.array(wanted, self.values.type)
+        new = given.filter(pc.invert(pc.is_in(given, self.values)))
+        slots = np.concatenate([np.arange(len(self.counts)), np.full(len(new), UNSEEN)])
+        return Encodings(
+            pa.concat_arrays([self.values, new]), self.counts[slots], self.scoring[slots], self.training[slots]
+        )
 
 
 def encode(sums: pa.Table, totals: np.ndarray, prior_rows: float, min_count: int, ordered: bool) -> Encodings:

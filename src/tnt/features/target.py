@@ -73,6 +73,25 @@ class Target:
         return labels[:, None]
 
 
+class Scores(Target):
+    """Another model's scores, standing in for a label. For a binary task they are probabilities."""
+
+    def encode(self, column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        return teacher_scores(self.name, column, self.task)
+
+
+def teacher_scores(name: str, column: pa.Array | pa.ChunkedArray, task: Task | None) -> np.ndarray:
+    values, about = to_numbers(name, plain(column)), f"Column {shown(name)}, the teacher's scores,"
+    if not np.isfinite(values).all():
+        raise InputError(f"{about} has missing or infinite values. Score those rows, or remove them.")
+    for value in values[(values < 0) | (values > 1)][:1] if task == "binary" else ():
+        raise InputError(
+            f"{about} has {value:g}, which is no probability. Give probabilities, "
+            "or leave out the label and set task=regression to follow the scores as they are."
+        )
+    return values
+
+
 def infer_target(name: str, counts: Counter[str], numeric: bool, task: Task | None, positive: Label | None) -> Target:
     """`counts` holds rows per label text, cut short once it is past MAX_CLASSES; `numeric` speaks of all rows."""
     typed = {text: _typed(text) for text in counts}

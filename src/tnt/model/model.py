@@ -24,6 +24,7 @@ from tnt.sources import frames
 from tnt.sources.examples import Examples, Front, numbered
 from tnt.sources.files import blank_missing
 from tnt.sources.sequences import Sequences
+from tnt.trees import hierarchy
 from tnt.trees.forest import Forest
 from tnt.trees.oblique import ObliqueTrees
 from tnt.trees.soft import SoftTrees
@@ -60,7 +61,7 @@ class Model:
     @property
     def _explainer(self) -> Explainer:
         if self._exact is None:
-            fix = "Use activation_maps." if self._image_column else "Set student.gates=column, with no student.layer."
+            fix = "Use activation_maps." if self._has_maps else "Set student.gates=column, with no student.layer."
             raise InputError(
                 "Exact Shapley values, reasons, terms and exports need a pipeline that ends in a student with gates on "
                 f"one column each, and this model is {describe(self._predictor)}. {fix}"
@@ -76,8 +77,21 @@ class Model:
         return None if self._front is None or isinstance(self._front, Sequences) else self._front.names[0]
 
     @property
+    def _network(self) -> Any:
+        """The predictor, if it needs torch."""
+        return self._predictor if hasattr(self._predictor, "blueprint") else None
+
+    @property
+    def _merges(self) -> np.ndarray | None:
+        return self._network.merges if self._network else None
+
+    @property
+    def _has_maps(self) -> bool:
+        return bool(self._network and self._image_column)
+
+    @property
     def _has_paths(self) -> bool:
-        return isinstance(self._predictor, SoftTrees | ObliqueTrees | Voting)
+        return isinstance(self._predictor, SoftTrees | ObliqueTrees | Voting) or self._merges is not None
 
     @property
     def _opaque(self) -> bool:
@@ -150,37 +164,46 @@ class Model:
 
     def paths(self, row: Any, trees: int = 3) -> list[Path]:
         """One row's most probable path through each of the trees that moved its (likeliest class's) score most."""
-        rows = self._reader.rows(row)
+        rows, signal = self._reader.inputs(row)
         if rows.numbers.shape[1] != 1:
             raise InputError(f"Paths are drawn for one row at a time, and this frame has {rows.numbers.shape[1]}.")
-        return self._paths(rows, trees)
+        return self._paths(rows, signal, trees)
 
-    def _paths(self, row: Rows, count: int) -> list[Path]:
+    def _paths(self, row: Rows, signal: np.ndarray | None, count: int) -> list[Path]:
+        predictor = self._predictor
         if not self._has_paths:
             raise InputError(
-                "This model is a neural network, or reads one, so it has no paths or exact Shapley values. "
-                "Use its dependence plots or, for images, its activation maps. Both are in the report."
+                f"This model is {describe(predictor)}, so it has no paths or exact Shapley values. Its report shows "
+                "what it has, and tnt distill turns the scores of a model of a table into one that explains itself."
             )
-        predictor = self._predictor
-        asked = self._summary["means"], row, int(self._row_scores(row).argmax()), count
+        output = int(predictor.scores(self._encoder, row, signal).argmax())
+        if self._merges is not None:
+            rights = self._network.rights(self._encoder, row, signal)[0]
+            return [paths.hierarchy_path(self._merges, rights, self.classes, output)]
+        asked = self._summary["means"], row, output, count
         if isinstance(predictor, ObliqueTrees):
             return paths.oblique_paths(predictor, self._encoder, *asked)
         if isinstance(predictor, Voting):
             return paths.hard_paths(predictor.forest, self._encoder, *asked)
         return paths.strongest_paths(self._explainer, *asked)
 
+    def hierarchy(self) -> tuple[Any, Any]:
+        """An NBDT's classes as nested pairs, such as `(("cat", "dog"), "ship")`."""
+        if self._merges is None:
+            raise InputError("Only a model whose pipeline ends in nbdt has a hierarchy of classes.")
+        return hierarchy.nested(self._merges, self.classes)
+
     def activation_maps(self, frame: Any, teacher: bool = False) -> np.ndarray:
         """(n, height, width): where each image raised the logit or value (of the likeliest class, if there are more
         than two). A map's mean is that score less a typical image's. `teacher` asks for the student's teacher's."""
-        if self._image_column is None:
-            raise InputError("Only a model of images has activation maps.")
-        network: Any = self._predictor
-        return np.asarray(network.activation_maps(self._front, frames.to_table(frame, self.columns), teacher))
+        if not self._has_maps:
+            raise InputError("Only a model of images that ends in a network, or reads one, has activation maps.")
+        return np.asarray(self._network.activation_maps(self._front, frames.to_table(frame, self.columns), teacher))
 
     def _refuse_if_opaque(self, what: str) -> None:
         if self._opaque:
             raise InputError(
-                f"This network reads whole sequences or images, so it has no {what} by column. "
+                f"This model reads whole sequences or images, so it has no {what} by column. "
                 "For sequences, end the pipeline in -dgbdt; for images, use activation_maps."
             )
 
@@ -254,7 +277,9 @@ class Model:
 
     def _embedded(self, examples: Examples) -> pa.Table:
         if self._forest is None:
-            raise InputError("This model's pipeline has no first stage, so there are no leaves to embed.")
-        leaves = self._forest.leaves(self._encoder.transform(self._reader.table_rows(examples.table)))
+            raise InputError(
+                "This model's pipeline has no first stage, or a deep forest, so there are no leaves to embed."
+            )
+        leaves = self._forest.reached(self._encoder, self._reader.table_rows(examples.table))
         columns = self._forest.embedding(leaves, np.ones(leaves.shape, bool))
         return pa.table({name: shards.to_arrow(values) for name, values in columns.items()})

@@ -10,19 +10,32 @@ from tnt.features.encoder import Column
 from tnt.model.model import Model
 from tnt.model.predictors import Predictor, Voting
 from tnt.sources.examples import Front
+from tnt.sources.images import Pixels
 from tnt.sources.sequences import Sequences
-from tnt.trees.forest import Forest
-from tnt.trees.oblique import ObliqueTrees
+from tnt.trees.deep import DeepForest
+from tnt.trees.forest import Cascading, Forest
+from tnt.trees.imported import Imported
+from tnt.trees.oblique import HardObliqueTrees, ObliqueTrees
 from tnt.trees.soft import GATE, SoftTrees
 
 Part = dict[str, Any]
 Arrays = dict[str, np.ndarray]
+FORESTS: dict[str, Any] = {"forest": Forest, "cascading-trees": Cascading, "imported-forest": Imported}
+_ARRAYS: dict[str, Any] = {
+    "soft-trees": SoftTrees,
+    "oblique-trees": ObliqueTrees,
+    "hard-oblique-trees": HardObliqueTrees,
+}
 _TYPES = {
     "encoder": ["columns"],
-    "forest": ["forest"],
-    "predictor": ["soft-trees", "oblique-trees", "voting", "network"],
-    "front": ["sequences", "images"],
+    "forest": [*FORESTS],
+    "predictor": [*_ARRAYS, "voting", "deep-forest", "network"],
+    "front": ["sequences", "pixels", "images"],
 }
+
+
+def _typed(part: Any, types: dict[str, Any]) -> Part:
+    return {"type": next(name for name, kind in types.items() if type(part) is kind)}
 
 
 def parts_of(model: Model) -> tuple[dict[str, Part], dict[str, Arrays]]:
@@ -30,18 +43,23 @@ def parts_of(model: Model) -> tuple[dict[str, Part], dict[str, Arrays]]:
     front: Any = model._front
     found: dict[str, tuple[Part, Arrays]] = {}
     if model._forest:
-        found["forest"] = {"type": "forest"}, vars(model._forest)
+        found["forest"] = _typed(model._forest, FORESTS), vars(model._forest)
     if isinstance(predictor, SoftTrees):
         found["predictor"] = {"type": "soft-trees", "gate": GATE}, predictor._asdict()
     elif isinstance(predictor, ObliqueTrees):
-        found["predictor"] = {"type": "oblique-trees"}, predictor._asdict()
+        found["predictor"] = _typed(predictor, _ARRAYS), predictor._asdict()
     elif isinstance(predictor, Voting):
         found["predictor"] = {"type": "voting", "task": predictor.task, "shift": predictor.shift}, {}
     else:
         about, arrays = predictor.stored()
-        found["predictor"] = {"type": "network", **about}, arrays
+        found["predictor"] = (
+            {"type": "deep-forest" if isinstance(predictor, DeepForest) else "network", **about},
+            arrays,
+        )
     if isinstance(front, Sequences):
         found["front"] = {"type": "sequences", **dataclasses.asdict(front)}, {}
+    elif type(front) is Pixels:
+        found["front"] = {"type": "pixels", **vars(front)}, {}
     elif front:
         about = {name: getattr(front, name) for name in ("column", "backbone", "size", "tune")}
         found["front"] = {"type": "images", **about}, {} if front.tune else front.weights  # else they are the teacher's
@@ -56,6 +74,8 @@ def check_known(parts: dict[str, Part], path: str) -> None:
         raise InputError(f"The model in {path} has parts that this TNT does not know. Upgrade TNT.")
     if parts.get("front", {}).get("type") == "images":
         require("images", "A model of images", "torch", "timm", "PIL")
+    if parts.get("front", {}).get("type") == "pixels":
+        require("images", "A model of images", "PIL")
     if parts["predictor"]["type"] == "network":
         require("train", "A model that is a neural network", "torch")
 
@@ -67,7 +87,7 @@ def restore_predictor(part: Part, arrays: Arrays, forest: Forest | None) -> Pred
         return Network.restored(part, arrays, forest)
     if part["type"] == "voting" and forest:
         return Voting(forest, part["task"], part["shift"])
-    return SoftTrees(**arrays) if part["type"] == "soft-trees" else ObliqueTrees(**arrays)
+    return DeepForest.restored(part, arrays) if part["type"] == "deep-forest" else _ARRAYS[part["type"]](**arrays)
 
 
 def restore_column(about: Part) -> Column:
@@ -78,6 +98,8 @@ def restore_front(part: Part, arrays: Arrays) -> Front:
     if part["type"] == "images":
         from tnt.neural.images import Images
 
-        return Images(part["column"], part["backbone"], part["size"], part["tune"], arrays)
+        return Images(part["column"], part["size"], part["backbone"], part["tune"], arrays)
+    if part["type"] == "pixels":
+        return Pixels(part["column"], part["size"])
     channels, others = (list(map(restore_column, part[name])) for name in ("channels", "others"))
     return Sequences(part["entity"], restore_column(part["time"]), channels, others, part["steps"], part["per"])

@@ -7,8 +7,9 @@ import numpy as np
 from tnt import links
 from tnt.compiled import spans
 from tnt.features.encoder import Encoder, Rows
-from tnt.trees.forest import Forest
-from tnt.trees.oblique import ObliqueTrees
+from tnt.trees.forest import Cascading, Forest
+from tnt.trees.imported import Imported
+from tnt.trees.oblique import HardObliqueTrees, ObliqueTrees
 from tnt.trees.soft import SoftTrees
 
 
@@ -31,7 +32,7 @@ class Voting(NamedTuple):
         value = self.forest.value
         means = np.empty((rows.numbers.shape[1], value.shape[2]))
         for at in (slice(*span) for span in spans(len(means), 8192)):
-            leaves = self.forest.leaves(encoder.transform(rows.take(at)))
+            leaves = self.forest.reached(encoder, rows.take(at))
             means[at] = self.forest.embedding(leaves, np.ones(leaves.shape, bool), np.float64)["forest"]
         return links.raw_scores(self.task, means) + self.shift
 
@@ -45,5 +46,9 @@ def describe(predictor: Predictor) -> str:
 
     if isinstance(predictor, SoftTrees | ObliqueTrees):
         count, leaves, _ = predictor.leaves.shape
-        return f"{trees(count, 'soft' if isinstance(predictor, SoftTrees) else 'oblique soft')} of {leaves} leaves"
-    return trees(len(predictor.forest.value), "hard") if isinstance(predictor, Voting) else str(predictor)
+        kinds: dict[type, str] = {SoftTrees: "soft", ObliqueTrees: "oblique soft", HardObliqueTrees: "oblique"}
+        return f"{trees(count, kinds[type(predictor)])} of {leaves} leaves"
+    if isinstance(predictor, Voting):
+        kind = {Cascading: "cascading", Imported: "imported"}.get(type(predictor.forest), "hard")
+        return trees(len(predictor.forest.value), kind)
+    return str(predictor)

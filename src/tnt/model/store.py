@@ -17,8 +17,7 @@ from tnt.features.hashing import text_buffers
 from tnt.features.target import Target
 from tnt.features.vocabulary import Vocabulary
 from tnt.model.model import Model
-from tnt.model.parts import check_known, parts_of, restore_column, restore_front, restore_predictor
-from tnt.trees.forest import Forest
+from tnt.model.parts import FORESTS, check_known, parts_of, restore_column, restore_front, restore_predictor
 from tnt.trees.soft import SoftTrees
 
 FORMAT = 1
@@ -129,7 +128,7 @@ def from_files(files: dict[str, bytes], path: str) -> Model:
         stored["encodings"],
     )
     texts = {text: tuple(names) for text, names in description["reasons"]["texts"].items()}
-    forest = Forest(**groups["forest"]) if "forest" in parts else None
+    forest = FORESTS[parts["forest"]["type"]](**groups["forest"]) if "forest" in parts else None
     predictor = restore_predictor(parts["predictor"], groups.get("predictor", {}), forest)
     model = Model(
         Target(target["name"], target["task"], tuple(target["classes"])),

@@ -1,6 +1,6 @@
 """What the training loop asks of a teacher or student."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -55,6 +55,12 @@ class Learner(nn.Module):
     def parameter_groups(self) -> list[dict[str, Any]]:
         """Groups for Adam, each with its `lr`."""
         raise NotImplementedError
+
+    def before_steps(
+        self, done: float, batches: Iterator[Batch], summed: Callable[[torch.Tensor], torch.Tensor]
+    ) -> None:
+        """Called on every worker before each run of steps, with the share of training done, shuffled training rows,
+        and the sum over workers."""
 
     def constrain(self) -> None:
         """Called after each step."""

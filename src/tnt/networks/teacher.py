@@ -21,6 +21,7 @@ class Pass(NamedTuple):
 class Teacher(Learner):
     """A subclass sets `reads` and defines `run`."""
 
+    head: nn.Linear  # the last layer
     mixed_precision = False
 
     def __init__(self, inputs: Inputs, config: settings.Teacher) -> None:
@@ -32,6 +33,10 @@ class Teacher(Learner):
 
     def forward(self, batch: Batch) -> torch.Tensor:
         return self.run(batch).scores
+
+    def top(self, result: Pass) -> torch.Tensor:
+        """The last hidden layer, at about unit scale."""
+        return result.hidden[-1]
 
     def losses(self, batch: Batch) -> torch.Tensor:
         result = self.run(batch)

@@ -12,8 +12,7 @@ from tnt.errors import InputError, shown
 from tnt.networks.inputs import Inputs, Squash
 from tnt.networks.learner import Batch
 from tnt.networks.teacher import Dropout, Pass, Teacher, head
-
-IMAGES_AT_ONCE = 16
+from tnt.sources.images import IMAGES_AT_ONCE
 
 
 class Backbone(nn.Module):
@@ -66,6 +65,9 @@ class ImageTeacher(Teacher):
         self.head = head(inputs.standard.shape[1], inputs)
         if self.backbone:
             self.rows_at_once = IMAGES_AT_ONCE
+
+    def top(self, result: Pass) -> torch.Tensor:
+        return torch.as_tensor(self.squash(result.hidden[0]))
 
     def from_pooled(self, pooled: torch.Tensor) -> torch.Tensor:
         # Adam moves every weight alike, so without the factor a wide layer would overshoot within a few steps.

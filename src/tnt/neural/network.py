@@ -1,4 +1,4 @@
-"""A predictor that is a torch module: a teacher, a student on a teacher's layer, a user's own module, or dTNT."""
+"""A predictor that is a torch module: a teacher, trees on a teacher's layers, a user's own module, or dTNT."""
 
 import dataclasses
 from dataclasses import dataclass, field
@@ -17,11 +17,13 @@ from tnt.features.encoder import Encoder, Rows
 from tnt.networks.choices import build_teacher
 from tnt.networks.inputs import Inputs
 from tnt.networks.learner import Batch, Learner, Weights, rebuilt
-from tnt.networks.teacher import Teacher
-from tnt.networks.vision import IMAGES_AT_ONCE, ImageTeacher
+from tnt.networks.teacher import Pass, Teacher
+from tnt.networks.vision import ImageTeacher
 from tnt.neural.images import Images, activation_maps
 from tnt.plan import END_TO_END
+from tnt.sources.images import IMAGES_AT_ONCE
 from tnt.students.end_to_end import EndToEnd
+from tnt.students.heads import HEADS, Headed, NeuralBackedTree
 from tnt.students.oblique import mixing_student
 from tnt.trees.forest import Forest, packed_leaves
 
@@ -40,7 +42,12 @@ class Blueprint:
     def build_teacher(self) -> Teacher:
         return build_teacher(str(self.teacher), self.inputs, self.config)
 
+    def build_head(self) -> Headed:
+        return HEADS[str(self.student)](self.build_teacher(), self.student_config, self.inputs)
+
     def build_student(self, standard: np.ndarray) -> Learner:
+        if self.student in HEADS:
+            return self.build_head()
         if self.student == END_TO_END:
             return EndToEnd(self.inputs, self.config, self.student_config, standard)
         return mixing_student(str(self.student), self.inputs, self.student_config, standard)
@@ -86,6 +93,8 @@ class Network:
     shift: float = 0.0
 
     def __str__(self) -> str:
+        if self.blueprint.student in HEADS:
+            return "a neural decision forest" if self.merges is None else "a neural-backed decision tree"
         on_layer = self.blueprint.student and self.blueprint.student_config.layer
         return "a student on a neural network's hidden layer" if on_layer else "a neural network"
 
@@ -96,6 +105,18 @@ class Network:
     @property
     def reads_signal(self) -> bool:
         return "signal" in self.module.reads
+
+    @property
+    def merges(self) -> np.ndarray | None:
+        """An NBDT's hierarchy."""
+        return self.weights["student.merges"] if self.blueprint.student == "nbdt" else None
+
+    @torch.no_grad()
+    def rights(self, encoder: Encoder, rows: Rows, signal: np.ndarray | None) -> np.ndarray:
+        """The probability of going right at each node of that hierarchy (n, nodes)."""
+        tree = self.module.student
+        assert isinstance(tree, NeuralBackedTree)
+        return tree.margins(tree.backbone.run(self._batch(encoder, rows, signal))).sigmoid().numpy()
 
     def shifted(self, by: float) -> "Network":
         return dataclasses.replace(self, shift=self.shift + by)
@@ -110,7 +131,7 @@ class Network:
             **({} if signal is None else {"signal": signal}),
         }
         if self.forest is not None and "held_out" in self.module.reads:
-            leaves = self.forest.leaves(features)
+            leaves = self.forest.reached(encoder, rows)
             usable = np.ones(leaves.shape, bool)
             values = self.forest.embedding(leaves, usable, np.float64)["group_values"]
             arrays["held_out"] = packed_leaves(leaves, usable)
@@ -125,10 +146,13 @@ class Network:
         return out * self.scale + self.center + self.shift
 
     def activation_maps(self, images: Images, table: pa.Table, of_teacher: bool) -> np.ndarray:
-        teacher, student = self.module.teachers[0], self.module.student
+        student = self.module.student
+        teacher = student.backbone if isinstance(student, Headed) else self.module.teachers[0]
         assert isinstance(teacher, ImageTeacher)
 
         def score(pooled: torch.Tensor) -> torch.Tensor:
+            if isinstance(student, Headed):
+                return student.soft(Pass(teacher.from_pooled(pooled), [pooled], pooled.new_zeros(len(pooled))))
             return torch.as_tensor(student({"hidden": pooled})) if student else teacher.from_pooled(pooled)
 
         found = []

@@ -117,10 +117,12 @@ def render(model: Model, record: dict[str, Any], review: dict[str, Any] | None =
     split = "test" if "test" in record["results"] else "validation"
     result, unit = record["results"][split], "value" if model.task == "regression" else "log-odds"
     deciles, importance = _deciles(result["bands"]), pd.Series() if model._opaque else model.importance()
+    unlabelled = "unlabelled" in model._summary
+    measured = "regression" if unlabelled else model.task
     pairs, moved = record["interactions"][:8], "size of contribution" if model._exact else "change when shuffled"
     with plots.style():
         figures = _effects(model, record, unit) | {
-            "quality": _quality(model.task, result["bands"], deciles),
+            "quality": _quality(measured, result["bands"], deciles),
             "importance": len(importance)
             and plots.bars(list(importance.index[:30]), importance[:30], f"mean {moved} ({unit})"),
             "interactions": pairs
@@ -128,6 +130,7 @@ def render(model: Model, record: dict[str, Any], review: dict[str, Any] | None =
                 [" & ".join(p["columns"]) for p in pairs], [p["strength"] for p in pairs], f"joint effect ({unit})"
             ),
             "trees": _strongest_trees(model) if model._exact else [],
+            "hierarchy": model._merges is not None and plots.hierarchy(model._merges, model.classes),
             "pictures": [
                 plots.activation(each["image"], each["maps"]) for each in record["examples"] if "maps" in each
             ],
@@ -158,6 +161,7 @@ def render(model: Model, record: dict[str, Any], review: dict[str, Any] | None =
         label=model._target.name,
         shape=describe(model._predictor),
         last=Plan.parse(record["settings"]["pipeline"]).last,
+        of_images=bool(model._image_column),
         exact=bool(model._exact),
         base=model._exact and model._exact.base.tolist(),
         background_rows=model._summary.get("background_rows"),
@@ -168,7 +172,8 @@ def render(model: Model, record: dict[str, Any], review: dict[str, Any] | None =
         deciles=deciles,
         top=list(importance.index[:3]),
         models=_MODELS,
-        headings=_METRICS[model.task],
+        headings=_METRICS[measured],
+        unlabelled=unlabelled,
         settings=_flat(record["settings"]),
         review=review,
         **figures,

@@ -193,6 +193,24 @@ def tree(model: Model, number: int, output: int) -> str:
     return _uri(axes)
 
 
+def hierarchy(merges: np.ndarray, classes: list[Any]) -> str:
+    """From the root on the left to the classes on the right."""
+    orders, levels = [[k] for k in range(len(classes))], [0] * len(classes)
+    for left, right in merges:
+        orders.append(orders[left] + orders[right])
+        levels.append(1 + max(levels[left], levels[right]))
+    axes, heights = _axes(6.5, 0.2 + 0.22 * len(classes), 0.05, 0.05), np.argsort(orders[-1]).astype(float).tolist()
+    for node, (left, right) in enumerate(merges, len(classes)):
+        heights.append((heights[left] + heights[right]) / 2)
+        across = [-levels[each] for each in (left, node, node, right)]
+        axes.plot(across, [heights[each] for each in (left, left, right, right)], color=BLUE, linewidth=1)
+    for k, label in enumerate(classes):
+        axes.text(0.02 * levels[-1], heights[k], _short(label), va="center")
+    axes.set(xlim=(-1.02 * levels[-1], 0.45 * levels[-1]), ylim=(len(classes) - 0.5, -0.5))
+    axes.set_axis_off()
+    return _uri(axes)
+
+
 def activation(image: str, maps: dict[str, list[list[float]]]) -> str:
     """A JPEG in base 64, and then again under each map. Red raises the score and blue lowers it."""
     picture = matplotlib.image.imread(io.BytesIO(base64.b64decode(image)), "jpeg")

@@ -11,10 +11,13 @@ import pyarrow as pa
 
 from tnt import settings, storage
 from tnt.compiled import spans
-from tnt.errors import InputError, require
+from tnt.errors import InputError, require, shown
+from tnt.features.encoder import Column
+from tnt.sources.examples import Examples, RowError
 from tnt.sources.files import Files, Piece, data_files
 
 ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
+IMAGES_AT_ONCE = 16
 _FILES_AT_ONCE = 256
 
 
@@ -33,6 +36,49 @@ def pixels(content: bytes | None, size: int) -> np.ndarray:
         raise ValueError("it is in no known image format" if content else "it is empty") from None
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise ValueError(str(error)) from None
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """Images as examples, with their pixels for a signal. The two ordinary columns serve to watch for drift and
+    duplicates."""
+
+    column: str
+    size: int
+
+    @property
+    def names(self) -> list[str]:
+        return [self.column]
+
+    @property
+    def columns(self) -> list[Column]:
+        return [Column(f"{self.column} ({what})", "number") for what in ("brightness", "contrast")]
+
+    @property
+    def signal_bytes(self) -> int:
+        return 3 * self.size**2
+
+    def signal(self, found: np.ndarray) -> np.ndarray:
+        return found
+
+    def pixels(self, table: pa.Table, first: int, stop: int) -> np.ndarray:
+        """Some rows' images, as (rows, size * size * 3)."""
+        out = np.empty((stop - first, self.size * self.size * 3), np.uint8)
+        for row, content in enumerate(table[self.column][first:stop].to_pylist(), first):
+            if not isinstance(content, bytes | None):
+                raise InputError(f"Column {shown(self.column)} must hold the bytes of image files, not paths or text.")
+            try:
+                out[row - first] = pixels(content, self.size).ravel()
+            except ValueError as error:
+                raise RowError(row, f"has no image in {shown(self.column)}: {error}. Replace or remove it.") from None
+        return out
+
+    def examples(self, table: pa.Table) -> Examples:
+        signal, looks = np.empty((len(table), self.signal_bytes), np.uint8), np.empty((2, len(table)))
+        for first, stop in spans(len(table), IMAGES_AT_ONCE):
+            found = self.pixels(table, first, stop)
+            signal[first:stop], looks[:, first:stop] = self.signal(found), (found.mean(axis=1), found.std(axis=1))
+        return Examples(pa.table(list(looks), [column.name for column in self.columns]), signal)
 
 
 @dataclass(frozen=True)

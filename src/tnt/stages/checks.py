@@ -16,6 +16,11 @@ _LEAK_SHARE = 0.9  # of the label's variance
 
 def describe_task(survey: Survey) -> str:
     target = survey.target
+    if survey.roles.teacher == target.name:
+        kind = "probabilities" if target.classes else "plain numbers"
+        return (
+            f"Task: follow {shown(target.name)} as {kind}. {survey.rows:,} rows, {len(survey.columns):,} input columns."
+        )
     text = (
         f"Task: {target.task}. Label {shown(target.name)}, {survey.rows:,} rows, {len(survey.columns):,} input columns."
     )

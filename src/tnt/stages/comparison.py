@@ -28,7 +28,7 @@ def in_sharing_order(configs: dict[str, Settings]) -> list[str]:
 
     def stages(name: str) -> str:
         config, plan = configs[name], configs[name].plan
-        return repr((plan.first, plan.first and slots.first_stage(config), plan.teacher, config.teacher))
+        return repr((plan.first, plan.first and slots.first_stage(config), plan.teacher, slots.teacher(config)))
 
     return sorted(configs, key=stages)
 

@@ -118,9 +118,9 @@ def _fit_labels(run: Run, target: Target, train: list[Shard], folder: str) -> La
 
 
 def _fit_categories(
-    run: Run, columns: list[int], labels: Labels, train: list[Shard], rows_folder: str, folder: str
+    run: Run, columns: dict[int, list[str]], labels: Labels, train: list[Shard], rows_folder: str, folder: str
 ) -> list[Shared[categories.Encodings]]:
-    """Values are counted across the cluster, and only those within the budget are kept."""
+    """Values are counted across the cluster. Those within the budget are kept, and those that `columns` lists."""
     config, ordered = run.settings.features, run.settings.columns.time is not None
     counters = math.ceil(sum(shard.rows for shard in train) / _ROWS_PER_COUNTER)  # for each column
 
@@ -158,7 +158,8 @@ def _fit_categories(
         tables = (shards.read_table(f"{folder}/{key}.parquet") for key in keys if key // counters == position)
         kept = pa.concat_tables(t.filter((pc.field("count") >= least) | (pc.field("value") == "")) for t in tables)
         encodings = categories.encode(kept, totals, config.prior_rows, least, ordered)
-        return Shared.write(f"{folder}/{position}.pickle", encodings)
+        wanted = list(columns.values())[position]
+        return Shared.write(f"{folder}/{position}.pickle", encodings.including(wanted) if wanted else encodings)
 
     return run.engine.map(encode, range(len(columns)))
 
@@ -199,11 +200,18 @@ def _fit_bins(encoding: Encoding, train: list[Shard], folder: str) -> tuple[Shar
 
 
 def fit_and_encode(
-    run: Run, survey: Survey, written: list[Shard], rows_folder: str, folder: str, update: Update
+    run: Run,
+    survey: Survey,
+    written: list[Shard],
+    known: dict[str, list[str]],
+    rows_folder: str,
+    folder: str,
+    update: Update,
 ) -> Encoded:
+    """`known` has values that the vocabulary must hold, by column."""
     train = [shard for shard in written if shard.split == "train"]
     labels = _fit_labels(run, survey.target, train, rows_folder)
-    columns = [i for i, column in enumerate(survey.columns) if column.kind == "category"]
+    columns = {i: known.get(each.name, []) for i, each in enumerate(survey.columns) if each.kind == "category"}
     update(0.1, "counting categories")
     fitted = _fit_categories(run, columns, labels, train, rows_folder, f"{folder}/counts") if columns else []
     least = run.settings.teacher.min_count or min(max(sum(shard.rows for shard in train) // 15_000, 2), 10)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tnt import links, shards
+from tnt.features.target import Scores
 from tnt.metrics import Tally
 from tnt.model.predictors import Predictor
 from tnt.shards import SPLITS, Shard
@@ -33,15 +34,20 @@ def evaluate(
     run: Run,
     encoded: Encoded,
     predictors: dict[str, Predictor],
+    link: str,
     incumbent: Incumbent | None,
     given_test: bool,
     folder: str,
 ) -> dict[str, dict[str, Any]]:
-    """For each split: "metrics" by model, the saved one's score "bands", and its "fidelity" to a teacher."""
+    """For each split: "metrics" by model, the saved one's score "bands", and its "fidelity" to a teacher.
+
+    `link` is the task whose link the first stage's mean needs. A bagged forest that is saved also gets "out_of_bag".
+    """
     labels, work, rate = encoded.labels, run.work, run.settings.negative_rate
     task, shared = labels.target.task, Shared.write(f"{folder}/_predictors.pickle", predictors)
     plan = run.settings.plan
-    distilled = bool(plan.teacher and plan.student)
+    distilled = bool((plan.teacher or run.settings.columns.teacher) and plan.student)
+    unlabelled = isinstance(labels.target, Scores)
     followed = plan.last, "teacher" if distilled else plan.last
     rival = incumbent and Shared.write(f"{folder}/_incumbent.pickle", incumbent)
 
@@ -52,11 +58,11 @@ def evaluate(
         if rate < 1 and not (given_test and shard.split == "test"):
             weights = weights / np.where(truth[:, 0], 1, rate)  # back to the true balance
         earlier = {}
-        if plan.first:
-            means = shards.read(work, shard, ["forest"])["forest"].astype(float)
-            earlier["forest"] = means if plan.first == "gbdt" else links.raw_scores(task, means)
-        if distilled:
+        if plan.first and plan.teacher:
+            earlier["forest"] = links.raw_scores(link, shards.read(work, shard, ["forest"])["forest"].astype(float))
+        if plan.teacher and plan.student:
             earlier["network"] = shards.read_file(shard.path(f"{work}/teacher/network"))["score"]
+        if distilled:
             earlier["teacher"] = shards.read(work, shard, ["soft"])["soft"]
         scores = {name: values + np.log(rate) for name, values in earlier.items()}
         signal, own = signal_of(table), {}
@@ -68,7 +74,10 @@ def evaluate(
             scores["incumbent"] = (rival.get().scores(table) - labels.center) / labels.scale
         pair = [links.predictions(task, scores[name]).ravel() for name in followed]
         terms = np.array([np.ones(len(pair[0])), *pair])
-        return _Sums({name: Tally.of(task, values, truth, weights) for name, values in scores.items()}, terms @ terms.T)
+        kind = task
+        if unlabelled:  # all that can be measured is the distance from the teacher's predictions
+            kind, scores = "regression", {k: links.predictions(task, v) for k, v in scores.items() if k != "teacher"}
+        return _Sums({name: Tally.of(kind, values, truth, weights) for name, values in scores.items()}, terms @ terms.T)
 
     def produce(hand: list[Shard]) -> Iterator[tuple[int, bytes]]:
         yield SPLITS.index(hand[0].split), pickle.dumps(functools.reduce(operator.add, map(sums_of, hand)))
@@ -88,4 +97,25 @@ def evaluate(
         return {"metrics": metrics, "bands": bands, "fidelity": fidelity if distilled else None}
 
     hands = [hand for split in SPLITS[1:] for hand in deal(encoded.split(split), run.engine.slots)]
-    return {SPLITS[key]: result for key, result in sorted(run.engine.reduce_by_key(produce, hands, consume, 3).items())}
+    found = {
+        SPLITS[key]: result for key, result in sorted(run.engine.reduce_by_key(produce, hands, consume, 3).items())
+    }
+    config = run.settings.forest
+    if str(plan) in ("bagging", "rf", "jsdf") and config.bootstrap and not config.source:
+        found["out_of_bag"] = {"metrics": {"forest": _out_of_bag(run, encoded)}}
+    return found
+
+
+def _out_of_bag(run: Run, encoded: Encoded) -> dict[str, Any]:
+    """Each training row is scored by the trees that were grown without it. One that is in every bag is left out."""
+    task, work, rate = encoded.labels.target.task, run.work, run.settings.negative_rate
+
+    def tally(shard: Shard) -> Tally:
+        rows = shards.read(work, shard, ["forest", "out_of_bag", "label", "weight"])
+        rows = shards.take(rows, np.flatnonzero(rows["out_of_bag"].any(axis=1)))
+        scores = links.raw_scores(task, rows["forest"].astype(float)) + np.log(rate)
+        return Tally.of(task, scores, rows["label"], rows["weight"] / np.where(rows["label"][:, 0], 1, rate))
+
+    hands = deal(encoded.split("train"), run.engine.slots)
+    tallies = run.engine.map(lambda hand: functools.reduce(operator.add, map(tally, hand)), hands)
+    return functools.reduce(operator.add, tallies).metrics(encoded.labels.scale)

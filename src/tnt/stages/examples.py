@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +19,7 @@ from tnt.features.values import bind, canonical
 from tnt.settings import Settings
 from tnt.sources.examples import numbered
 from tnt.sources.files import Files, Piece, check_names
+from tnt.sources.images import Pixels
 from tnt.sources.sequences import Sequences, uniform
 from tnt.sources.writers import part_path
 from tnt.stages import survey
@@ -28,10 +28,7 @@ from tnt.stages.run import Run, Shared
 from tnt.stages.shuffle import Shuffle
 from tnt.stages.survey import CARRIED, Counts, Roles, Survey
 
-if TYPE_CHECKING:
-    from tnt.neural.images import Images
-
-AnyFront: TypeAlias = "Sequences | Images"
+AnyFront = Sequences | Pixels
 _BUCKET_BYTES = 100 * 2**20
 _IMAGES_A_FILE = 256
 
@@ -141,7 +138,7 @@ def _write_sequences(engine: Engine, files: Files, rows: int, roles: Roles, fron
     return warnings
 
 
-def image_examples(front: "Images", roles: Roles, batch: pa.RecordBatch) -> pa.Table:
+def image_examples(front: Pixels, roles: Roles, batch: pa.RecordBatch) -> pa.Table:
     table = pa.Table.from_batches([batch])
     made = front.examples(table)
     wide = made.table.append_column(CARRIED + "signal", shards.to_arrow(np.asarray(made.signal)))
@@ -151,7 +148,7 @@ def image_examples(front: "Images", roles: Roles, batch: pa.RecordBatch) -> pa.T
     return wide
 
 
-def _write_images(engine: Engine, files: Files, roles: Roles, front: Shared["Images"], out: str) -> None:
+def _write_images(engine: Engine, files: Files, roles: Roles, front: Shared[Pixels], out: str) -> None:
     def write(job: tuple[int, Piece]) -> None:
         first, piece = job
         batches: Iterator[pa.RecordBatch] = (
@@ -176,6 +173,9 @@ def _plan_front(roles: Roles, counts: Counts, settings: Settings) -> tuple[AnyFr
     if roles.entity:
         sequences = plan_sequences(survey.decide(counts, roles, with_history(settings)), settings)
         return sequences, repr(sequences)
+    if settings.plan.teacher != "densenet":
+        plain = Pixels(str(roles.image), settings.images.size or 32)
+        return plain, repr(plain)
     from tnt.neural.images import Images
 
     images = Images.fetch(str(roles.image), settings.images, settings.seed)

@@ -3,8 +3,9 @@
 import itertools
 import math
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,31 +19,30 @@ from tnt.stages.engine import Engine, deal
 from tnt.stages.progress import Update
 from tnt.stages.run import Run, Shared
 from tnt.trees import histograms, sampling, splits
-from tnt.trees.forest import Forest, packed_leaves
+from tnt.trees.forest import MOST_NODES, Forest, packed_leaves
 from tnt.trees.growth import Growth, Level
 from tnt.trees.splits import Splits
 from tnt.trees.whole import Binned, grow_tree
 
+Kept = TypeVar("Kept")
 _MESSAGE_BYTES = 2 * 2**20
 
 
 @dataclass(frozen=True)
-class Reader:
+class Feed:
+    """Gives tasks the rows that trees grow on."""
+
     work: str
-    merged: np.ndarray
-    squares: bool
     packed: bool
 
     def one(self, shard: Shard) -> Binned:
-        rows = shards.read(self.work, shard, ["key", "bins", "label", "weight"])
-        statistics = histograms.row_statistics(rows["weight"].astype(float), rows["label"], self.squares)
-        statistics = histograms.packed(statistics) if self.packed else statistics
-        return Binned(rows["key"].astype(np.uint64), histograms.recode(rows["bins"], self.merged), statistics)
+        raise NotImplementedError
 
     def all(self, train: list[Shard]) -> Binned:
-        """Filled in place, since joining the shards would hold the rows twice."""
-        parts, stops = map(self.one, train), np.cumsum([shard.rows for shard in train])
+        """Filled in place, since joining the shards would hold the rows twice. A row may give several examples."""
+        parts = map(self.one, train)
         first = next(parts)
+        stops = np.cumsum([shard.rows for shard in train]) * (len(first.keys) // train[0].rows)
         joined = Binned(*(np.empty((stops[-1], *array.shape[1:]), array.dtype) for array in first))
         for stop, part in zip(stops, itertools.chain([first], parts), strict=True):
             for array, values in zip(joined, part, strict=True):
@@ -51,23 +51,34 @@ class Reader:
 
 
 @dataclass(frozen=True)
+class Reader(Feed):
+    merged: np.ndarray
+    squares: bool
+
+    def one(self, shard: Shard) -> Binned:
+        rows = shards.read(self.work, shard, ["key", "bins", "label", "weight"])
+        statistics = histograms.row_statistics(rows["weight"].astype(float), rows["label"], self.squares)
+        statistics = histograms.packed(statistics) if self.packed else statistics
+        return Binned(rows["key"].astype(np.uint64), histograms.recode(rows["bins"], self.merged), statistics)
+
+
+@dataclass(frozen=True)
 class _Pass:
     """One level's work. Histograms travel in messages of `per_message` open nodes, each summed by one task."""
 
-    reader: Reader
+    reader: Feed
     level: Level
     shape: tuple[int, int, int]  # one node's histogram
     per_message: int
     per_fill: int
 
     def produce(self, hand: list[Shard]) -> Iterator[tuple[int, bytes]]:
-        level, config = self.level, self.level.config
-        steps = histograms.steps_of(level.routes, config.bins)
+        level, steps = self.level, histograms.steps_of(self.level.routes, self.shape[1])
         for first, stop in spans(len(level.trees), self.per_fill):
             sums = np.zeros((stop - first, *self.shape[:2], 1 if self.reader.packed else self.shape[2]), np.int64)
             nodes = level.trees[first:stop], level.nodes[first:stop], level.drawn[first:stop]
             for shard in hand:
-                histograms.fill(sums, *nodes, steps, level.depth, config.bootstrap, *self.reader.one(shard))
+                histograms.fill(sums, *nodes, steps, level.depth, level.bagging, *self.reader.one(shard))
             for begin, end in spans(stop - first, self.per_message):
                 yield (
                     (first + begin) // self.per_message,
@@ -84,7 +95,7 @@ class _Pass:
 
 
 def by_level(
-    engine: Engine, reader: Reader, hands: list[list[Shard]], growth: Growth, folder: str, update: Update
+    engine: Engine, reader: Feed, hands: list[list[Shard]], growth: Growth, folder: str, update: Update
 ) -> Growth:
     """Each task sums its share of the rows for every tree: one job a level, for a table of any size."""
     checkpoint = f"{folder}/_growth.pickle"
@@ -95,7 +106,7 @@ def by_level(
     per_message = max(1, min(_MESSAGE_BYTES, budget) // node_bytes)
     per_fill = per_message * max(1, budget // (per_message * node_bytes))
     while not growth.done:
-        update(growth.depth / config.depth, f"level {growth.depth + 1} of {config.depth}")
+        update(growth.depth / config.deepest, f"level {growth.depth + 1} of {config.deepest}")
         job = _Pass(reader, growth.level(), shape, per_message, per_fill)
         messages = len(spans(len(job.level.trees), per_message))
         chosen = engine.reduce_by_key(job.produce, hands, job.consume, messages)
@@ -104,15 +115,21 @@ def by_level(
     return growth
 
 
-def _by_tree(engine: Engine, reader: Reader, train: list[Shard], growth: Growth) -> Growth:
+def each_tree(
+    engine: Engine, reader: Feed, train: list[Shard], growth: Growth, keep: Callable[[Growth, list[Splits]], Kept]
+) -> list[Kept]:
     """Each task reads all the rows and grows its share of the trees: one job, and no shuffle."""
 
-    def task(span: tuple[int, int]) -> list[list[Splits]]:
+    def task(span: tuple[int, int]) -> list[Kept]:
         data = reader.all(train)
-        return [grow_tree(growth.of_tree(tree), data) for tree in range(*span)]
+        return [keep(tree, grow_tree(tree, data)) for tree in map(growth.of_tree, range(*span))]
 
     count = growth.config.trees
-    trees = [tree for part in engine.map(task, spans(count, math.ceil(count / engine.slots))) for tree in part]
+    return [tree for part in engine.map(task, spans(count, math.ceil(count / engine.slots))) for tree in part]
+
+
+def _by_tree(engine: Engine, reader: Feed, train: list[Shard], growth: Growth) -> Growth:
+    trees = each_tree(engine, reader, train, growth, lambda _, levels: levels)
     while not growth.done:
         growth.apply(splits.joined(levels[growth.depth] for levels in trees if growth.depth < len(levels)))
     return growth
@@ -121,7 +138,9 @@ def _by_tree(engine: Engine, reader: Reader, train: list[Shard], growth: Growth)
 def fits_one_task(growth: Growth, rows: int, statistics: int) -> bool:
     config = growth.config
     row_bytes = growth.features + 14 + 16 * statistics  # with its key, and its copy in a bag
-    level_bytes = 8 * math.prod(growth.histogram_shape) * 2**config.depth  # one tree's last level, and those above
+    # One tree's widest level, with the one above where it is kept. Deep trees rarely open a node for every ten rows.
+    nodes = min(2**config.deepest, MOST_NODES // 2, max(rows // 10, 512))
+    level_bytes = 8 * math.prod(growth.histogram_shape) * nodes
     return bool(rows * row_bytes <= config.rows_mb * 2**20 and level_bytes <= config.memory_mb * 2**20)
 
 
@@ -139,7 +158,7 @@ def grow(
     packable = labels.target.task == "binary" and not labels.weighted
     by_tree = fits_one_task(growth, rows, 1 if packable else statistics)
     most = rows if by_tree else max(sum(shard.rows for shard in hand) for hand in hands)
-    reader = Reader(work, merged, squares, packable and most < histograms.PACKED_ROWS)
+    reader = Reader(work, packable and most < histograms.PACKED_ROWS, merged, squares)
     if by_tree:
         return _by_tree(engine, reader, train, growth).finish(edges)
     return by_level(engine, reader, hands, growth, folder, update).finish(edges)
@@ -151,11 +170,17 @@ def embed(run: Run, encoded: Encoded, forest: Forest, config: settings.Forest, f
 
     def write(shard: Shard) -> None:
         (trees, steps), rows = shared.get(), shards.read(work, shard, ["key", "bins"])
-        keys, leaves = rows["key"].astype(np.uint64), histograms.leaves_of(steps, config.depth, rows["bins"])
+        keys, leaves = rows["key"].astype(np.uint64), histograms.leaves_of(steps, config.deepest, rows["bins"])
         # Without bagging every tree has seen every training row, and there is none to prefer.
         bagged = shard.split == "train" and config.bootstrap
         usable = sampling.bags(keys, len(steps)) == 0 if bagged else leaves >= 0
-        shards.write(shard.path(folder), {"key": rows["key"], "out_of_bag": usable} | trees.embedding(leaves, usable))
-        shards.write(shard.path(f"{folder}/_packed"), {"held_out": packed_leaves(leaves, usable)})
+        write_leaves(folder, shard, rows["key"], trees, leaves, usable)
 
     run.engine.map(write, encoded.shards)
+
+
+def write_leaves(
+    folder: str, shard: Shard, keys: np.ndarray, forest: Forest, leaves: np.ndarray, usable: np.ndarray
+) -> None:
+    shards.write(shard.path(folder), {"key": keys, "out_of_bag": usable} | forest.embedding(leaves, usable))
+    shards.write(shard.path(f"{folder}/_packed"), {"held_out": packed_leaves(leaves, usable)})

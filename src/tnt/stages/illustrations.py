@@ -66,20 +66,21 @@ def _picture(model: Model, content: bytes, stages: list[str]) -> dict[str, Any]:
 def illustrate(model: Model, table: pa.Table, rows: Rows, last: str) -> dict[str, Any]:
     """`table` holds validation rows, and `last` names the stage that the model comes from."""
     scores, examples = model._predictor.scores(model._encoder, rows, signal_of(table)), []
-    order, is_image = np.argsort(summary.score_of(scores), kind="stable"), "image" in table.column_names
+    order, signal = np.argsort(summary.score_of(scores), kind="stable"), signal_of(table)
     for row in order[[int(share * (len(order) - 1)) for share in (0.98, 0.5, 0.02)]].tolist():
         output, label = int(scores[row].argmax()), table["label"][row].as_py()
         example = {
             "output": output,
-            "label": model.classes[int(label)] if model.classes else label,
+            "label": model.classes[int(label)] if model.classes and "unlabelled" not in model._summary else label,
             "prediction": links.predictions(model.task, scores[[row]])[0, output],
         }
         if model._exact:
             example |= _contributions(model, table, rows, row, output)
-        elif is_image:
+        elif model._has_maps:
             example |= _picture(model, table["image"][row].as_py(), list(dict.fromkeys(("teacher", last))))
-        elif model._has_paths:
-            example["path"] = vars(model._paths(rows.take(np.array([row])), 1)[0])
+        if model._has_paths and not model._exact:
+            one = rows.take(np.array([row])), None if signal is None else signal[[row]]
+            example["path"] = vars(model._paths(*one, 1)[0])
         examples.append(example)
     if model._exact:
         return {"interactions": _interactions(model, rows), "examples": examples}

@@ -27,6 +27,7 @@ _STANDARD_ROWS = 5000
 def _write_hidden(run: Run, encoded: Encoded, taught: Taught, layer: int, folder: str) -> None:
     """One layer of the first network. It is a job for the workers, since they have the GPUs."""
     work, blueprint, weights, everything = run.work, taught.blueprint, taught.weights[0], encoded.shards
+    assert blueprint
 
     def job(team: "Team") -> None:
         from tnt.networks.learner import rebuilt
@@ -66,7 +67,7 @@ def fit(
 
     labels, layer, teachers = encoded.labels, configs[0].layer, []
     base = Blueprint(*plan_networks(run.settings.teacher, encoded, None))
-    if layer and taught:
+    if layer and taught and taught.blueprint:
         _write_hidden(run, encoded, taught, layer, trainer.folder)
         base, teachers = taught.blueprint, [taught.weights[0].read()]
     column = "hidden" if layer else "features"

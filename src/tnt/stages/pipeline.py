@@ -1,9 +1,10 @@
 """The stages in order, from a user's table to a published model."""
 
 import dataclasses
+import hashlib
 import pickle
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,17 +13,33 @@ import numpy as np
 
 from tnt import shards, storage
 from tnt.errors import GateError, InputError
+from tnt.foreign.opening import open_source
+from tnt.foreign.source import Source
 from tnt.model.model import Model
 from tnt.model.predictors import Predictor, Voting
-from tnt.plan import is_own
+from tnt.plan import BOOSTED, DEEP_FOREST, SERIES, is_own
 from tnt.settings import STAGES, Settings, flatten, resolve
 from tnt.sources.files import Files
-from tnt.stages import encode, evaluate, examples, forest, gate, gbdt, publish, slots, split, student, survey, teacher
+from tnt.stages import (
+    deep,
+    encode,
+    evaluate,
+    examples,
+    forest,
+    gate,
+    imported,
+    publish,
+    series,
+    slots,
+    split,
+    student,
+    survey,
+    teacher,
+)
 from tnt.stages.checks import data_warnings, describe_task
 from tnt.stages.examples import AnyFront
 from tnt.stages.progress import Update
 from tnt.stages.run import Run, Shared, code_digest
-from tnt.trees.forest import Forest
 
 _FIXED_BY_PREPARE = (
     "seed",
@@ -51,7 +68,10 @@ class Prepared:
     front: "AnyFront | None"
 
 
-def prepare(run: Run, data: Any, test: Any, roles: survey.Roles) -> Prepared:
+def prepare(
+    run: Run, data: Any, test: Any, roles: survey.Roles, uses: Sequence[tuple[Settings, Source | None]] = ()
+) -> Prepared:
+    """`uses` has the settings of each pipeline to come, and its imported forest."""
     engine, settings, started = run.engine, run.settings, time.monotonic()
     storage.remove(f"{run.work}/_settings.json")  # from here on, what an earlier run prepared is not whole
     # Only the content can say whether earlier work still holds, so the input is read on every run.
@@ -65,7 +85,13 @@ def prepare(run: Run, data: Any, test: Any, roles: survey.Roles) -> Prepared:
         roles = converted.roles
         survey.check_reasons(settings.reasons, roles)
         tables = [(files, survey.count(engine, files, roles)) for files in landed]
+    known = imported.category_values((source for _, source in uses if source), roles.inputs)
+    roles = dataclasses.replace(roles, categorical=roles.categorical | set(known))
     files, found = landed[0], survey.decide(tables[0][1], roles, settings)
+    for each, source in uses:
+        slots.check_task(each, found.target)
+        if source:
+            imported.check(source, found.columns, found.target, bool(each.plan.teacher))
     student.monotone_columns(settings.student, found.columns, found.target)
     test_files, test_rows, test_fingerprint = None, 0, None
     if test is not None:
@@ -97,8 +123,8 @@ def prepare(run: Run, data: Any, test: Any, roles: survey.Roles) -> Prepared:
         run.reporter.warn(warning)
     encoded = run.stage(
         "encode",
-        (settings.features, settings.teacher.min_count),
-        lambda folder, update: encode.fit_and_encode(run, found, written, rows_folder, folder, update),
+        (settings.features, settings.teacher.min_count, _digest(repr(known).encode())),
+        partial(encode.fit_and_encode, run, found, written, known, rows_folder),
     )
     found = dataclasses.replace(found, warnings=warnings)
     seconds, front = reading + sum(run.seconds.values()), converted.front if converted else None
@@ -131,33 +157,56 @@ def load_prepared(work: str) -> Prepared:
     return prepared
 
 
-def _first_stage(run: Run, encoded: encode.Encoded, embed: bool) -> Forest:
-    config, boosted = slots.first_stage(run.settings), run.settings.plan.first == "gbdt"
-    grow = partial(gbdt.grow if boosted else forest.grow, run.engine, run.work, encoded, config, run.settings.seed)
-    trees = run.stage("forest", (config, boosted), grow)
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _first_stage(run: Run, prepared: Prepared, embed: bool) -> Voting:
+    """With values in the user's units, since only shapes matter to the stages that follow."""
+    settings, encoded, labels = run.settings, prepared.encoded, prepared.encoded.labels
+    config, kind = slots.first_stage(settings), str(settings.plan.first)
+    write: Any = partial(forest.embed, run, encoded, config=config)
+    grow: Any = partial(forest.grow, run.engine, run.work, encoded, config, settings.seed)
+    depends_on: Any = config, kind in SERIES and kind
+    if source := open_source(config, run.work):
+        imported.check(source, prepared.survey.columns, labels.target, bool(settings.plan.teacher))
+        run.reporter.warn(imported.SEEN)
+        given, write = imported.bound(source, encoded, config.group_size), partial(imported.embed, run, encoded)
+        grow, depends_on = lambda *_: given, [_digest(array.tobytes()) for array in vars(given).values()]
+    elif kind in SERIES:
+        grow = partial(series.grow, run, encoded, kind, config)
+    trees = run.stage("forest", depends_on, grow)
     if embed:
-        run.stage("embed", None, lambda folder, _: forest.embed(run, encoded, trees, config, folder))
-    return trees
+        run.stage("embed", None, lambda folder, _: write(forest=trees, folder=folder))
+    boosted = source.start is not None if source else kind in BOOSTED
+    trees = dataclasses.replace(trees, value=trees.value * labels.scale + labels.center)
+    return Voting(trees, "regression" if boosted else labels.target.task)
 
 
 def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
     """The pipeline's stages after the first, as far as `until`. Only the last one publishes a model."""
     settings, encoded, plan, labels = run.settings, prepared.encoded, run.settings.plan, prepared.encoded.labels
+    slots.check_task(settings, labels.target)
     saved = {"code": code_digest(), "work": run.work, "settings": dataclasses.asdict(settings)}
     storage.write_json(f"{run.work}/_settings.json", saved)
     run.key, run.seconds = prepared.key, {"prepare": prepared.seconds}
     incumbent = gate.incumbent(settings, prepared.survey, prepared.given_test, out, run.reporter)
     wanted, team = STAGES[: STAGES.index(until) + 1], (settings.training.workers, settings.training.mixed_precision)
-    trees, taught, trained = None, None, []
-    if plan.first and "forest" in wanted:
-        trees = _first_stage(run, encoded, "embed" in wanted)
-        # Only shapes matter to the stages that follow, so from here on values are in the user's units.
-        trees = dataclasses.replace(trees, value=trees.value * labels.scale + labels.center)
+    first: Predictor | None = None
+    taught, trained = None, []
+    if plan.first == DEEP_FOREST and "forest" in wanted:
+        config = slots.first_stage(settings)
+        first = run.stage("forest", (config, plan.first), partial(deep.grow, run, encoded, config, prepared.front))
+    elif plan.first and "forest" in wanted:
+        first = _first_stage(run, prepared, "embed" in wanted)
+    trees, networks = first.forest if isinstance(first, Voting) else None, slots.teacher(settings)
     if plan.teacher and "teacher" in wanted:
-        depends_on: Any = plan.teacher, settings.teacher, team, settings.student.sample_rows, _own_code(plan.teacher)
+        depends_on: Any = plan.teacher, networks, team, settings.student.sample_rows, _own_code(plan.teacher)
         taught = run.stage("teacher", depends_on, partial(teacher.teach, run, encoded, trees, prepared.front))
+    elif settings.columns.teacher and "teacher" in wanted:
+        taught = run.stage("teacher", None, partial(teacher.from_column, run, encoded))
     if plan.student and "student" in wanted:
-        depends_on = plan.student, slots.student(settings), team, settings.teacher, _own_code(plan.student)
+        depends_on = plan.student, slots.student(settings), team, networks, _own_code(plan.student)
         trained = run.stage("student", depends_on, partial(student.train_students, run, encoded, trees, taught))
     if "evaluate" not in wanted:
         return None
@@ -165,16 +214,22 @@ def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
     shift = float(np.log(settings.negative_rate))
     predictors = {each.name: each.predictor.shifted(shift) for each in trained}
     best = min(trained, key=lambda each: each.validation_loss).name if trained else plan.last
-    last = predictors[best] if trained else _without_student(settings, labels, trees, taught).shifted(shift)
-    predictors = {plan.last: last, **(predictors if taught else {})}
+    last = predictors[best] if trained else _without_student(labels, first, taught).shifted(shift)
+    predictors = {plan.last: last, **(predictors if plan.teacher or len(trained) > 1 else {})}
+    link = first.task if isinstance(first, Voting) else labels.target.task
     results = run.stage(
         "evaluate",
-        (plan, settings.negative_rate, incumbent and incumbent.digest),
-        lambda folder, _: evaluate.evaluate(run, encoded, predictors, incumbent, prepared.given_test, folder),
+        (plan, link, settings.negative_rate, incumbent and incumbent.digest),
+        lambda folder, _: evaluate.evaluate(run, encoded, predictors, link, incumbent, prepared.given_test, folder),
     )
     model = publish.assemble(run, encoded, trees, last, prepared.front)
     record = publish.record(run, prepared.survey, encoded, taught, trained, results, model)
-    _release(run, model, record | {"given_test": prepared.given_test, "shipped": best if taught else plan.last}, out)
+    _release(
+        run,
+        model,
+        record | {"given_test": prepared.given_test, "shipped": best if best in predictors else plan.last},
+        out,
+    )
     return model
 
 
@@ -184,15 +239,14 @@ def _own_code(part: str) -> str | None:
     return source_digest(part) if is_own(part) else None
 
 
-def _without_student(
-    settings: Settings, labels: encode.Labels, trees: Forest | None, taught: teacher.Taught | None
-) -> Predictor:
-    if taught is None:
-        assert trees is not None
-        return Voting(trees, "regression" if settings.plan.first == "gbdt" else labels.target.task)
+def _without_student(labels: encode.Labels, first: Predictor | None, taught: teacher.Taught | None) -> Predictor:
+    if taught is None or taught.blueprint is None:
+        assert first is not None
+        return first
     from tnt.neural.network import Network, joined
 
     weights = joined([each.read() for each in taught.weights], {})
+    trees = first.forest if isinstance(first, Voting) else None
     return Network(taught.blueprint, weights, trees, labels.center, labels.scale)
 
 
@@ -200,6 +254,10 @@ def _release(run: Run, model: Model, record: dict[str, Any], out: str) -> None:
     judged = "test" if "test" in record["results"] else "validation"
     metrics = record["results"][judged]["metrics"]
     run.reporter.closing_table(judged, metrics)
+    if "out_of_bag" in record["results"]:
+        run.reporter.closing_table("out-of-bag", record["results"]["out_of_bag"]["metrics"])
+    if run.settings.columns.teacher:
+        run.reporter.fidelity(run.settings.columns.teacher, record["results"][judged]["fidelity"])
     run.confirm_lock()
     try:
         gate.check(run.settings.gate, model.task, judged, metrics, run.settings.plan.last)

@@ -81,6 +81,11 @@ class Reporter:
         models = [name for name in ("forest", "teacher", "student", "undistilled", "incumbent") if name in metrics]
         self.console.print(metrics_table(split, {name: metrics[name] for name in models}))
 
+    def fidelity(self, column: str, found: dict[str, Any]) -> None:
+        correlation = "undefined" if found["correlation"] is None else f"{found['correlation']:.4f}"
+        apart = f"{found['rms_difference']:,.4f} (root mean square)"
+        self.say(f"The student follows {column} with a correlation of {correlation}. They differ by {apart}.", **found)
+
 
 def metrics_table(split: str, metrics: dict[str, dict[str, Any]]) -> Table:
     first = next(iter(metrics.values()))

@@ -14,11 +14,13 @@ from tnt import shards, storage
 from tnt.explain import perturbation, summary
 from tnt.explain.shapley import Explainer
 from tnt.features.encoder import Rows
+from tnt.features.target import Scores
 from tnt.model import store
 from tnt.model.model import Model
 from tnt.model.predictors import Predictor
 from tnt.report.page import render
 from tnt.sources.examples import Front
+from tnt.stages import imported
 from tnt.stages.encode import Encoded, signal_of
 from tnt.stages.illustrations import illustrate
 from tnt.stages.run import Run
@@ -47,7 +49,9 @@ def assemble(run: Run, encoded: Encoded, forest: Forest | None, predictor: Predi
     classes = labels.target.classes[1:] if labels.target.task == "binary" else labels.target.classes
     name, explainer = labels.target.name, None
     about = summary.summarise(encoder, train, held_out, predictor.scores(encoder, held_out, signal_of(held_table)))
-    about["means"] = [f"{name} '{classes[k]}' rate" if classes else f"mean {name}" for k in labels.encoded]
+    about |= {"unlabelled": True} if isinstance(labels.target, Scores) else {}
+    rates = classes and "unlabelled" not in about
+    about["means"] = [f"{name} '{classes[k]}' rate" if rates else f"mean {name}" for k in labels.encoded]
     if isinstance(predictor, SoftTrees):
         weights, truth = labels.of(table.slice(0, _BACKGROUND_ROWS))
         weights = (weights + 1e-12) / np.where(truth[:, 0], 1, settings.negative_rate)
@@ -87,11 +91,11 @@ def record(
         "format": RECORD_FORMAT,
         "rows": {split: encoded.rows(split) for split in shards.SPLITS},
         "fingerprint": survey.fingerprint,
-        "warnings": survey.warnings,
+        "warnings": survey.warnings + [imported.SEEN] * bool(run.settings.forest.source),
         "results": results,
         "seconds": run.seconds,
         "curves": curves | {each.name if taught else "student": each.curve for each in trained},
-        "network_share": taught and taught.network_share,
+        "network_share": taught.network_share if taught and taught.blueprint else None,
         **illustrate(model, table, rows, run.settings.plan.last),
         "settings": dataclasses.asdict(run.settings),
         "versions": _versions(),
@@ -102,6 +106,8 @@ def write_run(out: str, model: Model, record: dict[str, Any]) -> None:
     # Before anything is written, so that a failure here leaves the old run whole.
     page = render(model, record) if record["settings"]["report"] else None
     metrics = {split: result["metrics"] for split, result in record["results"].items()}
+    if record["settings"]["columns"]["teacher"]:
+        metrics["fidelity"] = {split: result["fidelity"] for split, result in record["results"].items()}
     version = store.write_version(model, f"{out}/model")
     storage.write_json(f"{out}/run.json", record)
     storage.write_json(f"{out}/metrics.json", metrics | {"seconds": record["seconds"]})

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from tnt import shards, storage
 from tnt.errors import InputError, shown
 from tnt.features.hashing import hash_rows, salted, uniform
+from tnt.features.target import teacher_scores
 from tnt.features.values import Canonical, canonical
 from tnt.settings import Settings
 from tnt.shards import SPLITS, Shard
@@ -51,6 +52,8 @@ def canonical_table(batch: pa.RecordBatch, survey: Survey, seed: int) -> pa.Tabl
     others = [name for name in ("label", "weight", "time", "group") if name in out]
     hashed = [out["id"]] if roles.id else [*values, *(out[name] for name in others)]
     out["identity"] = salted(hash_rows(hashed, [0] if roles.id else name_seeds([*roles.inputs, *others])), seed)
+    if roles.teacher:
+        out["teacher"] = teacher_scores(roles.teacher, batch[roles.teacher], survey.target.task)
     out |= {name: batch[CARRIED + name] for name in roles.carried if CARRIED + name in batch.schema.names}
     return pa.table(out).filter(pa.array(~np.isnan(labels)))
 
@@ -88,7 +91,7 @@ class Splitter:
             refuse_repeated_ids(table, self.survey.roles.id)
         keys = salted(identity, ordinal)
         split, block = self._place(table, keys, bucket)
-        named = "label", "weight", *self.survey.roles.carried
+        named = "label", "weight", "teacher", *self.survey.roles.carried
         kept = table.select([name for name in table.column_names if name in named or name[0] == "x"])
         kept = kept.add_column(0, "key", [keys]).add_column(1, "block", [block]).add_column(2, "split", [split])
         return self.write(bucket, kept), bool(ordinal.max() > 0.002 * len(keys))
@@ -111,12 +114,12 @@ class Splitter:
     def _spread_evenly(self, position: np.ndarray, labels: np.ndarray, bucket: int) -> np.ndarray:
         """Space each class's positions evenly, so that each split gets its share of it, to within a row a bucket."""
         target = self.survey.target
-        classes = labels.astype(np.int64) if target.classes else np.zeros(len(labels), np.int64)
+        classes = labels.astype(np.int64) if self.survey.labels else np.zeros(len(labels), np.int64)
         order, sizes = np.lexsort((position, classes)), np.bincount(classes)
         rank = np.empty(len(order))
         rank[order] = np.arange(len(order)) - (sizes.cumsum() - sizes)[classes[order]]
         spread = (rank + (bucket + 0.5) / self.buckets) / sizes[classes]
-        totals = np.zeros(len(target.classes))
+        totals = np.zeros(len(target.classes) if self.survey.labels else 0)
         for text, rows in self.survey.labels.items():
             totals[target.index(text)] += rows
         spread[np.isin(classes, np.flatnonzero(totals < _FEWEST_TO_HOLD_OUT))] = 0

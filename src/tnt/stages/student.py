@@ -14,7 +14,8 @@ from tnt.features.encoder import Column
 from tnt.features.target import Target
 from tnt.features.values import bind
 from tnt.model.predictors import Predictor
-from tnt.stages import boosting, mixing, slots, workers
+from tnt.plan import HEADS
+from tnt.stages import boosting, heads, mixing, slots, workers
 from tnt.stages.encode import Encoded
 from tnt.stages.progress import Update
 from tnt.stages.run import Run
@@ -33,7 +34,7 @@ STEPS = 2000  # about this many by default, unless two epochs are more
 class Trained:
     predictor: Predictor
     curve: workers.Curve
-    name: str  # distilled or undistilled
+    name: str  # distilled or undistilled; for a head, just student
 
     @property
     def validation_loss(self) -> float:
@@ -121,6 +122,8 @@ def train_students(
     `forest` is in the user's units.
     """
     config, encoder = slots.student(run.settings), encoded.encoding.get().encoder
+    if taught and run.settings.plan.student in HEADS:
+        return [Trained(*heads.fit(run, encoded, forest, taught, config, folder, update), "student")]
     both = config.undistilled and config.alpha and taught
     configs = [config, *([dataclasses.replace(config, alpha=0)] if both else [])]
     trainer = workers.trainer(run, encoded, folder, "student", STEPS)

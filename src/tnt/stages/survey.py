@@ -17,7 +17,7 @@ from tnt.errors import InputError, shown
 from tnt.features.encoder import Column
 from tnt.features.hashing import hash_rows, salted
 from tnt.features.profile import TextProfile
-from tnt.features.target import MAX_CLASSES, Target, infer_target, label_text
+from tnt.features.target import MAX_CLASSES, Scores, Target, infer_target, label_text, teacher_scores
 from tnt.features.values import (
     NUMBER,
     Kind,
@@ -53,11 +53,12 @@ class Roles:
     group: str | None
     entity: str | None
     image: str | None
+    teacher: str | None  # also the label, where the data has no other
     carried: dict[str, int] = field(default_factory=dict)  # with their bytes a row, roughly
 
     @property
     def used(self) -> list[str]:
-        named = (self.label, self.id, self.weight, self.time, self.group, self.entity)
+        named = (self.label, self.id, self.weight, self.time, self.group, self.entity, self.teacher)
         return list(dict.fromkeys([*self.inputs, *(name for name in named if name is not None)]))
 
 
@@ -71,10 +72,11 @@ def assign_roles(names: list[str], label: str, config: settings.Columns) -> Role
     def many(setting: str) -> list[str]:
         return [bind(name, names, f"Setting columns.{setting}: column") for name in getattr(config, setting)]
 
+    single = {"teacher": config.teacher and bind(config.teacher, names, "The teacher's column")}
     label = bind(label, names, "Label")
-    single = {role: one(role) for role in ("id", "weight", "time", "group", "entity", "image")}
+    single |= {role: one(role) for role in ("id", "weight", "time", "group", "entity", "image")}
     for role, name in single.items():
-        if name == label:
+        if name == label and role != "teacher":
             raise InputError(f"Column {shown(label)} cannot be both the label and columns.{role}.")
     if config.time and config.group and not config.entity:
         raise InputError("Settings columns.time and columns.group ask for two different splits. Keep one of them.")
@@ -165,6 +167,7 @@ class Counts:
     labels: Counter[str] = field(default_factory=Counter)
     kinds: dict[str, set[Kind]] = field(default_factory=dict)
     texts: dict[str, TextProfile] = field(default_factory=dict)
+    scores: tuple[float, float] = (np.inf, -np.inf)  # the least and the greatest of the teacher's
 
     def add(self, batch: pa.RecordBatch, roles: Roles) -> None:
         hashed = []
@@ -188,13 +191,16 @@ class Counts:
         # Text comes first, so that a stray word among many numbers is still there to be named.
         kept = counted.take(pc.sort_indices(is_number))[: MAX_CLASSES + 1]
         tally = Counter({row["values"]: row["counts"] for row in kept.to_pylist()})
-        self.merge(Counts(len(batch), int(keys.sum()), labels.null_count, is_number.false_count, tally))
+        scores = teacher_scores(roles.teacher, batch[roles.teacher], None) if roles.teacher else np.empty(0)
+        ends = scores.min(initial=np.inf), scores.max(initial=-np.inf)
+        self.merge(Counts(len(batch), int(keys.sum()), labels.null_count, is_number.false_count, tally, scores=ends))
 
     def merge(self, other: "Counts") -> None:
         self.rows += other.rows
         self.fingerprint = (self.fingerprint + other.fingerprint) % 2**64
         self.null_labels += other.null_labels
         self.text_labels += other.text_labels
+        self.scores = min(self.scores[0], other.scores[0]), max(self.scores[1], other.scores[1])
         if len(self.labels) <= MAX_CLASSES or (other.text_labels and len(self.labels) <= 4 * MAX_CLASSES):
             self.labels.update(other.labels)
         for name, kinds in other.kinds.items():
@@ -254,9 +260,24 @@ def labelled_rows(counts: Counts, label: str, config: settings.Input, what: str)
     return counts.rows - counts.null_labels
 
 
+def _target(counts: Counts, roles: Roles, config: settings.Settings) -> Target:
+    (low, high), target = counts.scores, None
+    if roles.label != roles.teacher:
+        target = infer_target(roles.label, counts.labels, not counts.text_labels, config.task, config.positive)
+    task = target.task if target else config.task or ("binary" if low >= 0 and high <= 1 else "regression")
+    if roles.teacher and task == "multiclass":
+        raise InputError(
+            f"Column {shown(roles.teacher)} has one score a row, which cannot teach several classes. "
+            "Distil each class's probability by itself, without the label. For a label of counts, set task=regression."
+        )
+    if roles.teacher and low == high:
+        raise InputError(f"Column {shown(roles.teacher)}, the teacher's scores, is {low:g} in every row.")
+    return target or Scores(roles.label, task, (0, 1) if task == "binary" else ())
+
+
 def decide(counts: Counts, roles: Roles, config: settings.Settings) -> Survey:
     rows = labelled_rows(counts, roles.label, config.input, "data")
-    target = infer_target(roles.label, counts.labels, not counts.text_labels, config.task, config.positive)
+    target = _target(counts, roles, config)
     if rows < MIN_ROWS:
         raise InputError(f"The data has {rows} rows, and training needs at least {MIN_ROWS}.")
     if config.negative_rate < 1 and target.task != "binary":
@@ -286,7 +307,7 @@ def decide(counts: Counts, roles: Roles, config: settings.Settings) -> Survey:
     time_kind = kind_of(roles.time) if roles.time else "number"
     if time_kind == "category":
         raise InputError(f"Setting columns.time needs dates or numbers, and {shown(roles.time)} holds other text.")
-    labels = dict(sorted(counts.labels.items())) if target.classes else {}
+    labels = dict(sorted(counts.labels.items())) if target.classes and not isinstance(target, Scores) else {}
     return Survey(roles, columns, target, time_kind, rows, labels, f"{counts.fingerprint:016x}", warnings)
 
 

@@ -12,7 +12,7 @@ from tnt import links, settings, shards
 from tnt.compiled import spans
 from tnt.shards import Shard
 from tnt.sources.sequences import Sequences
-from tnt.stages import boosting, workers
+from tnt.stages import boosting, slots, workers
 from tnt.stages.encode import Encoded
 from tnt.stages.progress import Update
 from tnt.stages.run import Run, Shared
@@ -30,13 +30,14 @@ if TYPE_CHECKING:
     from tnt.stages.examples import AnyFront
     from tnt.training.team import Team
 
+STEPS = 4000  # about this many by default, unless two epochs are more
 _STANDARD_ROWS = 5000
 
 
 @dataclass(frozen=True)
 class Taught:
     curves: list[workers.Curve]
-    blueprint: "Blueprint"
+    blueprint: "Blueprint | None"  # None for scores that came with the data
     weights: list[Shared["Weights"]]  # of each network
     network_share: float = 1.0  # the rest of the teacher's score comes from boosted trees
     partner: tuple[Recipe, Boosted] | None = None  # those trees
@@ -124,6 +125,9 @@ def _with_signal(inputs: "Inputs", run: Run, encoded: Encoded, front: "AnyFront"
 
     if isinstance(front, Sequences):
         return dataclasses.replace(inputs, standard=standard(len(front.channels)), ranked=front.per == "row")
+    from tnt.neural.images import Images
+
+    assert isinstance(front, Images)
     channels = front.network.channels
     if not front.tune:
         return dataclasses.replace(inputs, standard=standard(channels))
@@ -144,13 +148,12 @@ def teach(
     from tnt.neural.network import Blueprint
 
     task, work = encoded.labels.target.task, run.work
-    inputs, config = plan_networks(run.settings.teacher, encoded, forest)
+    inputs, config = plan_networks(slots.teacher(run.settings), encoded, forest)
     inputs, backbone = _with_signal(inputs, run, encoded, front) if front else inputs, None
-    if isinstance(front, Images):  # one network, so that there is one map of where it looked
-        config = dataclasses.replace(config, members=1, blend=False)
-        backbone = Shared.write(f"{folder}/_backbone.pickle", front.weights) if front.tune else None
+    if isinstance(front, Images) and front.tune:
+        backbone = Shared.write(f"{folder}/_backbone.pickle", front.weights)
     blueprint = Blueprint(inputs, config, run.settings.plan.teacher)
-    trainer = workers.trainer(run, encoded, folder, "teacher", steps=4000)
+    trainer = workers.trainer(run, encoded, folder, "teacher", STEPS)
     job = partial(_train_networks, trainer, blueprint, backbone, encoded.shards)
     curves, weights = workers.run_job(run, job, folder, update)
 
@@ -177,3 +180,16 @@ def teach(
 
     run.engine.map(write, encoded.shards)
     return Taught(curves, blueprint, weights, float(share), partner)
+
+
+def from_column(run: Run, encoded: Encoded, folder: str, _: Update) -> Taught:
+    """The teacher is a model that the user has, and its scores came with the data."""
+    labels, work = encoded.labels, run.work
+
+    def write(shard: Shard) -> None:
+        given = shards.read_file(shard.path(f"{work}/split"), ["teacher"])["teacher"][:, None]
+        scores = (links.raw_scores(labels.target.task, given) - labels.center) / labels.scale
+        shards.write(shard.path(folder), {"soft": scores.astype(np.float32)})
+
+    run.engine.map(write, encoded.shards)
+    return Taught([], None, [])

@@ -14,7 +14,7 @@ from tnt.networks.own import Own
 from tnt.plan import is_own
 from tnt.students.fused import reach_of
 from tnt.students.student import Student
-from tnt.trees.oblique import ObliqueTrees
+from tnt.trees.oblique import HardObliqueTrees, ObliqueTrees
 
 
 class _Mixing(Student):
@@ -36,10 +36,12 @@ class Oblique(_Mixing):
         self.threshold = nn.Parameter(torch.zeros(config.trees, gates))
         self.leaves = nn.Parameter(torch.zeros(config.trees, gates + 1, len(self.bias)))
 
+    def margins(self, batch: Batch) -> torch.Tensor:
+        return torch.einsum("nf,tgf->ntg", self.squash(batch[self.column]), self.weight) - self.threshold
+
     def reach(self, batch: Batch) -> torch.Tensor:
         """The probability of each leaf, as (n, trees, leaves)."""
-        mixes = torch.einsum("nf,tgf->ntg", self.squash(batch[self.column]), self.weight)
-        return reach_of((mixes - self.threshold).sigmoid())
+        return reach_of(self.margins(batch).sigmoid())
 
     def parts(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         trees = torch.einsum("ntl,tlk->ntk", self.reach(batch), self.leaves)
@@ -63,6 +65,33 @@ class Oblique(_Mixing):
         return ObliqueTrees(standard, weight, threshold, leaves * scale, bias * scale + center)
 
 
+class HardOblique(Oblique):
+    """A row takes one side of each gate. That has no gradient, so the gates learn in a soft twin with its own leaves,
+    whose gates are sharpened as training goes on."""
+
+    def __init__(self, inputs: Inputs, config: settings.Student, standard: np.ndarray) -> None:
+        super().__init__(inputs, config, standard)
+        self.twin, self.sharpness = nn.Parameter(torch.zeros_like(self.leaves)), 1.0
+
+    def before_steps(self, done: float, *_: Any, **__: Any) -> None:
+        self.sharpness = 1 + 8 * done
+
+    def reach(self, batch: Batch) -> torch.Tensor:
+        return reach_of((self.margins(batch) > 0).float())
+
+    def losses(self, batch: Batch) -> torch.Tensor:
+        reach = reach_of((self.sharpness * self.margins(batch)).sigmoid())
+        twin = self.bias.detach() + torch.einsum("ntl,tlk->nk", reach, self.twin)
+        return super().losses(batch) + self.distances(twin, batch)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        groups = super().parameter_groups()
+        return [*groups, groups[-1] | {"params": [self.twin]}]
+
+    def arrays(self, bins: Bins, center: float, scale: float) -> ObliqueTrees:
+        return HardObliqueTrees(*super().arrays(bins, center, scale))
+
+
 class OwnStudent(_Mixing):
     def __init__(self, name: str, inputs: Inputs, config: settings.Student, standard: np.ndarray) -> None:
         super().__init__(inputs, config, standard)
@@ -76,4 +105,6 @@ class OwnStudent(_Mixing):
 
 
 def mixing_student(name: str, inputs: Inputs, config: settings.Student, standard: np.ndarray) -> Student:
-    return OwnStudent(name, inputs, config, standard) if is_own(name) else Oblique(inputs, config, standard)
+    if is_own(name):
+        return OwnStudent(name, inputs, config, standard)
+    return (HardOblique if name == "odt" else Oblique)(inputs, config, standard)

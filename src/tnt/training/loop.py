@@ -89,6 +89,8 @@ def fit(
         if checks_since_best(curve) == schedule.patience // 2:
             optimizer.slow_down(0.3)
         torch.manual_seed(hash((*schedule.seed, optimizer.steps, team.rank)))  # dropout, the same after a resume
+        sample = on_device(train.epoch(own_rows, (*schedule.seed, schedule.epochs, optimizer.steps)), team.device)
+        learner.before_steps(optimizer.steps / last, sample, team.sum)
         learner.train()
         for batch in on_device(itertools.islice(batches, between), team.device):
             (learner.losses(batch) @ batch["weight"] / (own_rows * team.size)).backward()

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tnt.compiled import kernel
+from tnt.features.encoder import Encoder, Rows
 from tnt.trees.histograms import Routes
+
+MOST_NODES = 2**15 - 1  # in a tree, so that a leaf's number fits the teacher's int16
 
 
 @kernel
@@ -98,6 +101,9 @@ class Forest:
         x = np.ascontiguousarray(features.T)
         return np.ascontiguousarray(_descend(x, self.feature, self.threshold, self.missing_right, self.children))
 
+    def reached(self, encoder: Encoder, rows: Rows) -> np.ndarray:
+        return self.leaves(encoder.transform(rows))
+
     def embedding(self, leaves: np.ndarray, usable: np.ndarray, dtype: type = np.float32) -> dict[str, np.ndarray]:
         """Leaf ids, and their mean values over the usable trees: by group (n, groups * outputs), and overall.
 
@@ -113,3 +119,19 @@ class Forest:
             "group_values": np.hstack(list(mean(sums, counts))).astype(dtype),
             "forest": mean(sums.sum(axis=0), counts.sum(axis=0)).astype(dtype),
         }
+
+
+@dataclass(frozen=True)
+class Cascading(Forest):
+    """The trees are asked in turn, and the first whose leaf `decides` gives the answer. All of the last tree's do."""
+
+    decides: np.ndarray  # (trees, nodes) bool
+
+    def deciding(self, leaves: np.ndarray) -> np.ndarray:
+        """(n,) trees."""
+        return np.asarray(self.decides[np.arange(len(self.decides)), leaves].argmax(axis=1))
+
+    def embedding(self, leaves: np.ndarray, usable: np.ndarray, dtype: type = np.float32) -> dict[str, np.ndarray]:
+        trees = self.deciding(leaves)
+        answers = self.value[trees, leaves[np.arange(len(leaves)), trees]]
+        return super().embedding(leaves, usable, dtype) | {"forest": answers.astype(dtype)}

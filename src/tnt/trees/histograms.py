@@ -57,12 +57,17 @@ def steps_of(routes: Routes, bins: int) -> np.ndarray:
 
 
 @kernel
-def bag(keys: np.ndarray, statistics: np.ndarray, tree: int, bootstrap: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The rows in a tree's bag, and their statistics times how often each was drawn."""
+def bag(keys: np.ndarray, statistics: np.ndarray, tree: int, bagging: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows in a tree's bag, and their statistics times how often each was drawn.
+
+    `bagging` is 0 for all rows and 1 for a bootstrap. Above that it is a number of folds: keys then name each row's
+    fold, and the trees take turns to leave one out.
+    """
     u = np.uint64
     rows, terms, kept = np.empty(len(keys), np.uint32), np.empty(statistics.shape, np.int64), u(0)
+    left_out = u(tree % max(bagging, 1))
     for row in range(u(len(keys))):
-        times = times_drawn(keys[row], tree) if bootstrap else 1
+        times = times_drawn(keys[row], tree) if bagging == 1 else np.uint8(bagging == 0 or keys[row] != left_out)
         rows[kept], terms[kept, 0] = row, times * statistics[row, 0]
         for s in range(u(1), u(statistics.shape[1])):
             terms[kept, s] = times * statistics[row, s]
@@ -149,7 +154,7 @@ def fill(
     drawn: np.ndarray,
     steps: np.ndarray,
     depth: int,
-    bootstrap: bool,
+    bagging: int,
     keys: np.ndarray,
     bins: np.ndarray,
     statistics: np.ndarray,
@@ -168,6 +173,6 @@ def fill(
         for start in range(0, len(keys), 16 * _BLOCK):
             block = slice(start, start + 16 * _BLOCK)
             for t in range(first, min(first + together, len(owners))):
-                rows, terms = bag(keys[block], statistics[block], owners[t], bootstrap)
+                rows, terms = bag(keys[block], statistics[block], owners[t], bagging)
                 at = np.zeros(len(rows), np.uint16)
                 descend_and_add(histograms, drawn, place[t], steps[owners[t]], depth, bins[block], rows, terms, at)

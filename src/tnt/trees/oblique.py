@@ -55,3 +55,10 @@ class ObliqueTrees(NamedTuple):
 
     def shifted(self, by: float) -> "ObliqueTrees":
         return self._replace(bias=self.bias + by)
+
+
+class HardObliqueTrees(ObliqueTrees):
+    """A row goes wholly to the likelier side."""
+
+    def rights(self, features: np.ndarray) -> np.ndarray:
+        return (super().rights(features) > 0.5).astype(float)

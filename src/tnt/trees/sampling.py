@@ -35,6 +35,15 @@ def bag_of(keys: np.ndarray, tree: int) -> np.ndarray:
 
 
 @kernel
+def streams_of(seed: int, trees: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """Random bits for each (tree, node), apart from those that draw its features."""
+    out = np.empty(len(trees), np.uint64)
+    for i in range(len(trees)):
+        out[i] = mix(mix(mix(seed, 2**32), trees[i]), nodes[i])
+    return out
+
+
+@kernel
 def draw_features(seed: int, trees: np.ndarray, nodes: np.ndarray, features: int, drawn: int) -> np.ndarray:
     """For each (tree, node), `drawn` distinct features in rising order."""
     out = np.empty((len(trees), drawn), np.int32)

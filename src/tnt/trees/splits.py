@@ -1,4 +1,4 @@
-"""Choosing each open node's split from its summed histogram, by the squared error of the shrunken values."""
+"""Choosing each open node's split from its summed histogram."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,6 +7,8 @@ import numpy as np
 
 from tnt.compiled import kernel
 from tnt.features.categories import FIXED_POINT
+from tnt.features.hashing import mix
+from tnt.trees.impurity import RANDOM, Rule, impurity
 from tnt.trees.shrinkage import distance, evidence, pull, scatter
 
 # A later candidate must win by this share of the node's error, so rounding never decides a tie.
@@ -35,16 +37,21 @@ def joined(parts: Iterable[Splits]) -> Splits:
 
 
 @kernel
-def choose(
-    histograms: np.ndarray, drawn: np.ndarray, pulls: Pulls, to_parent: bool, strength: float, min_rows: float
-) -> Splits:
+def _at_random(stream: np.uint64, feature: int, last_left: int) -> float:
+    """A loss whose least is at a random feature among those that vary, and then at a random one of its cuts."""
+    of_feature = mix(stream, feature)
+    return float(of_feature >> np.uint64(40)) + float(mix(of_feature, last_left) >> np.uint64(44)) / 2**20
+
+
+@kernel
+def choose(histograms: np.ndarray, drawn: np.ndarray, streams: np.ndarray, pulls: Pulls, rule: Rule) -> Splits:
     """Ties go to the lowest feature, then the lowest bin, then to missing values on the right.
 
     Each candidate gets the gamma that the tree would have with it. One gamma for all candidates would scale their
     gains alike, and could never change the choice.
     """
     count, width, bins, size = histograms.shape
-    outputs = pulls.center.shape[1]
+    outputs, to_parent, strength = pulls.center.shape[1], rule.to_parent, rule.strength
     features, last_lefts, missing_lefts = np.full(count, -1), np.zeros(count, np.uint8), np.zeros(count, np.bool_)
     lefts, totals = np.zeros((count, size), np.int64), np.zeros((count, size), np.int64)
     running, left, right = np.empty(size, np.int64), np.empty(size), np.empty(size)
@@ -56,12 +63,14 @@ def choose(
             continue
         whole, leaves, others = total / FIXED_POINT, pulls.leaves[node], pulls.other_evidence[node]
         shrunk = 1.0 if to_parent and leaves > 1 else pull(leaves, others + evidence(whole, center, floor), strength)
-        best = scatter(whole, outputs) + shrunk**2 * distance(whole, center)
+        best = impurity(whole, outputs, rule) + shrunk**2 * distance(whole, center)
         margin = TIE * (best + whole[0] * TIE)
+        best, margin = (np.inf, 0.0) if rule.criterion == RANDOM else (best - rule.min_gain, margin)
         if scatter(whole, outputs) <= TIE * whole[0]:
             continue
         if to_parent and leaves == 1:
             center = whole[1 : 1 + outputs] / whole[0]
+        won = 0
         for j in range(width):
             running[:] = 0
             absent = histograms[node, j, bins - 1]
@@ -74,9 +83,12 @@ def choose(
                     for s in range(size):
                         left[s] = (running[s] + side * absent[s]) / FIXED_POINT
                         right[s] = (total[s] - running[s] - side * absent[s]) / FIXED_POINT
-                    if min(left[0], right[0]) < min_rows:
+                    if min(left[0], right[0]) < rule.min_rows:
                         continue
-                    loss = scatter(left, outputs) + scatter(right, outputs)
+                    if rule.criterion == RANDOM:
+                        loss = _at_random(streams[node], drawn[node, j], 2 * b + side)
+                    else:
+                        loss = impurity(left, outputs, rule) + impurity(right, outputs, rule)
                     if loss >= best - margin:  # shrinking can only add to it
                         continue
                     if to_parent:
@@ -86,9 +98,13 @@ def choose(
                         left_pull = right_pull = pull(leaves + 1, others + added, strength)
                     loss += left_pull**2 * distance(left, center) + right_pull**2 * distance(right, center)
                     if loss < best - margin:
-                        best, features[node], last_lefts[node] = loss, drawn[node, j], b
+                        best, won, features[node], last_lefts[node] = loss, j, drawn[node, j], b
                         # With no missing value to learn from, one will follow the majority.
                         missing_lefts[node] = side == 1 if absent[0] else left[0] > right[0]
                         for s in range(size):
                             lefts[node, s] = running[s] + side * absent[s]
+        for b in range(last_lefts[node] + 1, bins - 1 if rule.midway else 0):
+            if histograms[node, won, b, 0]:
+                last_lefts[node] = (last_lefts[node] + b) // 2
+                break
     return Splits(features, last_lefts, missing_lefts, lefts, totals)

@@ -35,7 +35,7 @@ def _larger_siblings(growth: Growth, level: Level) -> np.ndarray:
 def grow_tree(growth: Growth, data: Binned) -> list[Splits]:
     """Finish a growth of one tree, and give each level's splits. Rows keep their nodes from level to level."""
     config, bins, size = growth.config, data.bins, data.statistics.shape[1]
-    rows, terms = histograms.bag(data.keys, data.statistics, growth.first_tree, config.bootstrap)
+    rows, terms = histograms.bag(data.keys, data.statistics, growth.first_tree, growth.bagging)
     at, per_tree, chosen = np.zeros(len(rows), np.uint16), config.draw_features == "tree", []
     features = growth.level().drawn[0] if per_tree else np.arange(bins.shape[1])
     if per_tree:

@@ -1,0 +1,1 @@
+"""Reading the forests of other libraries, without importing those libraries."""
