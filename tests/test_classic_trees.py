@@ -26,7 +26,7 @@ def binned_table(task, rows=1500, seed=0):
 
 def grown(tmp_path, task, pipeline, **given):
     """The first stage, and the training rows as another library takes them."""
-    given = {"pipeline": pipeline, "columns.weight": "w", "forest": {"cut": "middle", "min_leaf_rows": 1e-3} | given}
+    given = {"pipeline": pipeline, "columns.weight": "w", "forest": {"min_leaf_rows": 1e-3} | given}
     run, encoded = prepared(binned_table(task), tmp_path, given)
     config, rest = slots.first_stage(run.settings), (f"{run.work}/forest", lambda *_: None)
     if pipeline == "cart":
@@ -39,8 +39,7 @@ def grown(tmp_path, task, pipeline, **given):
 
 
 def mean_value(trees, x):
-    leaves = trees.leaves(x.T.astype(float))
-    return trees.embedding(leaves, leaves >= 0, np.float64)["forest"]
+    return trees.answers(trees.leaves(x.T.astype(float)))
 
 
 @pytest.mark.parametrize("prune", [0, 0.004])

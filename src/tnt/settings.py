@@ -115,7 +115,7 @@ class Forest(_Section):
     bootstrap: bool = True
     min_leaf_rows: Positive | None = None
     criterion: Literal["gini", "entropy", "squared-error", "regularised", "random"] | None = None
-    cut: Literal["low", "middle"] | None = None  # where a threshold goes among bins that the node leaves empty
+    ties: Literal["lowest", "fair"] | None = None  # fair is a random feature, and the middle of a gap between values
     min_gain: NonNegative = 0  # of a split, summed over rows
     prune: NonNegative = 0  # the cost of a leaf, in mean impurity: scikit-learn's ccp_alpha
     shrinkage: Literal["james-stein", "parent", "none"] = "james-stein"

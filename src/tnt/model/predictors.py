@@ -32,8 +32,7 @@ class Voting(NamedTuple):
         value = self.forest.value
         means = np.empty((rows.numbers.shape[1], value.shape[2]))
         for at in (slice(*span) for span in spans(len(means), 8192)):
-            leaves = self.forest.reached(encoder, rows.take(at))
-            means[at] = self.forest.embedding(leaves, np.ones(leaves.shape, bool), np.float64)["forest"]
+            means[at] = self.forest.answers(self.forest.reached(encoder, rows.take(at)))
         return links.raw_scores(self.task, means) + self.shift
 
     def shifted(self, by: float) -> "Voting":

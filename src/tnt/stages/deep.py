@@ -14,7 +14,7 @@ from tnt.sources.sequences import Sequences
 from tnt.stages.encode import Encoded
 from tnt.stages.engine import deal
 from tnt.stages.examples import AnyFront
-from tnt.stages.forest import Feed, by_level, each_tree, fits_one_task
+from tnt.stages.forest import Feed, by_level, each_tree, fits_one_task, with_bins_in_use
 from tnt.stages.progress import Update
 from tnt.stages.run import Run, Shared
 from tnt.trees import histograms
@@ -123,6 +123,8 @@ def grow(
 ) -> DeepForest:
     labels, work, rows = encoded.labels, run.work, encoded.rows("train")
     folds, squares = min(_FOLDS, config.trees, run.settings.features.folds), labels.target.task == "regression"
+    # Class vectors and windows are binned too, and need only a few bins.
+    config = replace(config, bins=max(min(config.bins, 32) if front else with_bins_in_use(config, encoded).bins, 16))
     merged, edges = encoded.bins.coarsen(config.bins)
     scanner = _plan_scanner(run, encoded, front, config.bins) if front else None
     empty = DeepForest(labels.target.task, labels.center, labels.scale, folds, edges, scanner)

@@ -14,6 +14,7 @@ from tnt.features.target import Scores
 from tnt.metrics import Tally
 from tnt.model.predictors import Predictor
 from tnt.shards import SPLITS, Shard
+from tnt.stages import slots
 from tnt.stages.encode import Encoded, signal_of
 from tnt.stages.engine import deal
 from tnt.stages.gate import Incumbent
@@ -100,8 +101,7 @@ def evaluate(
     found = {
         SPLITS[key]: result for key, result in sorted(run.engine.reduce_by_key(produce, hands, consume, 3).items())
     }
-    config = run.settings.forest
-    if str(plan) in ("bagging", "rf", "jsdf") and config.bootstrap and not config.source:
+    if slots.has_out_of_bag(run.settings):
         found["out_of_bag"] = {"metrics": {"forest": _out_of_bag(run, encoded)}}
     return found
 

@@ -4,7 +4,7 @@ import itertools
 import math
 import pickle
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -144,12 +144,18 @@ def fits_one_task(growth: Growth, rows: int, statistics: int) -> bool:
     return bool(rows * row_bytes <= config.rows_mb * 2**20 and level_bytes <= config.memory_mb * 2**20)
 
 
+def with_bins_in_use(config: settings.Forest, encoded: Encoded) -> settings.Forest:
+    """The same trees from smaller histograms, where every feature has few values."""
+    return replace(config, bins=min(config.bins, max(int(encoded.bins.sizes.max()) + 1, 3)))
+
+
 def grow(
     engine: Engine, work: str, encoded: Encoded, config: settings.Forest, seed: int, folder: str, update: Update
 ) -> Forest:
     """The forest is the same, bit for bit, whether it is grown by tree or by level."""
     labels, squares = encoded.labels, encoded.labels.target.task == "regression"
     train, rows = encoded.split("train"), encoded.rows("train")
+    config = with_bins_in_use(config, encoded)
     merged, edges = encoded.bins.coarsen(config.bins)
     statistics = 1 + labels.target.outputs + squares
     growth = Growth(config, seed, len(merged), labels.target.outputs, statistics)

@@ -13,23 +13,19 @@ import numpy as np
 
 from tnt import shards, storage
 from tnt.errors import GateError, InputError
-from tnt.foreign.opening import open_source
 from tnt.foreign.source import Source
 from tnt.model.model import Model
 from tnt.model.predictors import Predictor, Voting
-from tnt.plan import BOOSTED, DEEP_FOREST, SERIES, is_own
+from tnt.plan import is_own
 from tnt.settings import STAGES, Settings, flatten, resolve
 from tnt.sources.files import Files
 from tnt.stages import (
-    deep,
     encode,
     evaluate,
     examples,
-    forest,
     gate,
     imported,
     publish,
-    series,
     slots,
     split,
     student,
@@ -38,6 +34,7 @@ from tnt.stages import (
 )
 from tnt.stages.checks import data_warnings, describe_task
 from tnt.stages.examples import AnyFront
+from tnt.stages.first import first_stage
 from tnt.stages.progress import Update
 from tnt.stages.run import Run, Shared, code_digest
 
@@ -123,7 +120,7 @@ def prepare(
         run.reporter.warn(warning)
     encoded = run.stage(
         "encode",
-        (settings.features, settings.teacher.min_count, _digest(repr(known).encode())),
+        (settings.features, settings.teacher.min_count, hashlib.sha256(repr(known).encode()).hexdigest()),
         partial(encode.fit_and_encode, run, found, written, known, rows_folder),
     )
     found = dataclasses.replace(found, warnings=warnings)
@@ -157,32 +154,6 @@ def load_prepared(work: str) -> Prepared:
     return prepared
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
-def _first_stage(run: Run, prepared: Prepared, embed: bool) -> Voting:
-    """With values in the user's units, since only shapes matter to the stages that follow."""
-    settings, encoded, labels = run.settings, prepared.encoded, prepared.encoded.labels
-    config, kind = slots.first_stage(settings), str(settings.plan.first)
-    write: Any = partial(forest.embed, run, encoded, config=config)
-    grow: Any = partial(forest.grow, run.engine, run.work, encoded, config, settings.seed)
-    depends_on: Any = config, kind in SERIES and kind
-    if source := open_source(config, run.work):
-        imported.check(source, prepared.survey.columns, labels.target, bool(settings.plan.teacher))
-        run.reporter.warn(imported.SEEN)
-        given, write = imported.bound(source, encoded, config.group_size), partial(imported.embed, run, encoded)
-        grow, depends_on = lambda *_: given, [_digest(array.tobytes()) for array in vars(given).values()]
-    elif kind in SERIES:
-        grow = partial(series.grow, run, encoded, kind, config)
-    trees = run.stage("forest", depends_on, grow)
-    if embed:
-        run.stage("embed", None, lambda folder, _: write(forest=trees, folder=folder))
-    boosted = source.start is not None if source else kind in BOOSTED
-    trees = dataclasses.replace(trees, value=trees.value * labels.scale + labels.center)
-    return Voting(trees, "regression" if boosted else labels.target.task)
-
-
 def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
     """The pipeline's stages after the first, as far as `until`. Only the last one publishes a model."""
     settings, encoded, plan, labels = run.settings, prepared.encoded, run.settings.plan, prepared.encoded.labels
@@ -194,11 +165,9 @@ def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
     wanted, team = STAGES[: STAGES.index(until) + 1], (settings.training.workers, settings.training.mixed_precision)
     first: Predictor | None = None
     taught, trained = None, []
-    if plan.first == DEEP_FOREST and "forest" in wanted:
-        config = slots.first_stage(settings)
-        first = run.stage("forest", (config, plan.first), partial(deep.grow, run, encoded, config, prepared.front))
-    elif plan.first and "forest" in wanted:
-        first = _first_stage(run, prepared, "embed" in wanted)
+    if plan.first and "forest" in wanted:
+        read_later = bool(plan.teacher) or slots.has_out_of_bag(settings) or until == "embed"
+        first = first_stage(run, encoded, prepared.front, "embed" in wanted and read_later)
     trees, networks = first.forest if isinstance(first, Voting) else None, slots.teacher(settings)
     if plan.teacher and "teacher" in wanted:
         depends_on: Any = plan.teacher, networks, team, settings.student.sample_rows, _own_code(plan.teacher)

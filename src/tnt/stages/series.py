@@ -11,7 +11,7 @@ from tnt.features.categories import fixed
 from tnt.shards import Arrays, Shard
 from tnt.stages.encode import Encoded
 from tnt.stages.engine import Engine, deal
-from tnt.stages.forest import Reader, by_level, fits_one_task
+from tnt.stages.forest import Reader, by_level, fits_one_task, with_bins_in_use
 from tnt.stages.progress import Update
 from tnt.stages.run import Run, Shared
 from tnt.trees import histograms, sampling
@@ -87,6 +87,7 @@ def _across_tasks(engine: Engine, first: _Turn, start: Growth, train: list[Shard
 
 def grow(run: Run, encoded: Encoded, kind: str, config: settings.Forest, folder: str, update: Update) -> Forest:
     labels, train, rows = encoded.labels, encoded.split("train"), encoded.rows("train")
+    config = with_bins_in_use(config, encoded)
     merged, edges = encoded.bins.coarsen(config.bins)
     series = KINDS[kind](labels.target.task, config, labels.mean, rows)
     first = _Turn(run.work, False, merged, False, series, folder)

@@ -18,7 +18,7 @@ _DEFAULTS: dict[str | None, dict[str, Any]] = {
     "xgboost": {"feature_share": 0.4, "depth": 6, "criterion": "regularised"},
     "adaboost": {"feature_share": 1, "depth": 3, "min_leaf_rows": 1e-3},  # its rows' weights become very unequal
     "cdt": {"feature_share": 1, "depth": 3},
-    DEEP_FOREST: {"depth": 64, "min_leaf_rows": 1, "cut": "middle"},
+    DEEP_FOREST: {"depth": 64, "min_leaf_rows": 1},
 }
 _GRADIENTS = ("gbdt", "xgboost")
 
@@ -30,7 +30,14 @@ def first_stage(given: Settings) -> settings.Forest:
     if plan.first in ("cart", "jsdt", "adaboost", "cdt"):
         # A teacher may only see the leaves of rows that the tree has not, so a tree that feeds one keeps its bag.
         config = replace(config, bootstrap=config.bootstrap and plan.teacher is not None)
-    return config if plan.first in ("jsdt", "jsdf") else replace(config, shrinkage="none")
+    if plan.first in ("jsdt", "jsdf"):
+        return config
+    return replace(config, shrinkage="none", ties=config.ties or "fair")
+
+
+def has_out_of_bag(given: Settings) -> bool:
+    """Whether the saved model is a bagged forest."""
+    return given.pipeline in ("bagging", "rf", "jsdf") and given.forest.bootstrap and not given.forest.source
 
 
 def teacher(given: Settings) -> settings.Teacher:

@@ -104,6 +104,11 @@ class Forest:
     def reached(self, encoder: Encoder, rows: Rows) -> np.ndarray:
         return self.leaves(encoder.transform(rows))
 
+    def answers(self, leaves: np.ndarray) -> np.ndarray:
+        """The mean over all trees (n, outputs)."""
+        sums, counts = _group_sums(leaves, np.ones(leaves.shape, bool), self.value, np.zeros_like(self.group))
+        return np.asarray(sums[0] / counts[0])
+
     def embedding(self, leaves: np.ndarray, usable: np.ndarray, dtype: type = np.float32) -> dict[str, np.ndarray]:
         """Leaf ids, and their mean values over the usable trees: by group (n, groups * outputs), and overall.
 
@@ -131,7 +136,9 @@ class Cascading(Forest):
         """(n,) trees."""
         return np.asarray(self.decides[np.arange(len(self.decides)), leaves].argmax(axis=1))
 
-    def embedding(self, leaves: np.ndarray, usable: np.ndarray, dtype: type = np.float32) -> dict[str, np.ndarray]:
+    def answers(self, leaves: np.ndarray) -> np.ndarray:
         trees = self.deciding(leaves)
-        answers = self.value[trees, leaves[np.arange(len(leaves)), trees]]
-        return super().embedding(leaves, usable, dtype) | {"forest": answers.astype(dtype)}
+        return np.asarray(self.value[trees, leaves[np.arange(len(leaves)), trees]])
+
+    def embedding(self, leaves: np.ndarray, usable: np.ndarray, dtype: type = np.float32) -> dict[str, np.ndarray]:
+        return super().embedding(leaves, usable, dtype) | {"forest": self.answers(leaves).astype(dtype)}

@@ -22,7 +22,7 @@ class Rule(NamedTuple):
     l2: float
     min_rows: float
     min_gain: float
-    midway: bool
+    fair_ties: bool
 
     @classmethod
     def of(cls, config: settings.Forest) -> "Rule":
@@ -33,7 +33,7 @@ class Rule(NamedTuple):
             float(config.strength),
             float(config.fewest_rows),
             float(config.min_gain),
-            config.cut == "middle",
+            config.ties == "fair",
         )
 
 

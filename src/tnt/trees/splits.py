@@ -45,7 +45,7 @@ def _at_random(stream: np.uint64, feature: int, last_left: int) -> float:
 
 @kernel
 def choose(histograms: np.ndarray, drawn: np.ndarray, streams: np.ndarray, pulls: Pulls, rule: Rule) -> Splits:
-    """Ties go to the lowest feature, then the lowest bin, then to missing values on the right.
+    """Unless they are fair, ties go to the lowest feature, then the lowest bin, then to missing values on the right.
 
     Each candidate gets the gamma that the tree would have with it. One gamma for all candidates would scale their
     gains alike, and could never change the choice.
@@ -70,8 +70,9 @@ def choose(histograms: np.ndarray, drawn: np.ndarray, streams: np.ndarray, pulls
             continue
         if to_parent and leaves == 1:
             center = whole[1 : 1 + outputs] / whole[0]
-        won = 0
-        for j in range(width):
+        won, first = 0, np.int64(streams[node] % np.uint64(width)) * rule.fair_ties
+        for turn in range(width):
+            j = (first + turn) % width
             running[:] = 0
             absent = histograms[node, j, bins - 1]
             for b in range(bins - 1):
@@ -103,7 +104,7 @@ def choose(histograms: np.ndarray, drawn: np.ndarray, streams: np.ndarray, pulls
                         missing_lefts[node] = side == 1 if absent[0] else left[0] > right[0]
                         for s in range(size):
                             lefts[node, s] = running[s] + side * absent[s]
-        for b in range(last_lefts[node] + 1, bins - 1 if rule.midway else 0):
+        for b in range(last_lefts[node] + 1, bins - 1 if rule.fair_ties else 0):
             if histograms[node, won, b, 0]:
                 last_lefts[node] = (last_lefts[node] + b) // 2
                 break

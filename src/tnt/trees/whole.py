@@ -41,6 +41,7 @@ def grow_tree(growth: Growth, data: Binned) -> list[Splits]:
     if per_tree:
         bins, rows = _cut_out(bins, rows, features), np.arange(len(rows), dtype=np.uint32)
     above = parents = np.empty(0, np.int64)  # the histograms of the nodes that just split, and their left children
+    room = np.empty(0, np.int64)
     while not growth.done:
         level = growth.level()
         steps = histograms.steps_of(level.routes, config.bins)[0]
@@ -51,7 +52,11 @@ def grow_tree(growth: Growth, data: Binned) -> list[Splits]:
         place = np.full(len(steps), -1, np.int32)
         place[level.nodes] = np.arange(len(drawn))
         place[level.nodes[derived]] = -1
-        sums = np.zeros((*drawn.shape, config.bins, size), np.int64)
+        # A deep tree would spend most of its time on getting fresh memory from the system.
+        cells = drawn.size * config.bins * size
+        room = room if len(room) >= cells else np.empty(2 * cells, np.int64)
+        sums = room[:cells].reshape(*drawn.shape, config.bins, size)
+        sums.fill(0)
         histograms.descend_and_add(sums, drawn, place, steps, min(level.depth, 1), bins, rows, terms, at)
         if len(derived):
             is_left = level.nodes[derived] % 2
@@ -59,6 +64,6 @@ def grow_tree(growth: Growth, data: Binned) -> list[Splits]:
             sums[derived] = above[parent] - sums[derived - 1 + 2 * is_left]
         chosen.append(level.choose(histograms.unpacked(sums) if size == 1 else sums))
         growth.apply(chosen[-1])
-        made = chosen[-1].feature >= 0
+        made = (chosen[-1].feature >= 0) & per_tree
         above, parents = sums[made], growth.routes.left[0, level.nodes[made]]
     return chosen
