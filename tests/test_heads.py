@@ -55,7 +55,7 @@ def test_the_hierarchy_is_wards(seed):
 
 
 def test_soft_and_hard_inference_walk_the_tree_of_mean_weights():
-    (soft, batch), (hard, _) = head("nbdt", 7), head("nbdt", 7, inference="hard")
+    soft, batch = head("nbdt", 7)
     layer, root = soft.backbone.head, hierarchy.nested(soft.merges.numpy(), range(7))
 
     def classes(node):
@@ -70,7 +70,7 @@ def test_soft_and_hard_inference_walk_the_tree_of_mean_weights():
         shares = shares.round() if greedy else shares
         return sum(share * walk(child, x, greedy) for share, child in zip(shares, node, strict=True))
 
-    for module, greedy in ((soft, False), (hard, True)):
+    for module, greedy in ((soft, False), (soft.hard, True)):
         expected = torch.stack([walk(root, x, greedy) for x in batch["x"]])
         torch.testing.assert_close(module(batch).softmax(1), expected, atol=1e-5, rtol=0)
 

@@ -58,7 +58,7 @@ class _Served(Learner):
 
     def __init__(self, plan: Blueprint) -> None:
         super().__init__(plan.inputs.task)
-        self.layer = plan.student_config.layer
+        self.layer, self.hard = plan.student_config.layer, plan.student_config.inference == "hard"
         count = bool(self.layer) if plan.student else plan.config.members or 1
         teachers = [plan.build_teacher() for _ in range(count)]
         self.teachers: Any = nn.ModuleList(teachers)
@@ -70,6 +70,8 @@ class _Served(Learner):
     def forward(self, batch: Batch) -> torch.Tensor:
         if self.student is None:
             return torch.stack([teacher(batch) for teacher in self.teachers]).mean(dim=0)
+        if self.hard and isinstance(self.student, NeuralBackedTree):
+            return self.student.hard(batch)
         if self.layer:
             batch = {"hidden": self.teachers[0].run(batch).hidden[self.layer - 1]}
         return torch.as_tensor(self.student(batch))

@@ -1,6 +1,7 @@
 """Training a student that takes the place of its teacher's last layer."""
 
-import dataclasses
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from tnt import settings
@@ -21,28 +22,30 @@ def fit(
     encoded: Encoded,
     forest: Forest | None,
     taught: Taught,
-    config: settings.Student,
+    configs: list[settings.Student],
     folder: str,
     update: Update,
-) -> tuple[Predictor, workers.Curve]:
+) -> list[tuple[Predictor, workers.Curve]]:
     import torch
 
     from tnt.networks.learner import Learner, Weights, weights_of
-    from tnt.neural.network import Network, joined
+    from tnt.neural.network import Blueprint, Network, joined
 
     assert taught.blueprint
-    plan = dataclasses.replace(taught.blueprint, student=run.settings.plan.student, student_config=config)
+    plans = [replace(taught.blueprint, student=run.settings.plan.student, student_config=each) for each in configs]
     trainer, start = workers.trainer(run, encoded, folder, "student", STEPS), taught.weights[0]
 
-    def build() -> Learner:
+    def build(plan: Blueprint) -> Learner:
         head = plan.build_head()
         head.backbone.load_state_dict({name: torch.tensor(array) for name, array in start.read().items()})
         head.begin()
         return head
 
-    def job(team: "Team") -> tuple[Weights, workers.Curve]:
-        head, curve = trainer.fit(team, build, str(plan.student), 0, 1)
-        return weights_of(head) if team.rank == 0 else {}, curve
+    def job(team: "Team") -> list[tuple[Weights, workers.Curve]]:
+        fitted = [
+            trainer.fit(team, partial(build, p), p.student_config.kind, i, len(plans)) for i, p in enumerate(plans)
+        ]
+        return [(weights_of(head), curve) for head, curve in fitted if team.rank == 0]
 
-    weights, curve = workers.run_job(run, job, folder, update)
-    return Network(plan, joined([], weights), forest, 0.0, 1.0), curve
+    found = zip(plans, workers.run_job(run, job, folder, update), strict=True)
+    return [(Network(plan, joined([], weights), forest, 0.0, 1.0), curve) for plan, (weights, curve) in found]

@@ -49,7 +49,8 @@ def teacher(given: Settings) -> settings.Teacher:
 def student(given: Settings) -> settings.Student:
     plan, config = given.plan, given.student
     if plan.student in HEADS:
-        return replace(config, alpha=0, gates="oblique", trees=config.trees or 10, depth=config.depth or 6)
+        alpha = config.alpha if plan.student == "nbdt" else 0
+        return replace(config, alpha=alpha, gates="oblique", trees=config.trees or 10, depth=config.depth or 6)
     if plan.teacher == "densenet":
         config = replace(config, layer=config.layer or 1)
     mixes = config.layer or plan.student in ("odt", "sdt", END_TO_END) or is_own(plan.student)

@@ -34,7 +34,7 @@ STEPS = 2000  # about this many by default, unless two epochs are more
 class Trained:
     predictor: Predictor
     curve: workers.Curve
-    name: str  # distilled or undistilled; for a head, just student
+    name: str  # distilled or undistilled
 
     @property
     def validation_loss(self) -> float:
@@ -122,13 +122,14 @@ def train_students(
     `forest` is in the user's units.
     """
     config, encoder = slots.student(run.settings), encoded.encoding.get().encoder
-    if taught and run.settings.plan.student in HEADS:
-        return [Trained(*heads.fit(run, encoded, forest, taught, config, folder, update), "student")]
     both = config.undistilled and config.alpha and taught
     configs = [config, *([dataclasses.replace(config, alpha=0)] if both else [])]
     trainer = workers.trainer(run, encoded, folder, "student", STEPS)
     if config.gates != "column":
-        fitted = mixing.fit(run, encoded, forest, taught, configs, trainer, update)
+        if taught and run.settings.plan.student in HEADS:
+            fitted = heads.fit(run, encoded, forest, taught, configs, folder, update)
+        else:
+            fitted = mixing.fit(run, encoded, forest, taught, configs, trainer, update)
         return [Trained(*each, plan.kind) for plan, each in zip(configs, fitted, strict=True)]
     by_column = monotone_columns(config, encoder.columns, encoded.labels.target)
     signs = np.array([by_column.get(f.column, 0) * (f.kind == "value") for f in encoder.features], np.int8)

@@ -105,7 +105,7 @@ class NeuralBackedTree(Headed):
 
     def __init__(self, backbone: Teacher, config: settings.Student, inputs: Inputs) -> None:
         super().__init__(backbone, config)
-        classes, self.supervision = len(inputs.prior), 1.0
+        classes, self.supervision, self.reads = len(inputs.prior), 1.0, (*self.reads, "soft")
         self.register_buffer("merges", torch.zeros(classes - 1, 2, dtype=torch.int64))
         self.register_buffer("sides", torch.zeros(2, classes, classes - 1))
 
@@ -123,9 +123,8 @@ class NeuralBackedTree(Headed):
         margins, log = self.margins(result), nn.functional.logsigmoid
         return log(-margins) @ self.sides[0].T + log(margins) @ self.sides[1].T
 
-    def forward(self, batch: Batch) -> torch.Tensor:
-        if self.config.inference == "soft":
-            return super().forward(batch)
+    def hard(self, batch: Batch) -> torch.Tensor:
+        """Only for scoring. Training stops by the soft loss, which is far less noisy."""
         right = (self.margins(self.backbone.run(batch)) > 0).float()
         wrong_turns = right @ self.sides[0].T + (1 - right) @ self.sides[1].T
         return ((wrong_turns == 0) + _TINY).log()
@@ -138,8 +137,14 @@ class NeuralBackedTree(Headed):
 
     def losses(self, batch: Batch) -> torch.Tensor:
         result = self.backbone.run(batch)
-        own, tree = (row_losses(self.task, scores, batch["label"]) for scores in (result.scores, self.soft(result)))
+        # A low fork sees few rows, and would overfit their labels. The backbone's first scores steady it.
+        labels = batch["label"].lerp(batch["soft"].softmax(dim=1), self.config.alpha)
+        own, tree = (row_losses(self.task, scores, labels) for scores in (result.scores, self.soft(result)))
         return (1 - self.supervision) * own + self.supervision * tree + result.penalty
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        # The network must come to part whole groups of classes by a plane, which it never had to.
+        return [group | {"lr": 3 * group["lr"]} for group in super().parameter_groups()]
 
 
 HEADS: dict[str, Callable[[Teacher, settings.Student, Inputs], Headed]] = {
