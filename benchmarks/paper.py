@@ -15,6 +15,7 @@ import tnt
 
 # The paper has one network for a teacher, with nothing blended in, and always keeps the distilled student.
 PLAIN = {"teacher.members": 1, "teacher.blend": False, "student.undistilled": False, "report": False}
+PLAIN["forest.ties"] = "lowest"  # so that plain and James-Stein trees differ only in shrinkage
 # Its dGBDT is made of SDTs and trained by Algorithm 2. Its sGBM is made "with CART", as gates on one column are.
 _DGBDT = {"student.gates": "oblique", "student.loss": "residuals"}
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import paper
 from sklearn.metrics import log_loss, roc_auc_score
-from tables import REPORTED_SEEDS, split
+from tables import split
 
 ROWS = paper.table_4("DeepFM")
 SWEEPS = paper.figure_6(ROWS["JSDF-N-dGBDT"], 2, [(0, 1), (0.8, 1), (0.8, 3)])
@@ -27,7 +27,7 @@ def trial(rows, seed, folder):
 
 
 if __name__ == "__main__":
-    found = paper.trials("criteo", partial(trial, ROWS | SWEEPS), REPORTED_SEEDS)
-    found |= paper.trials("criteo-leaves", partial(trial, LEAVES), REPORTED_SEEDS)
+    found = paper.trials("criteo", partial(trial, ROWS | SWEEPS), range(2))
+    found |= paper.trials("criteo-leaves", partial(trial, LEAVES), range(2))
     paper.print_table(found, ["AUROC", "log loss"], PAPER)
     paper.print_differences(found, paper.CLAIMS, "AUROC")

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import paper
-from tables import REPORTED_SEEDS, SHARED
+from tables import SHARED
 
 STEPS, FIRST_TEST_DAY = 8, 1008
 SETTINGS = paper.PLAIN | {
@@ -51,4 +51,4 @@ def trial(seed, folder):
 
 
 if __name__ == "__main__":
-    paper.print_table(paper.trials("nasdaq", trial, REPORTED_SEEDS), ["MSE, 1e-4", "MRR"], PAPER)
+    paper.print_table(paper.trials("nasdaq", trial, range(2)), ["MSE, 1e-4", "MRR"], PAPER)

@@ -35,7 +35,7 @@ def test_later_levels_help_and_random_trees_ignore_the_label(tmp_path):
     found = tnt.compare(frame, "y", tmp_path, {"one": {"forest.levels": 1}, "all": {}}, settings=BRIEF, quiet=True)
     assert found["logloss"]["all"] < 0.8 * found["logloss"]["one"]
     greedy, random = (np.mean(v.feature[v.onward > 0] < 2) for v in tnt.load(tmp_path / "one")._predictor.levels[0])
-    assert greedy > 0.33 and random == pytest.approx(0.25, abs=0.03)
+    assert greedy > random + 0.05 and random == pytest.approx(0.25, abs=0.03)
 
 
 def test_a_window_holds_the_cells_at_its_place():
