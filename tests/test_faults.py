@@ -46,7 +46,7 @@ def test_kill_9_in_each_stage(runs, undisturbed, tmp_path):
         "embed/_forest.pickle",
         "teacher/_checkpoint-0.pt",
         "student/_checkpoint-0.pt",
-        "evaluate/_students.pickle",
+        "evaluate/_predictors.pickle",
     ):
         # Resuming is the same on both engines, and Spark takes half a minute to start.
         with started(*command, "--engine", "spark" if "teacher" in sign else "local", log=log) as driver:

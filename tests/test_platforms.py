@@ -167,10 +167,11 @@ import numpy, sys
 from tnt import shards
 from tnt.training.batches import Rows
 split = [shards.Shard("train", 0, 1200)]
-epochs = [list(Rows("%s", split, shards.FOLDERS, 1, 2, name).epoch(100, (0,))) for name in ("pyarrow", "petastorm")]
+columns = set(shards.FOLDERS) - {"signal", "moment", "hidden", "block"}  # which only other pipelines read
+epochs = [list(Rows("%s", split, columns, 1, 2, name).epoch(100, (0,))) for name in ("pyarrow", "petastorm")]
 assert len(epochs[0]) == 6 and "petastorm" in sys.modules
 for ours, theirs in zip(*epochs, strict=True):
-    for name in shards.FOLDERS:
+    for name in columns:
         numpy.testing.assert_array_equal(ours[name], theirs[name], strict=True)
 """
     run(python, "-c", program % (tmp_path / "run/work"))
