@@ -96,7 +96,9 @@ def read(folder: str) -> Source:
         by_tree.setdefault(record.get("treeID", 0), []).append(record.get("nodeData", record))
     weights: dict[int, float | None] = dict.fromkeys(by_tree, None if classifies else 1.0)
     if boosted:  # a classifier's sum is half the logit
-        weights = {each["treeID"]: (1 + classifies) * each["weights"] for each in _records(f"{folder}/treesMetadata")}
+        # By position, since Spark 4 saves these columns under other names than Spark 3.
+        listed = (record.values() for record in _records(f"{folder}/treesMetadata"))
+        weights = {tree: (1 + classifies) * weight for tree, _, weight in listed}
     label = indexed.get(about["labelCol"]) if classifies else None
     return Source(
         "MLlib",

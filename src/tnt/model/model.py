@@ -173,8 +173,8 @@ class Model:
         predictor = self._predictor
         if not self._has_paths:
             raise InputError(
-                f"This model is {describe(predictor)}, so it has no paths or exact Shapley values. Its report shows "
-                "what it has, and tnt distill turns the scores of a model of a table into one that explains itself."
+                f"This model is {describe(predictor)}, so it has no paths or exact Shapley values. "
+                + ("Its report has activation maps." if self._has_maps else "See docs/models.md for one that has.")
             )
         output = int(predictor.scores(self._encoder, row, signal).argmax())
         if self._merges is not None:

@@ -18,7 +18,7 @@ from tnt.stages.forest import Feed, by_level, each_tree, fits_one_task, with_bin
 from tnt.stages.progress import Update
 from tnt.stages.run import Run, Shared
 from tnt.trees import histograms
-from tnt.trees.deep import DeepForest, Pair, Scanner
+from tnt.trees.deep import DeepForest, Pair, Scanner, mixed
 from tnt.trees.growth import Growth
 from tnt.trees.votes import Votes
 from tnt.trees.whole import Binned
@@ -26,7 +26,8 @@ from tnt.trees.whole import Binned
 _FOLDS = 5
 _WINDOWS = 100_000  # that a scanner's forests grow on, unless there are more rows than that
 _SAMPLE_CELLS = 2_000_000
-_LEAST_GAIN = 0.01  # of the validation rows' squared error, for a level to be kept
+_LEAST_GAIN = 0.02  # of the validation rows' squared error, for a level to be kept
+_RANDOM_SHARES = 0.0, 0.25, 0.5  # where most features are noise, completely random trees only blur the answer
 _PLACE = 4  # a salt
 
 
@@ -76,13 +77,21 @@ class _Level(_OutOfFold):
     def one(self, shard: Shard) -> Binned:
         return self.labelled(shard, self.inputs(shard))
 
-    def write(self, empty: DeepForest, pair: Shared[Pair], shard: Shard) -> float:
-        """Write the shard's class vectors. Gives their mean's squared error, for validation rows."""
+    def write(self, empty: DeepForest, pair: Shared[Pair], shard: Shard) -> np.ndarray:
+        """Write the shard's class vectors. For validation rows, gives the squared error of the levels so far under
+        each of `_RANDOM_SHARES`."""
         vectors = empty.vectors(pair.get(), self.inputs(shard), self.own_folds(shard))
         shards.write(shard.path(f"{self.folder}/vectors-{self.number}"), {"bins": empty.binned(vectors, shard.rows)})
+        if shard.split != "validation":
+            return np.zeros(len(_RANDOM_SHARES))
+        if self.number:
+            vectors += shards.read_file(shard.path(f"{self.folder}/sums-{self.number - 1}"))["sum"].reshape(
+                vectors.shape
+            )
+        shards.write(shard.path(f"{self.folder}/sums-{self.number}"), {"sum": vectors.reshape(shard.rows, -1)})
         rows = shards.read(self.work, shard, ["label", "weight"])
-        errors = np.square(vectors.mean(axis=1) - rows["label"]).sum(axis=1)
-        return float(rows["weight"] @ errors) if shard.split == "validation" else 0.0
+        errors = (mixed(vectors, share) / (self.number + 1) - rows["label"] for share in _RANDOM_SHARES)
+        return np.array([rows["weight"] @ np.square(each).sum(axis=1) for each in errors])
 
 
 def _plan_scanner(run: Run, encoded: Encoded, front: AnyFront, bins: int) -> Scanner:
@@ -129,7 +138,7 @@ def grow(
     scanner = _plan_scanner(run, encoded, front, config.bins) if front else None
     empty = DeepForest(labels.target.task, labels.center, labels.scale, folds, edges, scanner)
     # A window says little about its label, so these trees are fewer and stop early.
-    coarser, scans = replace(config, trees=max(config.trees // 2, folds), min_leaf_rows=max(config.fewest_rows, 10)), []
+    coarser, scans = replace(config, trees=max(config.trees // 2, folds), min_leaf_rows=max(config.fewest_rows, 30)), []
     for i, size in enumerate(scanner.sizes if scanner else ()):
         assert scanner
         update(0, f"scanning with windows of {size[0]} x {size[1]}")
@@ -157,9 +166,9 @@ def grow(
             width + 2 * labels.target.outputs * bool(number),
         )
         pair = _grow_pair(run, encoded, feed, config, (rows, features), f"{folder}/level-{number}")
-        error = sum(run.engine.map(partial(feed.write, empty, pair), seen))
-        if error >= (1 - _LEAST_GAIN) * least:
+        errors = np.sum(run.engine.map(partial(feed.write, empty, pair), seen), axis=0)
+        if errors.min() >= (1 - _LEAST_GAIN) * least:
             break
-        least = error
+        least, empty = errors.min(), replace(empty, random_share=_RANDOM_SHARES[errors.argmin()])
         levels.append(pair)
     return replace(empty, scans=[pair.read() for pair in scans], levels=[pair.read() for pair in levels])

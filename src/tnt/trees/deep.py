@@ -14,13 +14,18 @@ from tnt.trees.votes import Votes, vote
 Pair = list[Votes]  # a random forest, and a completely random one
 _PLACES = 5  # of a window, along each axis
 _CELLS_AT_ONCE = 2**24
-_PLAIN = ("task", "center", "scale", "folds", "shift")
+_PLAIN = ("task", "center", "scale", "folds", "random_share", "shift")
 
 
 def coarse(edges: np.ndarray, values: np.ndarray) -> np.ndarray:
     """(features, n) values to (n, features) bins, by `edges` (features, bins - 1). The last bin is for missing."""
     padded = np.pad(edges, ((0, 0), (0, MISSING_BIN - edges.shape[1])), constant_values=np.inf)
     return np.asarray(np.minimum(assign(padded, np.ascontiguousarray(values, float)), edges.shape[1]))
+
+
+def mixed(vectors: np.ndarray, random_share: float) -> np.ndarray:
+    """(n, forests, outputs) to (n, outputs)."""
+    return np.asarray((1 - random_share) * vectors[:, 0] + random_share * vectors[:, 1])
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,10 @@ class Scanner:
 
 @dataclass(frozen=True)
 class DeepForest:
-    """Each level reads the row's bins, the scanners' class vectors and those of the level before, all as bins."""
+    """Each level reads the row's bins, the scanners' class vectors and those of the level before, all as bins.
+
+    The answer is the mean over levels: the last one alone is sharper, but was measured to be wrong more often.
+    """
 
     task: str
     center: float
@@ -69,6 +77,7 @@ class DeepForest:
     scanner: Scanner | None
     scans: list[Pair] = field(default_factory=list)  # for each size of window
     levels: list[Pair] = field(default_factory=list)
+    random_share: float = 0.5  # of the completely random forests, in the answer
     shift: float = 0.0
 
     def __str__(self) -> str:
@@ -93,7 +102,7 @@ class DeepForest:
         return np.asarray(np.minimum(shares * bins, bins - 1).astype(np.uint8).reshape(rows, -1))
 
     def base(self, bins: np.ndarray, signal: np.ndarray | None, own_folds: np.ndarray) -> np.ndarray:
-        """What every level reads: the features' bins, and each window's class vectors."""
+        """What every level reads: the features' bins, an image's own pixels, and each window's class vectors."""
         if self.scanner is None or signal is None:
             return bins
 
@@ -104,10 +113,14 @@ class DeepForest:
 
         blocks = [slice(*span) for span in spans(len(bins), self.scanner.rows_at_once)]
         scans = zip(self.scanner.sizes, self.scans, strict=True)
+        if self.scanner.dtype == "uint8":  # a sequence has its summaries among the features
+            whole = self.scanner.shape[0], self.scanner.shape[1]
+            pixels = (self.scanner.windows(signal[at], whole, np.zeros((len(bins[at]), 1), int)) for at in blocks)
+            bins = np.hstack([bins, np.vstack(list(pixels))])
         return np.hstack([bins, *(np.vstack([scanned(size, pair, at) for at in blocks]) for size, pair in scans)])
 
     def scores(self, encoder: Encoder, rows: Rows, signal: np.ndarray | None = None) -> np.ndarray:
-        means = np.empty((rows.numbers.shape[1], self.levels[0][0].values.shape[1]))
+        means = np.zeros((rows.numbers.shape[1], self.levels[0][0].values.shape[1]))
         for at in (slice(*span) for span in spans(len(means), 8192)):
             bins = coarse(self.edges, encoder.transform(rows.take(at)))
             unseen = np.full(len(bins), -1)
@@ -115,7 +128,7 @@ class DeepForest:
             for pair in self.levels:
                 vectors = self.vectors(pair, inputs, unseen)
                 inputs = np.hstack([base, self.binned(vectors, len(base))])
-            means[at] = vectors.mean(axis=1)
+                means[at] += mixed(vectors, self.random_share) / len(self.levels)
         return links.raw_scores(self.task, means * self.scale + self.center) + self.shift
 
     def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
