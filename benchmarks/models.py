@@ -121,19 +121,22 @@ def oblique(seed):
         )
 
 
-def deep(seed):
-    def forest(train, test, label):
-        peer = ensemble.RandomForestClassifier(500, n_jobs=-1, random_state=seed)
-        return "RandomForest, 500 trees", theirs(
-            peer, *(part for each in (train, test) for part in (each.drop(columns=label), each[label]))
-        )
+def deep_forests(name, rows, as_columns, label, seed, **given):
+    # The default, and as many trees in a level's two forests as the peer has.
+    sizes = {str(trees): {"pipeline": "deepforest", "forest.trees": trees} for trees in (80, 250)}
+    found = ours(*rows, label, seed, sizes, "spark", **given)
+    parts = (part for each in as_columns for part in (each.drop(columns=label), each[label]))
+    peer = theirs(ensemble.RandomForestClassifier(500, n_jobs=-1, random_state=seed), *parts)
+    return [(name, f"deepforest, {size} trees", found[size], "RandomForest, 500 trees", peer) for size in sizes]
 
-    model, rows = {"deepforest": {"pipeline": "deepforest"}}, (*split("letter", seed), "lettr")
-    yield "letter", "deepforest", ours(*rows, seed, model, "spark")["deepforest"], *forest(*rows)
-    found = ours(
-        *pictures.fashion_files(), "label", seed, model, "spark", **{"columns.image": "image", "images.size": 28}
-    )
-    yield "Fashion-MNIST", "deepforest, scanning", found["deepforest"], *forest(*pictures.fashion_pixels(), "label")
+
+def deep(seed):
+    return deep_forests("letter", split("letter", seed), split("letter", seed), "lettr", seed)
+
+
+def scanning(seed):
+    given = {"columns.image": "image", "images.size": 28}
+    return deep_forests("Fashion-MNIST", pictures.fashion_files(), pictures.fashion_pixels(), "label", seed, **given)
 
 
 def neural(seed):
@@ -149,6 +152,15 @@ def neural(seed):
             yield name, model, found[k], f"its backbone, {backbone}", found["own"]
 
 
+def tuned(seed):
+    """The NBDT as in its paper, where the whole network learns. The epochs are what two cores can afford."""
+    variants = {k: {"pipeline": "densenet-nbdt", "student.inference": k} for k in ("soft", "hard")}
+    given = {"columns.image": "image", "images.size": 64, "images.tune": True, "training.workers": 2}
+    given |= {"teacher.epochs": 5, "student.epochs": 3, "student.undistilled": False}
+    found = ours(*pictures.cifar_files(), "label", seed, variants | {"own": {"pipeline": "densenet"}}, "spark", **given)
+    yield from (("CIFAR-10", f"nbdt, {k}", found[k], "its backbone, densenet, tuned", found["own"]) for k in variants)
+
+
 def yardstick_scores(train, test, label):
     """The yardstick's result, and its scores of both tables. It returns no model, so its calls are listened to."""
     module, boosters, encoded = yardstick_module(), [], []
@@ -161,9 +173,9 @@ def yardstick_scores(train, test, label):
         mock.patch.object(module, "encode", kept(module.encode, encoded)),
     ):
         seconds, found = timed(lambda: module.compare(train, test, label))
-    tuned = min(boosters[1:], key=lambda booster: booster.best_score["valid_0"]["binary_logloss"])
-    return Result(found["yardstick"]["auc"], seconds, len(tuned.model_to_string())), np.split(
-        tuned.predict(encoded[0]), [len(train)]
+    best = min(boosters[1:], key=lambda booster: booster.best_score["valid_0"]["binary_logloss"])
+    return Result(found["yardstick"]["auc"], seconds, len(best.model_to_string())), np.split(
+        best.predict(encoded[0]), [len(train)]
     )
 
 
@@ -190,10 +202,11 @@ def trials(part, seed):
 
 
 if __name__ == "__main__":
-    parts = [part for part in (classic, oblique, deep, neural, distilled) if part.__name__ in sys.argv]
+    known = classic, oblique, deep, scanning, neural, tuned, distilled
+    parts = [part for part in known if part.__name__ in sys.argv]
     seeds = [int(each) for each in sys.argv if each.isdigit()] or REPORTED_SEEDS
     print_row("data", "model", "peer", "ours", "peer's", "difference", "seconds", "MB", heading=True)
-    for part in parts or (classic, oblique, deep, neural, distilled):
+    for part in parts or known:
         for rows in zip(*(trials(part, seed) for seed in seeds), strict=True):
             data, model, _, peer, _ = rows[0]
             own, other = (pd.DataFrame([row[i] for row in rows], columns=Result._fields) for i in (2, 4))
