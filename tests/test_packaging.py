@@ -26,7 +26,7 @@ def test_a_base_install_scores_and_with_the_extras_it_runs_the_demo(runs, tmp_pa
         shutil.copy(ROOT / name, source)
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "-w", "dist", source)
     run(sys.executable, "-m", "venv", "env")
-    run("env/bin/pip", "install", "--constraint", ROOT / "constraints.txt", *tmp_path.glob("dist/*.whl"))
+    run("env/bin/pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", *tmp_path.glob("dist/*.whl"))
     assert not {"torch", "pyspark", "matplotlib"} & set(run("env/bin/pip", "list").stdout.split())
 
     hard_rows().to_parquet(tmp_path / "rows.parquet")
@@ -42,6 +42,11 @@ def test_a_base_install_scores_and_with_the_extras_it_runs_the_demo(runs, tmp_pa
     # The extras are lent from this environment, whose own TNT comes later on the path.
     [packages] = tmp_path.glob("env/lib/*/site-packages")
     (packages / "extras.pth").write_text(sysconfig.get_path("purelib"))
+    # So are its compiled kernels, which numba takes only for the same source. Scoring above compiled its own.
+    for cached in (ROOT / "src").rglob("*.nb[ic]"):
+        target = packages / cached.relative_to(ROOT / "src")
+        target.parent.mkdir(exist_ok=True)
+        shutil.copy(cached, target)
     assert str(packages) in run("env/bin/python", "-c", "import tnt; print(tnt.__file__)").stdout
     assert "Most probable paths" in run("env/bin/tnt", "demo").stdout and (tmp_path / "tnt-demo/report.html").exists()
 
