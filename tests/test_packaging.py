@@ -26,7 +26,9 @@ def test_a_base_install_scores_and_with_the_extras_it_runs_the_demo(runs, tmp_pa
         shutil.copy(ROOT / name, source)
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "-w", "dist", source)
     run(sys.executable, "-m", "venv", "env")
-    run("env/bin/pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", *tmp_path.glob("dist/*.whl"))
+    run(
+        "env/bin/pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", *tmp_path.glob("dist/*.whl")
+    )
     assert not {"torch", "pyspark", "matplotlib"} & set(run("env/bin/pip", "list").stdout.split())
 
     hard_rows().to_parquet(tmp_path / "rows.parquet")
