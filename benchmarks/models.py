@@ -131,7 +131,8 @@ def deep_forests(name, rows, as_columns, label, seed, **given):
 
 
 def deep(seed):
-    return deep_forests("letter", split("letter", seed), split("letter", seed), "lettr", seed)
+    rows = split("letter", seed)
+    return deep_forests("letter", rows, rows, "lettr", seed)
 
 
 def scanning(seed):
