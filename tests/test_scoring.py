@@ -14,7 +14,7 @@ from helpers import ODD, hard_rows, mixed_table
 
 import tnt
 
-FORMAT_1 = Path(__file__).parent / "format1"
+FORMAT_1 = Path(__file__).parent / "released/format1/run"
 
 
 def test_every_kind_of_frame_scores_alike(runs, task):
