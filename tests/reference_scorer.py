@@ -5,8 +5,15 @@ import math
 import re
 import unicodedata
 from datetime import UTC, datetime
+from decimal import Decimal
 
 from safetensors.numpy import load_file
+
+
+def shortened(text):
+    if re.fullmatch(r"-?\d+(\.\d*)?", text):
+        return format(Decimal(text).normalize(), "f")
+    return text.lower() if text.lower() in ("true", "false") else text
 
 
 def predict(folder, row):
@@ -25,7 +32,8 @@ def predict(folder, row):
             first, stop = a["encoder.starts"][c : c + 2]
             at = a["encoder.text_offsets"]
             known = {bytes(a["encoder.text"][at[s] : at[s + 1]]).decode(): s - first for s in range(first + 2, stop)}
-            slot = known.get(text, 1) if text else 0
+            alike = [slot for value, slot in known.items() if shortened(value) == shortened(text)]
+            slot = known.get(text, known.get(shortened(text), alike[0] if len(alike) == 1 else 1)) if text else 0
             if a["predictor.offset_starts"][c] + slot < a["predictor.offset_starts"][c + 1]:
                 score += a["predictor.offsets"][a["predictor.offset_starts"][c] + slot, 0]
             value, c = first + slot, c + 1

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -136,3 +137,17 @@ def test_preflight(cluster, submit, tmp_path):
     arguments = data, "--label", "y", "--out", out, "--set", "training.start_seconds=2"
     printed = run(*submit("train", *arguments, executor_memory="9g"), code=2)
     assert "ran no task within 2 s" in printed and "Traceback" not in printed and not Path(out, "work/split").exists()
+
+
+def test_scores_that_executors_cannot_share_leave_the_last_output(cluster, submit, runs, cli, tmp_path):
+    data, out = cluster["folder"] / "rows.parquet", ROOT / "build" / tmp_path.name
+    (tmp_path / "score.py").write_text("from tnt.cli.main import main\nmain()")
+    try:
+        assert cli("score", runs("binary"), data, "--out", out)[0] == 0
+        before = (out / "part-00000.parquet").read_bytes()
+        printed = run(
+            *submit(tmp_path / "score", "score", runs("binary"), data, "--out", out, "--engine", "spark"), code=2
+        )
+        assert "do not share" in printed and (out / "part-00000.parquet").read_bytes() == before
+    finally:
+        shutil.rmtree(out)

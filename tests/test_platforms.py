@@ -67,7 +67,7 @@ def test_the_lease_on_an_object_store(servers, monkeypatch):
         with pytest.raises(tnt.InputError, match="Another run"), lock.alone_in("s3://models/leased"):
             pass
         confirm()
-    storage.write("s3://models/leased/.lock", b"a run that was killed")
+    storage.write("s3://models/leased/.lock", b"0" * 64)  # The signature of a run that was killed.
     with lock.alone_in("s3://models/leased") as confirm, pytest.raises(tnt.InputError, match="Another run"):
         for _ in range(20):
             storage.write("s3://models/leased/.lock", b"a run that took over")

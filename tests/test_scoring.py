@@ -13,6 +13,7 @@ import pytest
 from helpers import ODD, hard_rows, mixed_table
 
 import tnt
+from tnt.model import store
 
 FORMAT_1 = Path(__file__).parent / "released/format1/run"
 
@@ -88,7 +89,7 @@ def test_a_failed_command_leaves_the_old_output(cli, runs, tmp_path):
     frame, out = mixed_table(80_000).astype({"age": str}).assign(prediction=1), tmp_path / "scores.csv"
     frame.loc[79_000, "age"] = "old"
     frame.to_parquet(tmp_path / "rows.parquet")
-    out.write_text("earlier")
+    out.write_text(earlier := '"prediction"\n1\n')
     for flags, cause in (
         ([], "'old'"),
         (["--keep", "prediction"], "clashes"),
@@ -96,7 +97,7 @@ def test_a_failed_command_leaves_the_old_output(cli, runs, tmp_path):
     ):
         code, _, errors = cli("score", runs("binary"), tmp_path / "rows.parquet", "--out", out, *flags)
         assert code == 2 and cause in errors
-    assert out.read_text() == "earlier" and len(list(tmp_path.iterdir())) == 2
+    assert out.read_text() == earlier and len(list(tmp_path.iterdir())) == 2
 
 
 def test_embedding_new_rows_matches_training(cli, runs, tmp_path):
@@ -125,6 +126,22 @@ def test_the_format_can_be_scored_from_its_description_alone():
     np.testing.assert_allclose(found, expected["probabilities"], rtol=1e-12)
 
 
+def test_a_new_model_can_be_scored_from_its_description_alone(runs):
+    from reference_scorer import predict
+
+    frame = mixed_table(30, seed=5).drop(columns="y").astype({"when": str, "shop": int})
+    rows = frame.astype(object).where(frame.notna(), None).assign(shop=frame["shop"].map("{:03}".format))
+    found = [predict(runs("binary") / "model", row) for row in rows.to_dict("records")]
+    np.testing.assert_allclose(found, tnt.load(runs("binary")).predict(frame), rtol=1e-12)
+
+
+def test_a_model_that_requires_an_unknown_feature_is_refused(runs):
+    files = store.to_files(tnt.load(runs("binary")))
+    files["model.json"] = files["model.json"].replace(b'"readings"', b'"readings", "time travel"')
+    with pytest.raises(tnt.InputError, match=r"needs 'time travel'.*Upgrade"):
+        store.from_files(files, "here")
+
+
 def test_a_stored_run_of_format_1_still_gives_its_report(cli, tmp_path):
     run = shutil.copytree(FORMAT_1, tmp_path / "run")
     assert cli("report", run)[0] == 0 and "How good it is" in (run / "report.html").read_text()
@@ -136,7 +153,7 @@ def test_a_stored_run_of_format_1_still_gives_its_report(cli, tmp_path):
         ("*/arrays.safetensors", lambda data: data[:-9], "truncated or edited"),
         ("*/model.json", lambda data: data.replace(b"age", b"agE"), "truncated or edited"),
         ("*/model.json", None, "incomplete"),
-        ("current.json", lambda data: data.replace(b'"format": 1', b'"format": 2'), "format 2, newer"),
+        ("current.json", lambda data: data.replace(b'"format": 1', b'"format": 3'), "format 3, newer"),
         ("current.json", lambda data: data[:20], "damaged"),
         ("current.json", None, "no model"),
     ],

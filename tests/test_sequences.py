@@ -10,7 +10,7 @@ import torch
 from helpers import QUICK
 
 import tnt
-from tnt.features.encoder import Column
+from tnt.features.columns import Column
 from tnt.networks.sequences import ranking_losses
 from tnt.sources.sequences import Sequences
 

@@ -10,8 +10,11 @@ import pytest
 from helpers import mixed_table
 
 from tnt import InputError, settings
+from tnt.features.columns import Column
 from tnt.features.profile import TextProfile
+from tnt.features.spelling.reading import Reading
 from tnt.features.values import canonical
+from tnt.model.file_rows import FileRows
 from tnt.sources.files import Files
 
 KINDS = {"when": "date", "amount": "number", "city": "category"}
@@ -41,8 +44,9 @@ VARIANTS = {
 
 
 def read(path, kinds=KINDS, **given):
-    files = Files.find(str(path), None, settings.Input(**given))
-    table = pa.Table.from_batches(files.batches(list(kinds)))
+    """As a model with no saved readings reads it."""
+    columns = [Column(name, kind, reading=Reading(inferred=True)) for name, kind in kinds.items()]
+    table = pa.concat_tables(FileRows(Files.find(str(path), None, settings.Input(**given)), columns, list(kinds), ()))
     return pd.DataFrame({name: np.asarray(canonical(name, table[name], kind)) for name, kind in kinds.items()})
 
 

@@ -7,14 +7,14 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from tnt import storage, tracking
+from tnt import ownership, storage, tracking
 from tnt.errors import InputError, require
 from tnt.model import store
 from tnt.model.model import Model
 from tnt.settings import STAGES, Gate, Settings, flatten, resolve
 from tnt.sources import frames, images
 from tnt.sources.delimited import CRITEO_COLUMNS
-from tnt.sources.files import FORMATS, normal_format
+from tnt.sources.listing import FORMATS, normal_format
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,6 +92,7 @@ def run_stages(
     """`train`, stopping after the stage `until`."""
     label, config = with_format_defaults(format, label, resolve(given))
     folder, networks = storage.absolute(out), STAGES.index(until) >= STAGES.index("teacher")
+    ownership.check_run(folder, is_gated=config.gate != Gate())
     with _prepared(data, label, folder, test, [config], format, engine, master, quiet, networks) as (run, prepared):
         model = _finish(run, prepared, folder, until)
         _tidy(run, model)
@@ -126,6 +127,8 @@ def compare(
     label, base = with_format_defaults(format, label, dataclasses.replace(resolve(settings, first), gate=Gate()))
     base = dataclasses.replace(base, pipeline=resolve(settings).pipeline)
     configs = {name: pipeline.changed_after_prepare(base, changes) for name, changes in variants.items()}
+    for folder in folders.values():
+        ownership.check_run(folder, is_gated=False)
     flags = format, engine, master, quiet
     with _prepared(data, label, storage.absolute(out), test, list(configs.values()), *flags, True) as (run, prepared):
         for name in comparison.in_sharing_order(configs):
@@ -158,12 +161,14 @@ def _prepared(
         slots.check(each)
     if len({each.plan.teacher == "densenet" for each in configs}) > 1:
         raise InputError("A deep forest reads pixels and densenet its own features, so train them in separate runs.")
-    uses = [(each, open_source(each.forest, f"{folder}/work")) for each in configs]
     config, networks = configs[0], networks and any(each.plan.last != "forest" for each in configs)
     on_spark = any(frames.is_spark(each) or (is_path(each) and needs_spark(format)) for each in (data, test))
     engine = engine or ("spark" if on_spark or master or is_path(data) else "local")
     if engine not in ("spark", "local") or (engine == "local" and on_spark):
         raise InputError(f"The engine cannot be {engine!r} here. Spark's frames and formats need 'spark'.")
+    paths = [str(each) for each in (data, test, *(each.forest.source for each in configs)) if is_path(each)]
+    ownership.check_work(folder, list(map(storage.absolute, paths)), writes_log=engine == "spark")
+    uses = [(each, open_source(each.forest, f"{folder}/work")) for each in configs]
     if not on_spark:  # so that a slip is refused before Spark has started
         data, test = (open_table(each, format, config, None) for each in (data, test))
         roles = survey.plan_roles(data, test, label, config)
@@ -183,6 +188,8 @@ def resume(out: str, changes: dict[str, Any], engine: EngineName | None, master:
     work = f"{folder}/work"
     config = pipeline.resumed_settings(work, changes)
     slots.check(config)
+    ownership.check_run(folder, is_gated=config.gate != Gate())
+    ownership.check_work(folder, [], writes_log=False)
     trained = config.plan.last == "forest" or storage.exists(f"{work}/{config.plan.last}/_result.pickle")
     networks = until in ("teacher", "student") or (until == "evaluate" and not trained)
     with _started(config, folder, engine or "spark", master, None, networks, False) as (run, _):
@@ -210,6 +217,7 @@ def _started(
     tracking.check(config.mlflow)
     with contextlib.ExitStack() as stack:
         confirm_lock = stack.enter_context(alone_in(folder))
+        ownership.mark_work(folder)
         runner: Engine = LocalEngine()
         if engine == "spark":
             spark = spark or stack.enter_context(spark_session(master, folder))
@@ -231,7 +239,7 @@ def _finish(run: "Run", prepared: "Prepared", folder: str, until: str) -> Model 
 
 def _tidy(run: "Run", published: Model | None) -> None:
     if published is not None and not run.settings.keep_work:
-        storage.remove(run.work)
+        ownership.remove_work(run.work.removesuffix("/work"))
 
 
 def is_path(data: Any) -> bool:

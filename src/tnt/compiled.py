@@ -30,7 +30,9 @@ def fast_kernel(function: Function) -> Function:
 
 def threads() -> int:
     """The usable cores, or fewer where OMP_NUM_THREADS asks, as Spark does for each task."""
-    return int(os.environ.get("OMP_NUM_THREADS") or numba.config.NUMBA_NUM_THREADS)
+    # OpenMP takes a list, with one number for each level of nesting. It ignores a value that it cannot read.
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return (int(outermost) if outermost.isdecimal() else 0) or int(numba.config.NUMBA_NUM_THREADS)
 
 
 @cache

@@ -1,6 +1,9 @@
 """What TNT raises at users. The command line turns each into one message and an exit code."""
 
+import contextlib
 import importlib.util
+import warnings
+from collections.abc import Iterable, Iterator
 
 DISK_FULL = "The disk is full. Free some space and run the command again; finished stages are kept."
 
@@ -21,10 +24,31 @@ class InputWarning(UserWarning):
     """The data was read, but perhaps not as its owner meant."""
 
 
+@contextlib.contextmanager
+def caught_warnings() -> Iterator[list[str]]:
+    """Gives a list that ends up with the texts of InputWarnings, which a task can hand to the driver."""
+    texts: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default", InputWarning)
+        yield texts
+    texts += [str(each.message) for each in caught if each.category is InputWarning]
+
+
+def warn_of(texts: Iterable[str]) -> None:
+    """Each different warning once. Of a great many, which differ in the file that they name, the first will do."""
+    for text in list(dict.fromkeys(texts))[:20]:
+        warnings.warn(text, InputWarning, stacklevel=2)
+
+
 def shown(value: object) -> str:
     """A user's value as a message quotes it: short, so that a table does not leak into a log."""
     text = repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
+
+
+def printable(text: str) -> str:
+    """Users' text without the control codes that a terminal would obey."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def require(extra: str, purpose: str, *modules: str) -> None:

@@ -55,6 +55,7 @@ class Input(_Section):
     encoding: str = "utf-8"
     decimal: Literal[".", ","] | None = None
     date_format: str | None = None  # strptime style, for dates that are not ISO 8601
+    last_year: Annotated[int, Field(ge=100, le=9999)] | None = None  # the latest that a year of two digits can mean
     missing: Names = ()  # cells to read as missing, beside the usual markers
     drop_null_labels: bool = False
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -55,6 +56,34 @@ def exists(path: str) -> bool:
     return bool(system.get_file_info(inner).type != fs.FileType.NotFound)
 
 
+def is_file(path: str) -> bool:
+    system, inner = locate(path)
+    return bool(system.get_file_info(inner).is_file)
+
+
+def identity(path: str) -> Any:
+    """Something that is equal for two paths to one file, whatever links lead there."""
+    if not is_local(path):
+        return path.replace("s3a://", "s3://", 1)
+    with contextlib.suppress(OSError):
+        found = os.stat(path)
+        if is_posix(path) and found.st_ino:
+            return found.st_dev, found.st_ino
+    return os.path.realpath(path)
+
+
+def is_inside(path: str, folder: str) -> bool:
+    """Whether this is the folder or lies below it, by name or once links are followed."""
+    real = (os.path.realpath(each) if is_local(each) else identity(each) for each in (path, folder))
+    return any(f"{inner}/".startswith(f"{outer}/") for inner, outer in ((path, folder), real))
+
+
+def entries(folder: str) -> list[str]:
+    """The names of the files and folders directly in a folder."""
+    system, inner = locate(folder or "/")
+    return sorted(info.base_name for info in system.get_file_info(fs.FileSelector(inner, allow_not_found=True)))
+
+
 def files(path: str) -> list[str]:
     """The file itself, or every file below the folder, in name order."""
     system, inner = locate(path)
@@ -74,6 +103,12 @@ def remove(path: str) -> None:
         system.delete_file(inner)
 
 
+def remove_empty_folders(path: str, up_to: str) -> None:
+    """Remove the folders that held `path`, as long as they are empty. `up_to` is the last of them."""
+    while path != up_to and not entries(path := path.rpartition("/")[0]):
+        remove(path)
+
+
 def move(source: str, target: str) -> None:
     system, inner = locate(target)
     system.create_dir(inner.rpartition("/")[0])
@@ -89,10 +124,17 @@ def open_file(path: str) -> pa.NativeFile:
     return system.open_input_file(inner)
 
 
+def is_draft(path: str) -> bool:
+    """Whether this is the name under which `create` writes, which a killed process leaves behind."""
+    return bool(re.fullmatch(r"\..+\.[0-9a-f]{8}", os.path.basename(path)))
+
+
 @contextlib.contextmanager
 def create(path: str) -> Iterator[pa.NativeFile]:
     """Open a file that readers see whole or not at all."""
     system, inner = locate(path)
+    if is_posix(path):
+        inner = os.path.realpath(inner)  # A link stays a link, and the file that it leads to is replaced.
     draft = inner
     if is_local(path):
         folder, name = os.path.split(inner)
@@ -127,8 +169,11 @@ def write(path: str, content: bytes) -> None:
         stream.write(content)
 
 
-def read_json(path: str) -> Any:
-    return json.loads(read(path))
+def read_json(path: str, fix: str = "Restore it from a copy, or run `tnt train` again.") -> Any:
+    try:
+        return json.loads(read(path))
+    except ValueError as error:
+        raise InputError(f"{path} is damaged or cut short ({error}). {fix}") from None
 
 
 def write_json(path: str, value: Any) -> None:

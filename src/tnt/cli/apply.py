@@ -1,36 +1,34 @@
 """`tnt score` and `tnt embed`: a table through the model, a batch at a time."""
 
 import contextlib
-import uuid
-from collections.abc import Iterable
-from typing import Any
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
 from tnt import api, storage
-from tnt.cli.tables import open_files, scoring_settings
-from tnt.errors import InputError
+from tnt.cli.tables import file_rows, open_files, scoring_settings
+from tnt.errors import InputError, caught_warnings, warn_of
 from tnt.features.values import bind
+from tnt.model.file_rows import FileRows
 from tnt.model.scorer import Scorer
-from tnt.sources import writers
+from tnt.sources import destinations, writers
 from tnt.sources.examples import numbered
-from tnt.sources.files import BATCH_ROWS, Files, Piece
+from tnt.sources.files import BATCH_ROWS, Piece
 from tnt.sources.sequences import Sequences
-from tnt.stages.engine import Engine
+from tnt.stages.engine import Engine, LocalEngine
 from tnt.stages.shuffle import Shuffle
 
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
 
-def _by_sequence(engine: Engine, files: Files, names: list[str], front: Sequences, write: Any, parts: str) -> list[int]:
-    def checked(batch: pa.RecordBatch) -> pa.Table:
-        front.require_keys(table := pa.Table.from_batches([batch]))
-        return table
 
-    def tables(piece: Piece) -> Iterable[pa.Table]:
-        return numbered(checked, files.read(piece, names))
+class _Part(NamedTuple):
+    """What a task tells the driver of the file that it wrote."""
 
-    pieces = files.pieces()
-    shuffle = Shuffle(engine, max(len(pieces), engine.slots), BATCH_ROWS, f"{parts}/_between")
-    return list(shuffle.run(pieces, tables, front.places, lambda bucket, rows: write(bucket, [rows])).values())
+    rows: int
+    warnings: list[str]
 
 
 def apply(
@@ -52,45 +50,94 @@ def apply(
         raise InputError("A master, a catalog table or one of Spark's formats needs --engine spark.")
     if reasons is None and out.lower().endswith(".csv"):
         raise InputError("Embeddings are lists, which CSV cannot hold. End --out in .parquet.")
-    if out == storage.absolute(data):
-        raise InputError("--out is the input itself. Choose another path.")
-    writers.check_destination(out)
+    files = None if api.needs_spark(format) else open_files(model, data, format, config)
+    root = storage.absolute(data)
+    destinations.check(out, root, files.paths if files else [] if format == "table" else storage.files(root))
     with contextlib.ExitStack() as stack:
         spark = stack.enter_context(api.spark_session(master, None)) if on_spark else None
-        source = (
-            api.open_table(data, format, config, spark)
-            if api.needs_spark(format)
-            else open_files(model, data, format, config)[0]
-        )
-        available = source.schema.names
-        scorer = Scorer.of(model, available, [bind(name, available) for name in keep], reasons, config.reasons)
-        empty = scorer.empty(source.schema if isinstance(source, Files) else None)
-        if spark is None:
-            rows = writers.write(out, scorer(source.batches(scorer.reads)), empty)
+        if files:
+            names = files.schema.names
+            rows = file_rows(model, files)
+            scorer = Scorer.of(
+                model, [*{*names, *rows.stored_names}], [bind(name, names) for name in keep], reasons, config
+            )
+            written = _score_files(scorer, rows, out, spark)
         else:
-            # Tasks write beside the output, and only a finished job takes its place.
-            parts = f"{out.rpartition('/')[0]}/_tnt-{uuid.uuid4().hex[:8]}"
-            stack.callback(storage.remove, parts)
+            frame = api.open_table(data, format, config, spark)
+            scorer = Scorer.of(model, frame.columns, [bind(name, frame.columns) for name in keep], reasons, config)
+            written = _score_frame(scorer, frame, out)
+    with contextlib.suppress(OSError):  # The scores are published, and stay so whether or not this is allowed.
+        destinations.remove_leftovers(out)
+    print(f"Wrote {written:,} rows to {out}")
 
-            def write_part(number: int, batches: Iterable[pa.RecordBatch]) -> int:
-                return writers.write_parquet(writers.part_path(parts, number), scorer(batches))
 
-            from tnt.spark.engine import SparkEngine
-            from tnt.spark.frames import each_partition
-            from tnt.spark.scoring import by_sequence, unchecked
+def _score_files(scorer: Scorer, rows: FileRows, out: str, spark: "SparkSession | None") -> int:
+    engine: Engine = LocalEngine()
+    if spark:
+        from tnt.spark.engine import SparkEngine
 
-            if isinstance(source, Files) and isinstance(model._front, Sequences):
-                counts = _by_sequence(SparkEngine(spark), source, scorer.reads, model._front, write_part, parts)
-            elif isinstance(source, Files):
-                pieces = list(enumerate(source.pieces()))
-                counts = SparkEngine(spark).map(
-                    lambda job: write_part(job[0], source.read(job[1], scorer.reads)), pieces
-                )
-            else:
-                counts = each_partition(by_sequence(scorer, source), scorer.reads, write_part, unchecked(scorer))
-            rows = sum(counts)
-            writers.gather(parts, out, empty)
-    print(f"Wrote {rows:,} rows to {out}")
+        engine = SparkEngine(spark)
+    front, pieces = scorer.model._front, rows.files.pieces()
+    # A row with no cell filled belongs to no sequence.
+    rows = dataclasses.replace(rows, keep=tuple(scorer.keep), empty_rows=not isinstance(front, Sequences))
+    if any(map(rows.files.is_untyped, rows.keep)):
+        rows = rows.with_integers(engine.map(rows.integer_columns, pieces))
+    empty = scorer.empty(rows.kept_schema)
+    if not spark:
+        return writers.write(out, scorer(rows), empty)
+
+    def score_pieces(write: Callable[..., _Part], staging: str) -> list[_Part]:
+        if isinstance(front, Sequences):
+            return _by_sequence(engine, rows, front, write, staging)
+        return engine.map(lambda job: write(job[0], rows.read(job[1])), list(enumerate(pieces)))
+
+    return _staged(scorer, score_pieces, out, empty)
+
+
+def _by_sequence(engine: Engine, rows: FileRows, front: Sequences, write: Any, staging: str) -> list[_Part]:
+    def checked(table: pa.Table) -> pa.Table:
+        front.require_keys(table)
+        return table
+
+    def tables(piece: Piece) -> Iterable[pa.Table]:
+        return numbered(checked, rows.read(piece))
+
+    pieces = rows.files.pieces()
+    shuffle = Shuffle(engine, max(len(pieces), engine.slots), BATCH_ROWS, f"{staging}/_between")
+    return list(shuffle.run(pieces, tables, front.places, lambda bucket, table: write(bucket, [table])).values())
+
+
+def _score_frame(scorer: Scorer, frame: Any, out: str) -> int:
+    from tnt.spark.frames import each_partition
+    from tnt.spark.scoring import by_sequence, unchecked
+
+    def score_partitions(write: Callable[..., _Part], staging: str) -> list[_Part]:
+        return each_partition(by_sequence(scorer, frame), scorer.reads, write, unchecked(scorer))
+
+    return _staged(scorer, score_partitions, out, scorer.empty(None))
+
+
+def _staged(scorer: Scorer, job: Callable[[Any, str], list[_Part]], out: str, empty: pa.Table) -> int:
+    """Tasks write beside the output, and only a finished job whose rows have all arrived takes its place."""
+    staging = destinations.staging_folder(out)
+    token = f"{staging}/_shared"
+
+    def write(number: int, batches: Iterable[pa.RecordBatch]) -> _Part:
+        if not storage.exists(token):
+            raise writers.unshared(out)
+        with caught_warnings() as caught:
+            rows = writers.write_parquet(writers.part_path(staging, number), scorer(batches))
+        return _Part(rows, caught)
+
+    storage.write(token, b"")
+    try:
+        parts = job(write, staging)
+        warn_of(text for part in parts for text in part.warnings)
+        rows = sum(part.rows for part in parts)
+        writers.gather(staging, out, empty, rows)
+    finally:
+        storage.remove(staging)
+    return rows
 
 
 def score_to_table(
@@ -111,8 +158,8 @@ def score_to_table(
         raise InputError("--out is the input itself. Choose another table.")
     with api.spark_session(master, None) as spark:
         from tnt.spark.frames import read
-        from tnt.spark.scoring import replace_table, scored
+        from tnt.spark.scoring import replace_table
 
         frame = read(spark, data, format)
-        scorer = Scorer.of(model, frame.columns, [bind(name, frame.columns) for name in keep], reasons, config.reasons)
-        print(f"Wrote {replace_table(scored(scorer, frame), table):,} rows to the table {table}")
+        scorer = Scorer.of(model, frame.columns, [bind(name, frame.columns) for name in keep], reasons, config)
+        print(f"Wrote {replace_table(scorer, frame, table):,} rows to the table {table}")

@@ -9,11 +9,11 @@ from rich import box
 from rich.table import Table
 
 from tnt import api, settings
-from tnt.errors import InputError
+from tnt.errors import InputError, printable
+from tnt.features.values import blank_missing
 from tnt.sources import images
-from tnt.sources.files import blank_missing
-from tnt.stages import checks, split, survey
-from tnt.stages.progress import console, printable
+from tnt.stages import checks, readings, split, survey
+from tnt.stages.progress import console
 
 _CELLS = 10_000_000
 
@@ -32,7 +32,7 @@ def _first_rows(
             frame = api.open_table(data, format, config, spark)
             roles, most = planned(frame)
             batches = [blank_missing(batch, config.input.missing) for batch in head(frame, roles.used, most)]
-            return frame.columns, roles, batches, most, []
+            return frame, frame.columns, roles, batches, most, []
     files = images.find(data, format, config.input, None)
     roles, most = planned(files)
 
@@ -41,15 +41,15 @@ def _first_rows(
         batches.append(batch)
         if (rows := rows + len(batch)) >= most:
             break
-    return files.schema.names, roles, batches, most, files.notes
+    return files, files.schema.names, roles, batches, most, files.notes
 
 
 def check_table(data: str, label: str | None, format: str | None, given: dict[str, Any], master: str | None) -> None:
     label, config = api.with_format_defaults(format, label, settings.resolve(given))
     if config.columns.entity or config.columns.image:
         raise InputError("tnt check reads plain tables. For sequences or images, run tnt train with --until prepare.")
-    names, roles, batches, most, notes = _first_rows(data, format, label, config, master)
-    counts = survey.count_batches(batches, roles)
+    source, names, roles, batches, most, notes = _first_rows(data, format, label, config, master)
+    roles, batches, counts, spelling_notes = readings.read_sample(batches, source, roles, config)
     found = survey.decide(counts, roles, config)
     rows = pa.concat_tables(split.canonical_table(batch, found, config.seed) for batch in batches)
     if roles.id:
@@ -72,5 +72,5 @@ def check_table(data: str, label: str | None, format: str | None, given: dict[st
     for name in names:
         table.add_row(printable(name), *described.get(name, ("ignored", "", "")))
     out.print(table)
-    for warning in [*notes, *found.warnings, *checks.data_warnings(found, rows)]:
+    for warning in [*notes, *spelling_notes, *found.warnings, *checks.data_warnings(found, rows)]:
         out.print(printable(f"Warning: {warning}"))

@@ -3,9 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
-from tnt import api, shards, storage
+from tnt import api, ownership, shards, storage
 from tnt.cli.inspect import show_row
 from tnt.errors import require
+from tnt.sources.destinations import own_parquet_columns
 from tnt.stages.progress import console
 
 
@@ -40,6 +41,10 @@ def generated_clicks(rows: int) -> pa.Table:
 def run_demo(out: str, engine: api.EngineName | None, master: str | None) -> None:
     require("train", "The demo", "torch")
     clicks, path = generated_clicks(30_000), f"{storage.absolute(out)}/generated-clicks.parquet"
+    ownership.check_run(storage.absolute(out), is_gated=False)
+    ownership.check_work(storage.absolute(out), [], writes_log=False)
+    if storage.exists(path) and own_parquet_columns(path) != clicks.column_names:
+        raise ownership.clash(path)
     shards.write_table(path, clicks)
     print(f"Wrote {len(clicks):,} generated clicks to {path}", flush=True)
     model = api.train(path, "clicked", out, engine=engine, master=master)

@@ -1,5 +1,6 @@
 """`tnt explain`, `tnt report` and `tnt drift`."""
 
+import dataclasses
 import json
 from typing import Any
 
@@ -9,16 +10,17 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tnt import api, links, storage
-from tnt.cli.tables import open_files, scoring_settings
-from tnt.errors import GateError, InputError, require
+from tnt import api, links, ownership, storage
+from tnt.cli.tables import file_rows, open_files, scoring_settings
+from tnt.errors import GateError, InputError, printable, require
 from tnt.explain import phrases
 from tnt.features.encoder import Rows
 from tnt.model.model import Model
 from tnt.model.predictors import describe
+from tnt.model.record import read_record
 from tnt.sources import frames
 from tnt.sources.sequences import Sequences
-from tnt.stages.progress import console, printable
+from tnt.stages.progress import console
 
 _COLUMNS_SHOWN = 12
 _BAR_WIDTH = 24
@@ -26,8 +28,10 @@ _BAR_WIDTH = 24
 
 def explain_row(run: str, data: str, row: int, format: str | None, given: dict[str, Any]) -> None:
     model, seen = api.load(run), 0
-    files, names = open_files(model, data, format, scoring_settings(model, given))
-    for batch in model._reader.whole(files.batches(names)):
+    rows = file_rows(model, open_files(model, data, format, scoring_settings(model, given)))
+    # Rows are counted as `tnt score` writes them.
+    rows = dataclasses.replace(rows, empty_rows=not isinstance(model._front, Sequences))
+    for batch in model._reader.whole(rows):
         if seen <= row < seen + len(batch):
             return show_row(model, _ending_at(model, batch, row - seen), row, console())
         seen += len(batch)
@@ -105,10 +109,11 @@ def write_report(
         raise InputError("--segment and --compare name columns of --data, which is not given.")
     if data is not None and model._summary.get("unlabelled"):
         raise InputError("This model was distilled without a label, so there is none to measure it by on --data.")
-    record, measured = storage.read_json(f"{folder}/run.json"), None
+    ownership.check_report(folder)
+    record, measured = read_record(folder), None
     if data is not None:
-        files, _ = open_files(model, data, format, scoring_settings(model, given))
-        measured = review(model, files, record["settings"]["columns"]["weight"], segment, compare)
+        rows = file_rows(model, open_files(model, data, format, scoring_settings(model, given)))
+        measured = review(model, rows, record["settings"]["columns"]["weight"], segment, compare)
     storage.write(f"{folder}/report.html", render(model, record, measured).encode())
     print(f"Wrote {folder}/report.html")
 
@@ -117,8 +122,7 @@ def show_drift(
     run: str, data: str, threshold: float | None, as_json: bool, format: str | None, given: dict[str, Any]
 ) -> None:
     model = api.load(run)
-    files, names = open_files(model, data, format, scoring_settings(model, given))
-    result = model._drift(files.batches(names))
+    result = model._drift(file_rows(model, open_files(model, data, format, scoring_settings(model, given))))
     ranked = [("(score)", result["score"]), *sorted(result["columns"].items(), key=lambda item: -item[1]["psi"])]
     if as_json:
         print(json.dumps(result, indent=1))

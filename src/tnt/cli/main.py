@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import tnt
-from tnt.errors import DISK_FULL, ClusterError, GateError, InputError, InputWarning
+from tnt.errors import DISK_FULL, ClusterError, GateError, InputError, InputWarning, printable
 
 app = typer.Typer(
     help="Train on a table; get a small tree model that explains each of its predictions exactly.",
@@ -66,7 +66,7 @@ def _errors_logged(log: Any) -> Iterator[None]:
 
             Reporter(as_json=True).say(message, "error")
         else:
-            print(f"Error: {message}", file=sys.stderr)
+            print(printable(f"Error: {message}"), file=sys.stderr)
         sys.exit(next(code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)))
 
 
@@ -296,7 +296,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Returns on success, since a notebook or a Databricks task takes any SystemExit for a failure."""
 
     def show(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
-        print(f"{'Warning' if category is InputWarning else category.__name__}: {message}", file=sys.stderr)
+        print(printable(f"{'Warning' if category is InputWarning else category.__name__}: {message}"), file=sys.stderr)
 
     warnings.showwarning = show
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -5,8 +5,9 @@ import warnings
 from typing import Any
 
 from tnt import settings
-from tnt.errors import InputError, InputWarning
-from tnt.features.values import bind
+from tnt.errors import InputError, InputWarning, shown
+from tnt.features.values import bind_all, tidy
+from tnt.model.file_rows import FileRows
 from tnt.model.model import Model
 from tnt.sources import images
 from tnt.sources.files import Files
@@ -21,10 +22,28 @@ def scoring_settings(model: Model, given: dict[str, Any]) -> settings.Settings:
     return config
 
 
-def open_files(model: Model, data: str, format: str | None, config: settings.Settings) -> tuple[Files, list[str]]:
-    """The files, and the model's columns as they spell them."""
+def open_files(model: Model, data: str, format: str | None, config: settings.Settings) -> Files:
     files = images.find(data, format, config.input, model._image_column)
-    names = [bind(name, files.schema.names) for name in model.columns]
     for note in files.notes:
         warnings.warn(note, InputWarning, stacklevel=1)
-    return files, names
+    return files
+
+
+def file_rows(model: Model, files: Files) -> FileRows:
+    """The model's columns, from the files."""
+    names = [*files.schema.names, *_absent_keys(model, files)]
+    return FileRows(files, model._reader.columns, bind_all(model.columns, names), model._reader.missing)
+
+
+def _absent_keys(model: Model, files: Files) -> list[str]:
+    """JSON writers leave out the keys of missing values, so a few rows may lack a column that training often lacked."""
+    if files.format != "json" or model._front:
+        return []
+    present, absent = {tidy(name).casefold() for name in files.schema.names}, []
+    for column, about in zip(model._encoder.columns, model._summary["columns"], strict=True):
+        was_missing = about["shares"][0 if column.kind == "category" else -1] > 0
+        if was_missing and present and tidy(column.name).casefold() not in present:
+            absent.append(column.name)
+            text = f"No object in {files.paths[0]} has the key {shown(column.name)}, which is read as missing."
+            warnings.warn(text, InputWarning, stacklevel=1)
+    return absent

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tnt.features.encoder import Column, Encoder, Feature, Rows
+from tnt.features.columns import Column
+from tnt.features.encoder import Encoder, Feature, Rows
 from tnt.features.values import canonical
 from tnt.features.vocabulary import FIRST_VALUE, MISSING, UNSEEN
 

@@ -2,11 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from tnt import storage
+from tnt import ownership, storage
 from tnt.errors import InputError, require
 
 if TYPE_CHECKING:
     from tnt.model.model import Model
+
+# An ONNX file begins with its version and its producer's name.
+_SIGNATURE = rb"(?s)\x08.\x12\x03tnt|WITH tnt_"
 
 
 def export_model(model: "Model", to: str, out: str, dialect: str, table: str) -> list[str]:
@@ -14,6 +17,7 @@ def export_model(model: "Model", to: str, out: str, dialect: str, table: str) ->
     out = storage.absolute(out)
     if model._explainer and model._front:  # the first refuses every predictor but one-column soft trees
         raise InputError("A model of sequences cannot be exported, since its summaries are worked out in Python.")
+    ownership.require_replaceable(out, _SIGNATURE)
     if to == "onnx":
         require("onnx", "Export to ONNX", "onnx")
         from tnt.export.onnx import to_onnx

@@ -4,9 +4,16 @@ import json
 from typing import Any
 
 
+def double(value: float) -> str:
+    """With an exponent, which makes it a DOUBLE and not a DECIMAL in both dialects."""
+    text = repr(float(value))
+    return f"({text if 'e' in text else text + 'e0'})"
+
+
 class Spark:
     first = 0  # of an array's positions
     string = "STRING"
+    wall_time = "TIMESTAMP_NTZ"
     without = "EXCEPT"
 
     def name(self, name: str) -> str:
@@ -27,6 +34,19 @@ class Spark:
 
     def each(self, array: str, variable: str, body: str) -> str:
         return f"transform({array}, {variable} -> {body})"
+
+    def let(self, variable: str, value: str, body: str) -> str:
+        """Unlike a subquery's column, which a planner may copy into each use, the value is worked out once."""
+        return f"{self.each(self.array([value]), variable, body)}[{self.first}]"
+
+    def matches(self, text: str, pattern: str) -> str:
+        return f"regexp_like({text}, {pattern})"
+
+    def without_matches(self, text: str, pattern: str) -> str:
+        return f"regexp_replace({text}, {pattern}, '')"
+
+    def error(self, message: str) -> str:
+        return f"raise_error({message})"
 
     def sum(self, array: str) -> str:
         return f"aggregate({array}, 0e0, (total, term) -> total + term)"
@@ -50,6 +70,7 @@ class Spark:
 class DuckDB(Spark):
     first = 1
     string = "VARCHAR"
+    wall_time = "TIMESTAMP"
     without = "EXCLUDE"
 
     def name(self, name: str) -> str:
@@ -69,6 +90,15 @@ class DuckDB(Spark):
     def each(self, array: str, variable: str, body: str) -> str:
         return f"list_transform({array}, lambda {variable}: {body})"
 
+    def matches(self, text: str, pattern: str) -> str:
+        return f"regexp_matches({text}, {pattern})"
+
+    def without_matches(self, text: str, pattern: str) -> str:
+        return f"regexp_replace({text}, {pattern}, '', 'g')"
+
+    def error(self, message: str) -> str:
+        return f"error({message})"
+
     def sum(self, array: str) -> str:
         return f"list_sum({array})"
 
@@ -76,7 +106,10 @@ class DuckDB(Spark):
         return f"trim({text}, concat(' ', chr(9), chr(10), chr(13), chr(160)))"
 
     def seconds(self, column: str) -> str:
-        return f"epoch({column})"  # a cast between zoned and plain times would bring in the session's zone
+        # A cast between zoned and plain times would bring in the session's zone. Either cast also takes text, so that
+        # the query can be planned for a column of text.
+        zoned, wall = (f"epoch(CAST({column} AS {kind}))" for kind in ("TIMESTAMPTZ", "TIMESTAMP"))
+        return f"CASE WHEN regexp_matches(typeof({column}), 'TZ|TIME ZONE') THEN {zoned} ELSE {wall} END"
 
     def calendar(self, part: str, days: str) -> str:
         day = f"(DATE '1970-01-01' + CAST({days} AS INTEGER))"

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tnt.features.vocabulary import FIRST_VALUE, MISSING
+from tnt.features.vocabulary import FIRST_VALUE, MISSING, UNSEEN
 from tnt.model.model import Model
+
+_BOOLEANS = ("true", "True", "TRUE", "false", "False", "FALSE")
 
 
 class Lookup(NamedTuple):
@@ -20,10 +22,14 @@ def lookup(model: Model, column: int) -> Lookup:
     """Other spellings of a value are listed too, since neither ONNX nor Spark SQL can normalise text."""
     encoder, position = model._encoder, model._encoder.position[column]
     spellings = {}
-    for slot, value in enumerate(encoder.vocabulary.values(position).to_pylist(), FIRST_VALUE):
+    values = {value: slot for slot, value in enumerate(encoder.vocabulary.values(position).to_pylist(), FIRST_VALUE)}
+    aliases, start = encoder.aliases[position], int(encoder.vocabulary.starts[position])
+    booleans = {text: slot for text in _BOOLEANS if (slot := aliases.slot(text) - start) != UNSEEN}
+    for value, slot in (booleans | aliases.listed() | values).items():
         spellings[value] = spellings[unicodedata.normalize("NFD", value)] = slot
         if re.fullmatch(r"-?[0-9]+", value):
             spellings[f"{value}.0"] = spellings[f"{value}.00"] = slot
+    spellings |= values
     spellings |= dict.fromkeys(("", *model._reader.missing), MISSING)
     first, stop = encoder.vocabulary.starts[position : position + 2]
     offsets = model._trees.column_offsets(position, np.arange(stop - first))

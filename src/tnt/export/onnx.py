@@ -12,7 +12,8 @@ from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 import tnt
 from tnt.errors import InputError, shown
 from tnt.export.lookups import lookup
-from tnt.features.encoder import CALENDAR, LARGEST, Column, calendar
+from tnt.features.columns import Column
+from tnt.features.encoder import CALENDAR, LARGEST, calendar
 from tnt.features.vocabulary import UNSEEN
 from tnt.model.model import Model
 from tnt.trees.soft import SoftTrees
@@ -157,6 +158,8 @@ def to_onnx(model: Model) -> ModelProto:
             features += [graph("Gather", table.encodings[:, feature.part], slots) for feature in own]
             start = start + graph("Gather", table.offsets, slots)
         else:
+            for rounded, code in column.rounded_codes().items():
+                raw = graph("Where", graph("Equal", raw, rounded), code, raw)
             features += [_number_feature(graph, raw, column, feature.kind, feature.part) for feature in own]
     x = graph("Concat", *(graph("Unsqueeze", feature, [0]) for feature in features), axis=0)
     start = graph("Transpose", graph("Expand", start, graph("Concat", graph("Shape", features[0]), [1], axis=0)))

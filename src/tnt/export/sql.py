@@ -10,9 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from tnt.errors import InputError, shown
-from tnt.export.dialects import DIALECTS, Spark
+from tnt.export.dialects import DIALECTS, Spark, double
 from tnt.export.lookups import lookup
-from tnt.features.encoder import LARGEST, Column
+from tnt.export.sql_columns import canonical
+from tnt.features.columns import Column
+from tnt.features.encoder import LARGEST
 from tnt.features.vocabulary import UNSEEN
 from tnt.model.model import Model
 from tnt.trees.soft import SoftTrees
@@ -20,35 +22,13 @@ from tnt.trees.soft import SoftTrees
 INLINE_VALUES = 1000  # a larger vocabulary goes into a table of its own
 
 
-def _double(value: float) -> str:
-    """With an exponent, which makes it a DOUBLE and not a DECIMAL in both dialects."""
-    text = repr(float(value))
-    return f"({text if 'e' in text else text + 'e0'})"
-
-
-def _canonical(sql: Spark, column: Column) -> str:
-    """Text with '' for missing, or a DOUBLE with NULL for missing."""
-    raw = f"tnt_in.{sql.name(column.name)}"
-    if column.kind == "date":
-        return sql.seconds(raw)
-    if column.kind == "number":
-        return f"CASE WHEN NOT isnan(CAST({raw} AS DOUBLE)) THEN CAST({raw} AS DOUBLE) END"
-    text = f"CAST({raw} AS {sql.string})"
-    number = f"TRY_CAST({text} AS DOUBLE)"
-    return (
-        f"coalesce(CASE WHEN lower(typeof({raw})) NOT IN ('double', 'float') THEN {sql.trimmed(text)} "
-        f"WHEN isnan({number}) THEN '' WHEN {number} % 1 = 0 AND abs({number}) < 9e18 "
-        f"THEN CAST(CAST({number} AS BIGINT) AS {sql.string}) ELSE {text} END, '')"
-    )
-
-
 def _number_feature(sql: Spark, value: str, column: Column, kind: str, part: int) -> str:
     if kind == "value":
-        special = "".join(f"WHEN {value} = {_double(code)} THEN NULL " for code in column.special)
-        high, low = _double(LARGEST), _double(-LARGEST)
+        special = "".join(f"WHEN {value} = {double(code)} THEN NULL " for code in column.special)
+        high, low = double(LARGEST), double(-LARGEST)
         return f"CASE {special}WHEN {value} > {high} THEN {high} WHEN {value} < {low} THEN {low} ELSE {value} END"
     if kind in ("missing", "special"):
-        test = "IS NULL" if kind == "missing" else f"= {_double(column.special[part])}"
+        test = "IS NULL" if kind == "missing" else f"= {double(column.special[part])}"
         return f"CASE WHEN {value} {test} THEN 1e0 ELSE 0e0 END"
     days = f"floor({value} / 86400e0)"
     return f"CAST({f'floor({value} / 3600e0) - 24 * {days}' if kind == 'hour' else sql.calendar(kind, days)} AS DOUBLE)"
@@ -59,10 +39,6 @@ def _tree_sums(sql: Spark, trees: SoftTrees, features: list[str]) -> str:
     gates, outputs, first = trees.feature.shape[1], len(trees.bias), sql.first
     by_gate = np.stack([trees.feature + first, trees.threshold, trees.sharpness, trees.missing_right], axis=-1)
     constant = [[g.tolist(), leaves.T.tolist()] for g, leaves in zip(by_gate, trees.leaves, strict=True)]
-
-    def let(variable: str, value: str, body: str) -> str:
-        # Unlike a subquery's column, which a planner may copy into the loop, this is worked out once.
-        return f"{sql.each(sql.array([value]), variable, body)}[{first}]"
 
     def below(node: int) -> str:
         if node >= gates:
@@ -75,9 +51,9 @@ def _tree_sums(sql: Spark, trees: SoftTrees, features: list[str]) -> str:
     cubic = f"5e-1 + {z} * (75e-2 - 25e-2 * {z} * {z})"
     opening = f"CASE WHEN {z} >= 1 THEN 1e0 WHEN {z} <= -1 THEN 0e0 ELSE coalesce({cubic}, {missing}) END"
     openings = sql.each(f"tnt_tree[{first}]", "tnt_gate", opening)
-    one_tree = let("tnt_right", openings, sql.each(f"tnt_tree[{first + 1}]", "tnt_leaves", below(0)))
-    every_tree = let("tnt_x", sql.array(features), sql.each(sql.constant(constant, 4), "tnt_tree", one_tree))
-    return let(
+    one_tree = sql.let("tnt_right", openings, sql.each(f"tnt_tree[{first + 1}]", "tnt_leaves", below(0)))
+    every_tree = sql.let("tnt_x", sql.array(features), sql.each(sql.constant(constant, 4), "tnt_tree", one_tree))
+    return sql.let(
         "tnt_all",
         every_tree,
         sql.array([sql.sum(sql.each("tnt_all", "tnt_one", f"tnt_one[{k + first}]")) for k in range(outputs)]),
@@ -89,7 +65,8 @@ def _outputs(sql: Spark, model: Model) -> dict[str, str]:
     if model.task == "regression":
         return {"prediction": scores[0]}
     labels = [
-        sql.text(c) if isinstance(c, str) else _double(c) if isinstance(c, float) else str(c) for c in model.classes
+        sql.text(c) if isinstance(c, str) else double(c) if isinstance(c, float) else str(c)
+        for c in model._target.class_values.to_pylist()
     ]
     if model.task == "binary":
         return {
@@ -111,6 +88,12 @@ def to_sql(model: Model, dialect: str, table: str) -> tuple[str, dict[str, pa.Ta
     """The query, and the look-up tables that it reads, by name. Their names hold a hash of their content."""
     sql, encoder, trees = DIALECTS[dialect], model._encoder, model._trees
     outputs = _outputs(sql, model)
+    seen: dict[str, str] = {}
+    for name in (*encoder.names, *outputs):
+        if (twin := seen.setdefault(name.lower(), name)) != name and (twin in outputs) == (name in outputs):
+            raise InputError(
+                f"SQL does not tell the columns {shown(twin)} and {shown(name)} apart. Rename one, and train again."
+            )
     for name in encoder.names:
         if name.lower() in map(str.lower, outputs) or name.lower().startswith("tnt_"):
             raise InputError(
@@ -120,7 +103,7 @@ def to_sql(model: Model, dialect: str, table: str) -> tuple[str, dict[str, pa.Ta
         if "${" in name:
             raise InputError(f"Spark SQL would read the name {shown(name)} as a variable. Rename it.")
     steps, joins, features, tables = {}, [], [], {}
-    offsets: list[list[str]] = [[_double(bias)] for bias in trees.bias]
+    offsets: list[list[str]] = [[double(bias)] for bias in trees.bias]
     for i, column in enumerate(encoder.columns):
         own = [feature for feature in encoder.features if feature.column == i]
         if column.kind != "category":
@@ -134,7 +117,7 @@ def to_sql(model: Model, dialect: str, table: str) -> tuple[str, dict[str, pa.Ta
             tables[source] = pa.table([list(found.spellings), *rows.T], ["tnt_value", *fields])
         else:
             listed = (
-                f"({', '.join([sql.text(key), *map(_double, row)])})"
+                f"({', '.join([sql.text(key), *map(double, row)])})"
                 for key, row in zip(found.spellings, rows, strict=True)
             )
             source = f"{name}_listed"
@@ -143,13 +126,14 @@ def to_sql(model: Model, dialect: str, table: str) -> tuple[str, dict[str, pa.Ta
             )
         joins.append(f"\n  LEFT JOIN {source} AS {name} ON tnt_column_{i} = {name}.tnt_value")
         taken = [
-            f"coalesce({name}.{field}, {_double(unseen)})"
-            for field, unseen in zip(fields, numbers[UNSEEN], strict=True)
+            f"coalesce({name}.{field}, {double(unseen)})" for field, unseen in zip(fields, numbers[UNSEEN], strict=True)
         ]
         features += taken[: len(own)]
         for terms, offset in zip(offsets, taken[len(own) :], strict=True):
             terms.append(offset)
-    columns = {f"tnt_column_{i}": _canonical(sql, column) for i, column in enumerate(encoder.columns)}
+    columns = {
+        f"tnt_column_{i}": canonical(sql, column, model._reader.missing) for i, column in enumerate(encoder.columns)
+    }
     sums = {
         "tnt_offsets": sql.array([" + ".join(terms) for terms in offsets]),
         "tnt_sums": _tree_sums(sql, trees, features),

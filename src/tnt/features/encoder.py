@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from tnt.compiled import in_threads, kernel
-from tnt.features.values import Canonical, Kind, bind, canonical
+from tnt.features.aliases import Aliases
+from tnt.features.columns import Column
+from tnt.features.values import Canonical, bind_all
 from tnt.features.vocabulary import UNSEEN, Vocabulary
 
 CALENDAR = ("month", "day", "weekday", "hour")
@@ -17,13 +19,6 @@ _VALUE, _MISSING, _SPECIAL, _MONTH = range(4)
 _COUNT = FEATURE_KINDS.index("count")
 LARGEST = 1e30  # infinities are clipped to this, so that a gate's arithmetic stays finite
 Plan = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-
-
-@dataclass(frozen=True)
-class Column:
-    name: str
-    kind: Kind
-    special: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -137,24 +132,28 @@ class Encoder:
             self.encodings,
         )
 
+    @cached_property
+    def aliases(self) -> list[Aliases]:
+        return [Aliases(self.vocabulary, position) for position in range(len(self.categories))]
+
     def read(self, table: pa.Table) -> Rows:
         """Bind raw columns by name; others are ignored."""
-        names = table.column_names
-        exact = set(names) if len(set(names)) == len(names) else set()
-        raw = [table[name if name in exact else bind(name, names)] for name in self.names]
-        return self._fill(table.num_rows, lambda i: canonical(self.names[i], raw[i], self.columns[i].kind))
+        raw = [table[name] for name in bind_all(self.names, table.column_names)]
+        return self._fill(table.num_rows, lambda i: self.columns[i].read(raw[i]))
 
     def rows(self, columns: list[Canonical]) -> Rows:
         return self._fill(len(columns[0]), columns.__getitem__)
 
     def _fill(self, size: int, values: Any) -> Rows:
         rows = Rows(np.empty((len(self.numbers), size)), np.empty((len(self.categories), size), np.int32))
-        position = self.position
+        position, aliases = self.position, self.aliases
 
         def fill(columns: range) -> None:
             for i in columns:
                 if self.columns[i].kind == "category":
-                    self.vocabulary.find(position[i], values(i), rows.slots[position[i]])
+                    text, slots = values(i), rows.slots[position[i]]
+                    self.vocabulary.find(position[i], text, slots)
+                    aliases[position[i]].resolve(text, slots)
                 else:
                     rows.numbers[position[i]] = values(i)
 

@@ -10,7 +10,7 @@ from tnt.features.values import DATE, NUMBER, Kind, folded
 
 _EXAMPLES = 25
 # 12 kg, $5, 7%: people mean a number, but only they know in what unit.
-_WITH_UNIT = r"^([$€£¥]\s?-?\d[\d.,]*|-?\d[\d.,]*(\s?[%$€£¥]|\s[^\d\s]{1,6}))$"
+WITH_UNIT = r"^([$€£¥]\s?-?\d[\d.,]*|-?\d[\d.,]*(\s?[%$€£¥]|\s[^\d\s]{1,6}|kg|km|cm|mm|ms))$"
 
 
 @dataclass
@@ -45,7 +45,7 @@ class TextProfile:
                 dates=rows(is_date),
                 booleans=rows(pc.is_in(values, pa.array(["true", "false"], values.type))),
                 padded=rows(pc.match_substring_regex(values, r"^(0\d+|\d{17,})$")),
-                with_unit=rows(pc.match_substring_regex(values, _WITH_UNIT)),
+                with_unit=rows(pc.match_substring_regex(values, WITH_UNIT)),
                 parsed=first(is_parsed),
                 others=first(pc.invert(is_parsed)),
             )
@@ -74,6 +74,6 @@ class TextProfile:
         if self.with_unit > 0.5 * self.present:
             return "category", (
                 f"Column {shown(name)} has units in its cells, such as {example}, so it is read as categories. "
-                "Remove the units to have it read as numbers."
+                "To have it read as numbers, remove the units."
             )
         return "category", None

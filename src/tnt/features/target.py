@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -10,6 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tnt.errors import InputError, shown
+from tnt.features.profile import WITH_UNIT
+from tnt.features.spelling.reading import Reading
 from tnt.features.values import MISSING_MARKERS, NUMBER, loose_spelling, plain, tidy, to_categories, to_numbers
 
 Task = Literal["binary", "multiclass", "regression"]
@@ -33,6 +36,27 @@ def _typed(text: str) -> Label:
     return text
 
 
+def _share_a_type(values: Iterable[Label]) -> bool:
+    """Whether one Arrow column holds them all exactly, as the `prediction` column must."""
+    values = list(values)
+    if len({type(value) is bool for value in values}) > 1:
+        return False
+    try:
+        pa.array(values)
+    except (pa.ArrowException, OverflowError):
+        return False
+    return True
+
+
+def _class_values(texts: Iterable[str]) -> list[Label]:
+    """Booleans or numbers if all labels are such, and otherwise the texts themselves. They are sorted."""
+    typed = {text: _typed(text) for text in texts}
+    values = list(typed.values())
+    if set(values) <= {0, 1} and not _share_a_type(values):  # `true` beside `1` is one class.
+        values = list(map(int, values))
+    return sorted(set(values if _share_a_type(values) else typed))
+
+
 @dataclass(frozen=True)
 class Target:
     """`classes` is in the order of the probabilities; for a binary task it is (negative, positive)."""
@@ -40,6 +64,12 @@ class Target:
     name: str
     task: Task
     classes: tuple[Label, ...] = ()
+    reading: Reading = field(default=Reading())  # How the label's numbers were spelled in training.
+
+    @property
+    def class_values(self) -> pa.Array:
+        """The classes as a column. Format 1 could store classes that share no type, and those become text."""
+        return pa.array(self.classes if _share_a_type(self.classes) else [str(each).lower() for each in self.classes])
 
     @property
     def outputs(self) -> int:
@@ -94,17 +124,17 @@ def teacher_scores(name: str, column: pa.Array | pa.ChunkedArray, task: Task | N
 
 def infer_target(name: str, counts: Counter[str], numeric: bool, task: Task | None, positive: Label | None) -> Target:
     """`counts` holds rows per label text, cut short once it is past MAX_CLASSES; `numeric` speaks of all rows."""
-    typed = {text: _typed(text) for text in counts}
-    if any(isinstance(value, str) for value in typed.values()):
-        typed = {text: text for text in counts}
-    classes = sorted(set(typed.values()))
     label = f"Label {shown(name)}"
+    if numeric and (infinite := [text for text in counts if _typed(text) in (np.inf, -np.inf)]):
+        raise InputError(f"{label} has infinite values, such as {shown(infinite[0])}. Remove those rows.")
+    classes = _class_values(counts)
     if len(classes) < 2:
         raise InputError(f"{label} has only one class, {shown(classes[0])}. Training needs at least two values.")
     if task != "multiclass":
         _refuse_stray_labels(label, counts, numeric)
+        _refuse_amounts(label, counts, numeric)
     if task is None:
-        codes = len(classes) <= _MOST_INTEGER_CLASSES and all(isinstance(value, int) for value in classes)
+        codes = len(classes) <= _MOST_INTEGER_CLASSES and all(isinstance(_typed(text), int) for text in counts)
         task = "binary" if len(classes) == 2 else "regression" if numeric and not codes else "multiclass"
     if task == "regression" and not numeric:
         raise InputError(f"{label} holds text, so task cannot be regression. Correct the label, or unset task.")
@@ -138,6 +168,16 @@ def _refuse_stray_labels(label: str, counts: Counter[str], numeric: bool) -> Non
                 f"{label} has both {shown(twin)} and {shown(text)}. Spell them alike, "
                 "or set task=multiclass if they are different classes."
             )
+
+
+def _refuse_amounts(label: str, counts: Counter[str], numeric: bool) -> None:
+    """Amounts that could not be read as numbers would otherwise each become a class."""
+    amounts = sorted(text for text in counts if re.match(WITH_UNIT, text) or re.fullmatch(r"-?\d+([., ]\d+)+", text))
+    if not numeric and len(amounts) > max(_MOST_INTEGER_CLASSES, len(counts) / 2):
+        raise InputError(
+            f"{label} has amounts such as {shown(amounts[0])}, which cannot be read as numbers. Remove their units, "
+            "set input.decimal if their marks are ambiguous, or set task=multiclass if they are classes."
+        )
 
 
 def _names_class(positive: Label, value: Label) -> bool:

@@ -4,9 +4,10 @@ Canonical columns are float64 with NaN for missing (numbers; dates, as seconds s
 with "" for missing (categories).
 """
 
+import contextlib
 import re
 import unicodedata
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -29,12 +30,31 @@ _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """One chunk without dictionary encoding, with text of every layout as large_string."""
+    """One chunk without dictionary encoding, with text of every layout, and pandas' intervals, as large_string."""
+    if pa.types.is_dictionary(column.type) and is_interval(column.type.value_type):
+        column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+        return _interval_names(column.dictionary).take(column.indices)
+    if is_interval(column.type):
+        return _interval_names(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column)
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if is_text(column.type):
         column = column.cast(pa.large_string())
     return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def is_interval(dtype: pa.DataType) -> bool:
+    return getattr(dtype, "extension_name", None) == "pandas.interval"
+
+
+def _interval_names(intervals: pa.Array) -> pa.Array:
+    """As pandas prints them, such as `(18, 25]`."""
+    left, right = (to_categories("", end) for end in intervals.storage.flatten())
+    opening = "[" if intervals.type.closed in ("left", "both") else "("
+    closing = "]" if intervals.type.closed in ("right", "both") else ")"
+    opening, comma, closing, nothing = (pa.scalar(mark, left.type) for mark in (opening, ", ", closing, ""))
+    names = pc.binary_join_element_wise(opening, left, comma, right, closing, nothing)
+    return pc.if_else(pc.equal(left, ""), None, names)
 
 
 def is_text(dtype: pa.DataType) -> bool:
@@ -46,6 +66,8 @@ def declared_kind(name: str, dtype: pa.DataType) -> Kind | None:
     types = pa.types
     if types.is_dictionary(dtype):
         declared_kind(name, dtype.value_type)
+        return "category"
+    if is_interval(dtype):
         return "category"
     if is_text(dtype):
         return None
@@ -65,12 +87,39 @@ def folded(text: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(text, pa.array(MISSING_MARKERS, text.type)), None, text)
 
 
-def _require(name: str, text: pa.Array, pattern: str, what: str) -> None:
+def count_true(mask: pa.Array) -> int:
+    """The array's own `true_count` can crash Arrow 14."""
+    return int(pc.sum(mask).as_py() or 0)
+
+
+def filled_cells(text: pa.Array) -> pa.Array:
+    """The different cells of a column, trimmed, without those that mean a missing number or date."""
+    cells = pc.utf8_trim_whitespace(text.unique())
+    return cells.filter(folded(cells).is_valid())
+
+
+def blank_missing(batch: Any, markers: tuple[str, ...]) -> Any:
+    """Apply the setting input.missing to the text columns of an Arrow batch or table."""
+    if not markers:
+        return batch
+    listed = pa.array(markers, pa.large_string())
+
+    def blanked(column: Any) -> Any:
+        values = plain(column)
+        if not is_text(values.type):
+            return column
+        values = pc.if_else(pc.is_in(pc.utf8_trim_whitespace(values), listed), None, values)
+        return values.cast(pa.string()).dictionary_encode() if pa.types.is_dictionary(column.type) else values
+
+    return type(batch).from_arrays([*map(blanked, batch.columns)], batch.schema.names)
+
+
+def _require(name: str, text: pa.Array, pattern: str, what: str, fix: str = "Correct that value") -> None:
     bad = text.filter(pc.invert(pc.match_substring_regex(text, pattern)))
     if len(bad):
         raise InputError(
             f"Column {shown(name)} must hold {what}, but has {shown(bad[0].as_py())}. "
-            "Correct that value, or list it in input.missing."
+            f"{fix}, or list it in input.missing."
         )
 
 
@@ -81,10 +130,39 @@ def to_numbers(name: str, column: pa.Array) -> np.ndarray:
     if pa.types.is_decimal(column.type):
         column = column.cast(pa.large_string())  # Arrow's direct cast can be off by one bit
     if is_text(column.type):
-        column = folded(column)
-        column = pc.if_else(pc.equal(column, "true"), "1", pc.if_else(pc.equal(column, "false"), "0", column))
-        _require(name, column, NUMBER, "numbers")
+        column = _parsed_numbers(name, column)
     return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+
+
+def _parsed_numbers(name: str, text: pa.Array) -> pa.Array:
+    # Most columns need no tidying, which costs three times as much as the cast. A failing cast is slow too, so the
+    # first few cells go ahead of the rest.
+    with contextlib.suppress(pa.ArrowInvalid):
+        _cast_untidied(text[:64])
+        return _cast_untidied(text)
+    text = folded(text)
+    text = pc.if_else(pc.equal(text, "true"), "1", pc.if_else(pc.equal(text, "false"), "0", text))
+    _require(name, text, NUMBER, "numbers")
+    return text.cast(pa.float64())
+
+
+def _cast_untidied(text: pa.Array) -> pa.Array:
+    return pc.if_else(pc.equal(pc.binary_length(text), 0), None, text).cast(pa.float64())
+
+
+def to_timestamps(name: str, text: pa.Array) -> pa.Array:
+    """ISO 8601 text as times in UTC."""
+    text = folded(text)
+    _require(name, text, DATE, "dates like 2024-01-31", "Set input.date_format, correct that value")
+    text = pc.replace_substring_regex(pc.ascii_upper(text), r"(\.\d{6})\d+", r"\1")
+    zoned = pc.match_substring_regex(text, _ZONED)
+    try:
+        return pc.coalesce(
+            pc.if_else(zoned, text, None).cast(pa.timestamp("us", "UTC")).cast(pa.timestamp("us")),
+            pc.if_else(zoned, None, text).cast(pa.timestamp("us")),
+        )
+    except pa.ArrowInvalid as error:
+        raise InputError(f"Column {shown(name)} has a date that does not exist. {error}") from None
 
 
 def to_seconds(name: str, column: pa.Array) -> np.ndarray:
@@ -94,17 +172,7 @@ def to_seconds(name: str, column: pa.Array) -> np.ndarray:
     if declared_kind(name, column.type) == "number":
         raise InputError(f"Column {shown(name)} must hold dates, but has numbers. Write them like 2024-01-31.")
     if is_text(column.type):
-        text = folded(column)
-        _require(name, text, DATE, "dates like 2024-01-31")
-        text = pc.replace_substring_regex(pc.ascii_upper(text), r"(\.\d{6})\d+", r"\1")
-        zoned = pc.match_substring_regex(text, _ZONED)
-        try:
-            column = pc.coalesce(
-                pc.if_else(zoned, text, None).cast(pa.timestamp("us", "UTC")).cast(pa.timestamp("us")),
-                pc.if_else(zoned, None, text).cast(pa.timestamp("us")),
-            )
-        except pa.ArrowInvalid as error:
-            raise InputError(f"Column {shown(name)} has a date that does not exist. {error}") from None
+        column = to_timestamps(name, column)
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("ms"))
     whole, part = np.divmod(column.cast(pa.int64()).fill_null(0).to_numpy(), _TICKS[column.type.unit])
@@ -151,6 +219,20 @@ def to_categories(name: str, column: pa.Array) -> pa.Array:
 
 def canonical(name: str, column: pa.Array | pa.ChunkedArray, kind: Kind) -> Canonical:
     return {"number": to_numbers, "date": to_seconds, "category": to_categories}[kind](name, plain(column))
+
+
+def bind_all(wanted: list[str], names: list[str]) -> list[str]:
+    """`bind` for each wanted column. One column of the data never stands for two, such as `age` and `Age`."""
+    exact = set(names) if len(set(names)) == len(names) else set()
+    bound = [name if name in exact else bind(name, names) for name in wanted]
+    meant: dict[str, str] = {}
+    for name, found in zip(wanted, bound, strict=True):
+        if meant.setdefault(found, name) != name:
+            raise InputError(
+                f"Columns {shown(meant[found])} and {shown(name)} are both needed, but the data has only "
+                f"{shown(found)}. Add the other."
+            )
+    return bound
 
 
 def bind(wanted: str, names: list[str], role: str = "Column") -> str:

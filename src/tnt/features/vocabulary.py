@@ -76,3 +76,8 @@ class Vocabulary:
 
     def find(self, column: int, text: pa.Array, out: np.ndarray) -> None:
         find_each(self.index, np.array([column]), *text_buffers(text), out)
+
+    def slot(self, column: int, value: str) -> int:
+        out = np.empty(1, np.int32)
+        self.find(column, pa.array([value], pa.large_string()), out)
+        return int(out[0])

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tnt import links, settings, shards
+from tnt.compiled import spans
 from tnt.errors import InputError, shown
 from tnt.explain import drift, paths, perturbation, reasons, summary
 from tnt.explain.paths import Path
@@ -18,16 +19,18 @@ from tnt.explain.shapley import Explainer
 from tnt.features.encoder import Encoder, Rows
 from tnt.features.target import Label, Target, Task
 from tnt.features.values import bind
+from tnt.model import inferred_readings
 from tnt.model.predictors import Predictor, Voting, describe
 from tnt.model.reading import Reader
 from tnt.sources import frames
 from tnt.sources.examples import Examples, Front, numbered
-from tnt.sources.files import blank_missing
 from tnt.sources.sequences import Sequences
 from tnt.trees import hierarchy
 from tnt.trees.forest import Forest
 from tnt.trees.oblique import ObliqueTrees
 from tnt.trees.soft import SoftTrees
+
+_SHAPLEY_VALUES_AT_ONCE = 2**21
 
 
 class Model:
@@ -53,6 +56,19 @@ class Model:
         self._target, self._encoder, self._predictor, self._exact = target, encoder, predictor, exact
         self._forest, self._summary, self._reasons, self._front = forest, summary, reasons, front
         self._reader = Reader(encoder, missing, front)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the saved format, which every later release reads, and none of the classes behind it."""
+        from tnt.model import store
+
+        return store.from_files, (store.to_files(self), "a pickle")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Opens a pickle of the first release, which holds the model's fields."""
+        encoder, summary = inferred_readings.upgraded(state["_encoder"], state["_summary"]), state["_summary"]
+        parts = state["_predictor"], state["_exact"], state["_forest"]
+        reading = state["_reader"].missing, inferred_readings.upgraded_front(state["_front"])
+        Model.__init__(self, state["_target"], encoder, *parts, summary, state["_reasons"], *reading)
 
     def __repr__(self) -> str:
         about = f"predicts {self._target.name!r} from {len(self.columns)} columns, {describe(self._predictor)}"
@@ -143,13 +159,27 @@ class Model:
         out: dict[str, Any] = {"prediction": predicted[:, 0]}
         if self.classes:
             chosen = best if self.task == "multiclass" else (predicted[:, 0] > 0.5).astype(np.int64)
-            out = {"prediction": pa.array(self.classes).take(chosen), "probability": predicted.max(axis=1)}
+            out = {"prediction": self._target.class_values.take(chosen), "probability": predicted.max(axis=1)}
         if self.task == "multiclass":
             out |= {f"probability_{label}": predicted[:, k] for k, label in enumerate(self.classes)}
         if count:
-            contributions = self._explainer.shapley(rows)[np.arange(len(best)), :, best]
-            out |= reasons.reasons(self._encoder, config, table, rows, contributions, count)
+            found = self._reason_columns(table, rows, best, count, config)
+            out |= dict(zip(found.column_names, found.columns, strict=True))
         return pa.table(out)
+
+    def _reason_columns(
+        self, table: pa.Table, rows: Rows, outputs: np.ndarray, count: int, config: settings.Reasons
+    ) -> pa.Table:
+        """Shapley values take (rows, columns, outputs) numbers, so they are worked out for a few rows at a time."""
+        step = _SHAPLEY_VALUES_AT_ONCE // (len(self._encoder.columns) * self._target.outputs) + 1
+        parts = []
+        for start, stop in spans(len(outputs), step) or [(0, 0)]:
+            some = rows.take(slice(start, stop))
+            contributions = self._explainer.shapley(some)[np.arange(stop - start), :, outputs[start:stop]]
+            parts.append(
+                pa.table(reasons.reasons(self._encoder, config, table[start:stop], some, contributions, count))
+            )
+        return pa.concat_tables(parts)
 
     def explain(self, frame: Any) -> Explanation:
         """Exact Shapley values by raw column. `e.base + e.contributions.sum(axis=1)` is the logit or value."""
@@ -222,12 +252,14 @@ class Model:
         self._refuse_if_opaque("dependence")
         if len(set(columns)) != len(columns) or len(columns) not in (1, 2):
             raise InputError(f"Dependence takes one column or two different ones, not {shown(columns)}.")
-        names = [bind(name, self._encoder.names) for name in columns]
+        # A frame's columns may be numbered, and the model knows every name as text.
+        names = [bind(str(name), self._encoder.names) for name in columns]
+        grid = {str(name): values for name, values in (grid or {}).items()}
         if background is None and self._exact:
-            return self._on_grid(names, grid or {}, self._exact.dependence) + self._exact.base
+            return self._on_grid(names, grid, self._exact.dependence) + self._exact.base
         if background is None or not (rows := self._reader.rows(background)).numbers.shape[1]:
             raise InputError("This model's dependence is a mean over rows. Pass a few hundred as background=frame.")
-        return self._on_grid(names, grid or {}, partial(perturbation.dependence, self._row_scores, self._encoder, rows))
+        return self._on_grid(names, grid, partial(perturbation.dependence, self._row_scores, self._encoder, rows))
 
     def _on_grid(self, names: list[str], given: Mapping[str, Sequence[Any]], function: Any) -> pd.DataFrame:
         chosen, axes = [self._encoder.names.index(name) for name in names], []
@@ -243,7 +275,7 @@ class Model:
         """Rows of which only some columns matter, and only those need be there."""
         table = frames.to_table(frame, names or frames.column_names(frame)[:1])
         whole = {name: table[name] if name in names else pa.nulls(len(table)) for name in self._encoder.names}
-        return self._reader.table_rows(blank_missing(pa.table(whole), self._reader.missing))
+        return self._reader.table_rows(self._reader.parsed(pa.table(whole), self._encoder.columns))
 
     def terms(self) -> list[Term]:
         """A glass-box model in full: a constant, a curve for each column and a heat map for each pair that shares a

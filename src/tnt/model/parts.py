@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from tnt.errors import InputError, require
-from tnt.features.encoder import Column
+from tnt.features.columns import Column
+from tnt.features.spelling.reading import Reading
 from tnt.model.model import Model
 from tnt.model.predictors import Predictor, Voting
 from tnt.sources.examples import Front
@@ -91,7 +92,7 @@ def restore_predictor(part: Part, arrays: Arrays, forest: Forest | None) -> Pred
 
 
 def restore_column(about: Part) -> Column:
-    return Column(about["name"], about["kind"], tuple(about["special"]))
+    return Column(about["name"], about["kind"], tuple(about["special"]), Reading(**about.get("reading", {})))
 
 
 def restore_front(part: Part, arrays: Arrays) -> Front:

@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tnt import settings
 from tnt.errors import InputWarning, shown
+from tnt.features.columns import Column
 from tnt.features.encoder import Encoder, Rows
-from tnt.features.values import loose_spelling, plain, tidy, to_categories
+from tnt.features.spelling.applying import Speller
+from tnt.features.values import blank_missing, loose_spelling, plain, tidy, to_categories
 from tnt.features.vocabulary import UNSEEN, find_each
 from tnt.sources import frames
 from tnt.sources.examples import Examples, Front
-from tnt.sources.files import blank_missing
 from tnt.sources.sequences import Sequences
 
+_NO_SETTINGS = settings.Input()
 _FEW_VALUES = 1000  # past this a column holds ids, for which letter case is no slip
 _NUMBER_TYPES = frozenset([float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32])
 
@@ -26,6 +29,11 @@ class Reader:
     def __init__(self, encoder: Encoder, missing: tuple[str, ...], front: Front | None) -> None:
         self.encoder, self.missing, self.front = encoder, missing, front
         self._numbers = [encoder.columns[i] for i in encoder.numbers]
+        self._rounded_codes = {
+            i: (column.rounded_codes(), column.rounded_codes(is_float32=True))
+            for i, column in enumerate(self._numbers)
+            if column.special
+        }
         self._categories = [encoder.names[i] for i in encoder.categories]
         self._positions = np.arange(len(self._categories))
         self._unseen = encoder.vocabulary.starts[:-1] + UNSEEN
@@ -35,8 +43,17 @@ class Reader:
             for values in vocabularies
         ]
 
-    def examples(self, frame: Any) -> Examples:
-        table = blank_missing(frames.to_table(frame, (self.front or self.encoder).names), self.missing)
+    @property
+    def columns(self) -> list[Column]:
+        """The raw input columns."""
+        return self.front.raw if self.front else self.encoder.columns
+
+    def parsed(self, table: pa.Table, columns: list[Column], config: settings.Input = _NO_SETTINGS) -> pa.Table:
+        """The table with its missing cells blanked, and with the text of numbers and dates parsed."""
+        return Speller(columns, config)(blank_missing(table, (*self.missing, *config.missing)))
+
+    def examples(self, frame: Any, config: settings.Input = _NO_SETTINGS) -> Examples:
+        table = self.parsed(frames.to_table(frame, (self.front or self.encoder).names), self.columns, config)
         return self.front.examples(table) if self.front else Examples(table)
 
     def blank(self) -> Examples:
@@ -108,5 +125,11 @@ class Reader:
             self.encoder.vocabulary.index, self._positions, offsets, np.frombuffer(b"".join(encoded), np.uint8), slots
         )
         for position in (slots == self._unseen).nonzero()[0].tolist():
-            self._warn_of_slips(position, [texts[position]])
+            slots[position] = self.encoder.aliases[position].slot(texts[position])
+            if slots[position] == self._unseen[position]:
+                self._warn_of_slips(position, [texts[position]])
+        for i, by_type in self._rounded_codes.items():
+            if numbers[i] is not None:
+                rounded = by_type[type(numbers[i]) is np.float32]
+                numbers[i] = rounded.get(float(numbers[i]), numbers[i])
         return Rows(np.array(numbers, np.float64).reshape(-1, 1), slots.reshape(-1, 1))

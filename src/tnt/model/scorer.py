@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from tnt import settings
 from tnt.errors import InputError, shown
-from tnt.features.values import bind
+from tnt.features.values import bind, bind_all
 from tnt.model import store
+from tnt.model.file_rows import KEPT
 from tnt.model.model import Model
 from tnt.sources.examples import Examples, numbered
 from tnt.sources.sequences import Sequences
@@ -36,22 +37,22 @@ class Scorer:
     reads: list[str]
     keep: list[str]
     reasons: int | None  # None to embed
-    wording: settings.Reasons
+    config: settings.Settings  # Only input.* and reasons.* apply.
 
     @classmethod
     def of(
-        cls, model: Model, available: list[str], keep: list[str], reasons: int | None, wording: settings.Reasons
+        cls,
+        model: Model,
+        available: list[str],
+        keep: list[str],
+        reasons: int | None,
+        config: settings.Settings | None = None,
     ) -> "Scorer":
         if isinstance(front := model._front, Sequences):  # the rows may come out in any order
             keep = [*(bind(name, available) for name in front.names[: 1 + (front.per == "row")]), *keep]
         keep = list(dict.fromkeys(keep))
-        scorer = cls(
-            model,
-            list(dict.fromkeys([*(bind(name, available) for name in model.columns), *keep])),
-            keep,
-            reasons,
-            wording,
-        )
+        reads = list(dict.fromkeys([*bind_all(model.columns, available), *keep]))
+        scorer = cls(model, reads, keep, reasons, config or settings.Settings(reasons=model._reasons))
         added = {name.lower() for name in scorer.added.names}  # Spark and SQL do not tell names apart by case
         for name in keep:
             if name.lower() in added:
@@ -63,11 +64,13 @@ class Scorer:
     def __reduce__(self) -> tuple[Any, ...]:
         files = store.to_files(self.model)
         digest = hashlib.sha256(b"".join(files.values())).hexdigest()
-        return _rebuilt, (digest, files, self.reads, self.keep, self.reasons, self.wording)
+        return _rebuilt, (digest, files, self.reads, self.keep, self.reasons, self.config)
 
     def _outputs(self, rows: Examples) -> pa.Table:
         return (
-            self.model._embedded(rows) if self.reasons is None else self.model._scored(rows, self.reasons, self.wording)
+            self.model._embedded(rows)
+            if self.reasons is None
+            else self.model._scored(rows, self.reasons, self.config.reasons)
         )
 
     @property
@@ -80,11 +83,13 @@ class Scorer:
         return pa.schema([*kept, *self.added]).empty_table()
 
     def _batch(self, batch: pa.RecordBatch | pa.Table) -> pa.Table:
-        examples = self.model._reader.examples(batch)
+        examples = self.model._reader.examples(batch, self.config.input)
         outputs, sources = self._outputs(examples), examples.sources
-        kept = (batch[name] if sources is None else batch[name].take(sources) for name in self.keep)
+        # Rows from files come with their inputs parsed, and with untouched copies of the kept columns.
+        kept = [batch[KEPT + name if KEPT + name in batch.schema.names else name] for name in self.keep]
+        kept = kept if sources is None else [column.take(sources) for column in kept]
         return pa.table([*kept, *outputs.columns], [*self.keep, *outputs.column_names])
 
-    def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    def __call__(self, batches: Iterable[pa.RecordBatch | pa.Table]) -> Iterator[pa.Table]:
         """The batches must hold all the rows of any sequence that is in them."""
         return numbered(self._batch, self.model._reader.whole(batches))

@@ -1,4 +1,4 @@
-"""Reading and writing format 1, which docs/model-format.md describes."""
+"""Reading and writing the saved model, which docs/model-format.md describes."""
 
 import dataclasses
 import hashlib
@@ -10,17 +10,21 @@ import safetensors.numpy
 
 import tnt
 from tnt import settings, storage
-from tnt.errors import InputError
+from tnt.errors import InputError, shown
 from tnt.explain.shapley import Explainer
 from tnt.features.encoder import Encoder, Feature
 from tnt.features.hashing import text_buffers
+from tnt.features.spelling.reading import Reading
 from tnt.features.target import Target
 from tnt.features.vocabulary import Vocabulary
+from tnt.model import inferred_readings
 from tnt.model.model import Model
 from tnt.model.parts import FORESTS, check_known, parts_of, restore_column, restore_front, restore_predictor
 from tnt.trees.soft import SoftTrees
 
-FORMAT = 1
+FORMAT = 2
+# What a reader must understand to score a model as it was trained. A new entry here needs no new format.
+FEATURES = ("readings",)
 POINTER, DESCRIPTION, ARRAYS = "current.json", "model.json", "arrays.safetensors"
 _LINKS = {"binary": "logistic", "multiclass": "softmax", "regression": "identity"}
 
@@ -35,6 +39,7 @@ def to_files(model: Model) -> dict[str, bytes]:
     }
     description = {
         "format": FORMAT,
+        "requires": ["readings"],
         "written_by": tnt.__version__,
         "target": dataclasses.asdict(model._target),
         "link": _LINKS[model.task],
@@ -82,7 +87,7 @@ def _checked_files(path: str) -> dict[str, bytes]:
     if folder is None:
         raise InputError(f"There is no model in {path}. Give the folder that `tnt train --out` wrote.")
     try:
-        pointer = storage.read_json(f"{folder}/{POINTER}")
+        pointer = storage.read_json(f"{folder}/{POINTER}", "Copy the model again.")
         _check_format(pointer["format"], folder)
         if pointer["version"] != _version(pointer["sha256"]):
             raise ValueError("its version does not match its checksums")
@@ -102,7 +107,7 @@ def _checked_files(path: str) -> dict[str, bytes]:
 
 
 def _check_format(found: int, where: str) -> None:
-    if found != FORMAT:
+    if found not in (1, FORMAT):
         raise InputError(f"The model in {where} has format {found}, newer than this TNT reads ({FORMAT}). Upgrade TNT.")
 
 
@@ -114,6 +119,8 @@ def from_files(files: dict[str, bytes], path: str) -> Model:
     description = json.loads(files[DESCRIPTION])
     groups: dict[str, dict[str, np.ndarray]] = {}
     _check_format(description["format"], path)
+    for feature in set(description.get("requires", ())) - set(FEATURES):
+        raise InputError(f"The model in {path} needs {shown(feature)}, which this TNT does not know. Upgrade TNT.")
     for key, array in safetensors.numpy.load(files[ARRAYS]).items():
         group, name = key.split(".", 1)
         groups.setdefault(group, {})[name] = np.require(array, requirements=["C", "A", "W"])
@@ -127,11 +134,15 @@ def from_files(files: dict[str, bytes], path: str) -> Model:
         Vocabulary(stored["starts"], text),
         stored["encodings"],
     )
+    front = restore_front(parts["front"], groups.get("front", {})) if "front" in parts else None
+    if description["format"] == 1:
+        encoder = inferred_readings.upgraded(encoder, description["summary"])
+        front = inferred_readings.upgraded_front(front)
     texts = {text: tuple(names) for text, names in description["reasons"]["texts"].items()}
     forest = FORESTS[parts["forest"]["type"]](**groups["forest"]) if "forest" in parts else None
     predictor = restore_predictor(parts["predictor"], groups.get("predictor", {}), forest)
     model = Model(
-        Target(target["name"], target["task"], tuple(target["classes"])),
+        Target(target["name"], target["task"], tuple(target["classes"]), Reading(**target.get("reading", {}))),
         encoder,
         predictor,
         Explainer(predictor, encoder, **groups["background"]) if isinstance(predictor, SoftTrees) else None,
@@ -139,7 +150,7 @@ def from_files(files: dict[str, bytes], path: str) -> Model:
         description["summary"],
         settings.Reasons(description["reasons"]["direction"], texts),
         tuple(parts["encoder"]["missing"]),
-        restore_front(parts["front"], groups.get("front", {})) if "front" in parts else None,
+        front,
     )
     # Load the kernels now, for one row and for tables, so that no request waits for them.
     model._scored(model._reader.blank(), 0, model._reasons)

@@ -17,7 +17,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tnt.explain import phrases
-from tnt.features.encoder import Column
+from tnt.features.columns import Column
 from tnt.model.model import Model
 
 BLUE, RED, GREY = "#2563a8", "#c2452d", "#8a8f98"

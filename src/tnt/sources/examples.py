@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tnt.errors import InputError
+from tnt.features.columns import Column
 
 Result = TypeVar("Result")
 
@@ -23,6 +24,10 @@ class Front(Protocol):
     @property
     def names(self) -> list[str]:
         """The raw columns that it reads."""
+
+    @property
+    def raw(self) -> list[Column]:
+        """Those columns, with their kinds."""
 
     @property
     def signal_bytes(self) -> int: ...

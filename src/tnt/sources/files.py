@@ -3,35 +3,23 @@
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tnt import settings, storage
 from tnt.errors import InputError, shown
-from tnt.features.values import is_text, plain
-from tnt.sources import delimited
-from tnt.sources.spelling import date_rewrites
+from tnt.features.values import blank_missing
+from tnt.sources import delimited, json_lines, listing
 
-_ENDINGS = {
-    **dict.fromkeys(("csv", "tsv", "txt", "tab"), "csv"),
-    **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
-    **dict.fromkeys(("json", "jsonl", "ndjson"), "json"),
-    "orc": "orc",
-}
-FORMATS = ("csv", "criteo", "parquet", "json", "orc", "images")
 BATCH_ROWS = 32_768
-_PIECE_CELLS = 8_000_000
-
-
-def normal_format(name: str | None) -> str | None:
-    return _ENDINGS.get(name.lower(), name) if name else None
+_BATCH_CELLS = 4_000_000
+_PIECE_CELLS = 4_000_000
 
 
 def check_names(names: list[str]) -> None:
@@ -45,25 +33,14 @@ def is_index(name: str) -> bool:
     return bool(re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", name))
 
 
-def blank_missing(batch: Any, markers: tuple[str, ...]) -> Any:
-    """Apply the setting input.missing to the text columns of an Arrow batch or table."""
-    if not markers:
-        return batch
-    listed = pa.array(markers, pa.large_string())
-
-    def blanked(column: Any) -> Any:
-        values = plain(column)
-        if not is_text(values.type):
-            return column
-        values = pc.if_else(pc.is_in(pc.utf8_trim_whitespace(values), listed), None, values)
-        return values.cast(pa.string()).dictionary_encode() if pa.types.is_dictionary(column.type) else values
-
-    return type(batch).from_arrays([*map(blanked, batch.columns)], batch.schema.names)
+def batch_rows(columns: int) -> int:
+    return min(BATCH_ROWS, _BATCH_CELLS // max(columns, 1) + 1)
 
 
-def data_files(root: str) -> list[str]:
-    """Spark and Hive mark files that hold no rows with a leading _ or dot."""
-    return [each for each in storage.files(root) if not re.search(r"/[_.][^/=]*(/|$)", each[len(root) :])]
+def respell(batch: pa.RecordBatch, respellings: Mapping[str, Callable[[pa.Array], pa.Array]]) -> pa.RecordBatch:
+    named = zip(batch.schema.names, batch.columns, strict=True)
+    columns = [respellings[name](cells) if name in respellings else cells for name, cells in named]
+    return pa.record_batch(columns, batch.schema.names)
 
 
 class Piece(NamedTuple):
@@ -79,22 +56,18 @@ class Files:
     paths: list[str]
     format: str
     config: settings.Input
+    listing_notes: tuple[str, ...] = ()
+    # For the text columns of a training table: what rewrites each to plain numbers or ISO dates.
+    respellings: Mapping[str, Callable[[pa.Array], pa.Array]] = field(default_factory=dict)
 
     @classmethod
     def find(cls, path: str, format: str | None, config: settings.Input) -> "Files":
-        root = storage.absolute(path)
-        if not storage.exists(root):
-            raise InputError(f"There is no file or folder {path}. For a catalog table, add --format table.")
-        if storage.exists(f"{root}/_delta_log") and storage.files(root) != [root]:
-            raise InputError(f"{path} is a Delta table, whose files include deleted rows. Add --format delta.")
-        paths = data_files(root)
-        if not paths:
-            raise InputError(f"The folder {path} holds no data files.")
-        ending = re.sub(r"\.(gz|bz2|zst)$", "", paths[0].lower()).rpartition(".")[2]
-        format = normal_format(format) or _ENDINGS.get(ending)
-        if format not in FORMATS:
-            raise InputError(f"Cannot tell the format of {path}. Give --format, one of {', '.join(FORMATS)}.")
-        return cls(root, paths, format, config)
+        found = listing.find(path, format)
+        return cls(storage.absolute(path), found.paths, found.format, config, tuple(found.notes))
+
+    @property
+    def is_delimited(self) -> bool:
+        return self.format in ("csv", "criteo")
 
     @contextlib.contextmanager
     def _reading(self, path: str) -> Iterator[None]:
@@ -105,45 +78,56 @@ class Files:
                 f"{path} is not {self.config.encoding} text. Set input.encoding, for example to cp1252 or utf-16."
             ) from None
         except (pa.ArrowException, OSError) as error:
-            rule = " It needs one object a line, and one type for each key." * (self.format == "json")
             raise InputError(
-                f"Cannot read {path} as {self.format}; is it damaged or cut short?{rule} {str(error)[:200]}"
+                f"Cannot read {path} as {self.format}; is it damaged or cut short? {str(error)[:200]}"
             ) from None
 
     def _layout(self, path: str) -> delimited.Layout:
-        return delimited.CRITEO if self.format == "criteo" else delimited.find_layout(path, self.config)
+        with self._reading(path):
+            return delimited.CRITEO if self.format == "criteo" else delimited.find_layout(path, self.config)
+
+    def has_semicolons(self, path: str) -> bool:
+        """Where semicolons separate the cells, commas usually mark the decimals."""
+        return self.is_delimited and self._layout(path).separator == ";"
 
     def _partition(self, path: str) -> dict[str, str | None]:
         """The columns that Hive-style folder names stand for."""
         pairs = re.findall(r"/([^/=]+)=([^/]*)(?=/)", path[len(self.root) :])
         return {unquote(k): None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
 
-    @cached_property
-    def _first(self) -> tuple[list[pa.Field], list[str]]:
-        path = self.paths[0]
+    def _fields(self, path: str) -> list[pa.Field]:
+        if self.is_delimited:
+            return [pa.field(name, pa.large_string()) for name in self._layout(path).names]
         with self._reading(path):
-            if self.format in ("csv", "criteo"):
-                layout = self._layout(path)
-                return [pa.field(name, pa.large_string()) for name in layout.names], layout.notes
-            if self.format == "parquet":
-                with storage.open_file(path) as stream:
-                    return list(pq.ParquetFile(stream, coerce_int96_timestamp_unit="us").schema_arrow), []
-            return list(self._whole(path).schema), []
+            if self.format == "json":
+                return list(json_lines.schema(path, self.config.encoding))
+            with storage.open_file(path) as stream:
+                if self.format == "parquet":
+                    return list(pq.ParquetFile(stream, coerce_int96_timestamp_unit="us").schema_arrow)
+                from pyarrow import orc
+
+                return list(orc.ORCFile(stream).schema)
 
     @cached_property
     def schema(self) -> pa.Schema:
-        fields = [each for each in self._first[0] if each.name]
+        """The first file's columns, and then those of the folder names."""
+        fields = [each for each in self._fields(self.paths[0]) if each.name]
         check_names([each.name for each in fields])
         folders = [name for name in self._partition(self.paths[0]) if name not in {each.name for each in fields}]
         return pa.schema(fields + [pa.field(name, pa.large_string()) for name in folders])
 
+    def is_untyped(self, name: str) -> bool:
+        """Whether a column is text only because the place where it is stored has no other type."""
+        return self.is_delimited or name in self._partition(self.paths[0])
+
     @property
     def notes(self) -> list[str]:
-        return self._first[1]
+        return [*self.listing_notes, *(self._layout(self.paths[0]).notes if self.is_delimited else ())]
 
     def pieces(self) -> list[Piece]:
+        """The table in order, cut up for tasks to share."""
         if self.format != "parquet":
-            return [Piece(path) for path in self.paths]
+            return self.whole_files()
         pieces = []
         for path in self.paths:
             with self._reading(path), storage.open_file(path) as stream:
@@ -152,58 +136,65 @@ class Files:
             for group in range(metadata.num_row_groups):
                 groups.append(group)
                 cells = sum(metadata.row_group(each).num_rows for each in groups) * metadata.num_columns
-                if cells >= _PIECE_CELLS / 2 or group == metadata.num_row_groups - 1:
+                if cells >= _PIECE_CELLS or group == metadata.num_row_groups - 1:
                     pieces.append(Piece(path, groups))
                     groups = []
         return pieces
 
-    def _whole(self, path: str) -> pa.Table:
-        # JSON's types, and even its columns, are known only once the whole file has been seen.
-        from pyarrow import json, orc
+    def whole_files(self) -> list[Piece]:
+        return [Piece(path) for path in self.paths]
 
-        with (delimited.open_stream if self.format == "json" else storage.open_file)(path) as stream:
-            return json.read_json(stream) if self.format == "json" else orc.read_table(stream)
-
-    def _stored(self, piece: Piece, wanted: list[str]) -> Iterator[pa.RecordBatch]:
+    def _stored(self, piece: Piece, wanted: list[str], empty_rows: bool) -> Iterator[pa.RecordBatch]:
         def require(names: list[str]) -> None:
-            for name in set(wanted) - set(names):
+            check_names([name for name in names if name in asked])
+            for name in asked - set(names):
                 raise InputError(f"Column {shown(name)} is in {self.paths[0]}, but not in {piece.path}.")
 
-        if self.format in ("csv", "criteo"):
+        asked, rows = set(wanted), batch_rows(len(wanted))
+        if self.is_delimited:
             layout = self._layout(piece.path)
             require(layout.names)
-            yield from delimited.read(piece.path, layout, self.config, wanted)
+            for table in delimited.read(piece.path, layout, wanted, empty_rows):
+                yield from table.to_batches(rows)
+        elif self.format == "json":
+            # JSON writers leave out the keys of missing values, so a file may lack a column that the table has.
+            own_fields = self.schema if piece.path == self.paths[0] else self._fields(piece.path)
+            found = {each.name: each for each in own_fields}
+            fields = [found.get(name, pa.field(name, pa.null())) for name in wanted]
+            for table in json_lines.read(piece.path, self.config.encoding, fields):
+                yield from table.to_batches(rows)
         elif self.format == "parquet":
             with storage.open_file(piece.path) as stream:
                 # Pre-buffering would hold every row group that is asked for.
                 file = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", buffer_size=2**16, pre_buffer=False)
                 require(file.schema_arrow.names)
-                yield from file.iter_batches(BATCH_ROWS, piece.row_groups, wanted, use_threads=False)
+                yield from file.iter_batches(rows, piece.row_groups, wanted, use_threads=False)
         else:
-            table = self._whole(piece.path)
-            require(table.column_names)
-            # JSON has no type for dates, so they come as text, in any spelling.
-            texts = [name for name in wanted if self.format == "json" and is_text(table[name].type)]
-            dates = date_rewrites({name: table[name].drop_null()[:5000].to_pylist() for name in texts}, self.config)
-            for batch in table.select(wanted).to_batches(BATCH_ROWS):
-                yield pa.record_batch(
-                    [dates[name](batch[name]) if name in dates else batch[name] for name in wanted], wanted
-                )
+            from pyarrow import orc
+
+            with storage.open_file(piece.path) as stream:
+                stripes = orc.ORCFile(stream)
+                require(stripes.schema.names)
+                for stripe in range(stripes.nstripes):
+                    yield from pa.Table.from_batches([stripes.read_stripe(stripe, wanted)]).to_batches(rows)
+
+    def cells(self, piece: Piece, names: list[str], empty_rows: bool = False) -> Iterator[pa.RecordBatch]:
+        """The named columns exactly as they are stored. `empty_rows` asks for a CSV's rows with no cell filled."""
+        folders = self._partition(piece.path)
+        # Some column must be read, if only to count the rows.
+        stored = [name for name in names if name not in folders] or self.schema.names[:1]
+        with self._reading(piece.path):
+            for batch in filter(len, self._stored(piece, stored, empty_rows)):
+                constants = {name: pa.scalar(value, pa.large_string()) for name, value in folders.items()}
+                columns = [pa.repeat(constants[name], len(batch)) if name in folders else batch[name] for name in names]
+                yield pa.record_batch(columns, names)
 
     def read(self, piece: Piece, names: list[str]) -> Iterator[pa.RecordBatch]:
-        folders = self._partition(piece.path)
-        with self._reading(piece.path):
-            for batch in self._stored(piece, [name for name in names if name not in folders]):
-                columns = [
-                    pa.repeat(pa.scalar(folders[name], pa.large_string()), len(batch))
-                    if name in folders
-                    else batch[name]
-                    for name in names
-                ]
-                if len(batch):
-                    yield blank_missing(pa.record_batch(columns, names), self.config.missing)
+        """The named columns, after input.missing and any respellings."""
+        for batch in self.cells(piece, names):
+            yield respell(blank_missing(batch, self.config.missing), self.respellings)
 
     def batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
         """Every row, in order."""
-        for path in self.paths:
-            yield from self.read(Piece(path), names)
+        for piece in self.whole_files():
+            yield from self.read(piece, names)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tnt.errors import InputError
-from tnt.features.values import bind
+from tnt.features.values import bind_all
 
 
 def is_spark(data: Any) -> bool:
@@ -43,8 +43,7 @@ def to_table(frame: Any, wanted: list[str]) -> pa.Table:
     """The wanted columns, under the wanted names. No other column is converted."""
     names = column_names(frame)
     places = {name: i for i, name in enumerate(names)}
-    exact = places if len(places) == len(names) else {}
-    chosen = [exact[name] if name in exact else places[bind(name, names)] for name in wanted]
+    chosen = [places[name] for name in bind_all(wanted, names)]
     if isinstance(frame, Mapping):
         values = list(frame.values())
         is_row = not any(

@@ -12,9 +12,10 @@ import pyarrow as pa
 from tnt import settings, storage
 from tnt.compiled import spans
 from tnt.errors import InputError, require, shown
-from tnt.features.encoder import Column
+from tnt.features.columns import Column
 from tnt.sources.examples import Examples, RowError
-from tnt.sources.files import Files, Piece, data_files
+from tnt.sources.files import Files, Piece
+from tnt.sources.listing import data_files
 
 ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 IMAGES_AT_ONCE = 16
@@ -57,6 +58,10 @@ class Pixels:
     @property
     def signal_bytes(self) -> int:
         return 3 * self.size**2
+
+    @property
+    def raw(self) -> list[Column]:
+        return [Column(self.column, "category")]  # Of the three kinds, this is the one whose cells are left alone.
 
     def signal(self, found: np.ndarray) -> np.ndarray:
         return found
@@ -110,13 +115,12 @@ class ImageFolder(Files):
             raise InputError(f"Cannot read the image {path}: {error}. Replace or remove it.") from None
         return {"file": name, "label": posixpath.basename(posixpath.dirname(name)) or None, self.column: content}
 
-    def read(self, piece: Piece, names: list[str]) -> Iterator[pa.RecordBatch]:
+    def cells(self, piece: Piece, names: list[str], empty_rows: bool = False) -> Iterator[pa.RecordBatch]:
         rows = [self._row(self.paths[i]) for i in piece.row_groups or ()]
         yield pa.RecordBatch.from_pylist(rows, self.schema).select(names)
 
-    def batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
-        for piece in self.pieces():
-            yield from self.read(piece, names)
+    def whole_files(self) -> list[Piece]:
+        return self.pieces()
 
 
 def find(path: str, format: str | None, config: settings.Input, column: str | None) -> Files:
@@ -127,7 +131,9 @@ def find(path: str, format: str | None, config: settings.Input, column: str | No
     paths = [each for each in found if each.lower().endswith(ENDINGS)]
     if paths:
         require("images", "Reading images", "PIL")
-        return ImageFolder(root, paths, "images", config, str(column), tuple(sorted(set(found) - set(paths))))
+        return ImageFolder(
+            root, paths, "images", config, column=str(column), others=tuple(sorted(set(found) - set(paths)))
+        )
     if format == "images":
         raise InputError(f"There are no images in {path}." if column else "This model or pipeline reads no images.")
     return Files.find(path, format, config)

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from tnt.compiled import spans
 from tnt.errors import InputError, shown
 from tnt.explain.phrases import value_text
-from tnt.features.encoder import LARGEST, Column
+from tnt.features.columns import Column
+from tnt.features.encoder import LARGEST
 from tnt.features.hashing import hash_rows
 from tnt.features.values import bind, canonical
 from tnt.sources.examples import Examples, RowError
@@ -20,7 +21,7 @@ SUMMARIES = ("last", "first", "mean", "min", "max", "spread", "count")
 
 def uniform(column: Column, values: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Canonical values in a type that still tells their kind, with null for missing."""
-    found = canonical(column.name, values, column.kind)
+    found = column.read(values)
     if not isinstance(found, np.ndarray):
         return pc.if_else(pc.equal(found, ""), None, found)
     if column.kind == "date":
@@ -102,7 +103,7 @@ class Sequences:
         rows, starts, lasts = self.ordered(table)
         values = np.empty((len(rows), len(self.channels)))
         for i, column in enumerate(self.channels):
-            found = np.asarray(canonical(column.name, table[column.name], "number"))[rows]
+            found = np.asarray(column.read(table[column.name]))[rows]
             values[:, i] = np.where(np.isin(found, column.special), np.nan, found.clip(-LARGEST, LARGEST))
         others = [uniform(column, table[column.name]).take(rows) for column in self.others]
 

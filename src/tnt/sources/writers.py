@@ -1,7 +1,6 @@
 """Writing tables a batch at a time. The output appears only once it is whole."""
 
 import itertools
-import re
 from collections.abc import Iterable
 
 import pyarrow as pa
@@ -12,6 +11,7 @@ import pyarrow.parquet as pq
 from tnt import storage
 from tnt.errors import InputError, shown
 from tnt.features.values import NUMBER, is_text, plain
+from tnt.sources.destinations import earlier_parts, is_one_file
 
 Tables = Iterable[pa.Table | pa.RecordBatch]
 
@@ -20,18 +20,12 @@ def part_path(folder: str, number: int) -> str:
     return f"{folder}/part-{number:05d}.parquet"
 
 
-def _is_one_file(out: str) -> bool:
-    return out.lower().endswith((".csv", ".parquet"))
-
-
-def check_destination(out: str) -> None:
-    """A folder is replaced whole, so it may hold nothing but an earlier output."""
-    found = storage.files(out)
-    if _is_one_file(out):
-        if storage.exists(out) and found != [out]:
-            raise InputError(f"{out} is a folder. Choose another --out.")
-    elif not all(re.fullmatch(r"/part-\d{5,}\.parquet", path[len(out) :]) for path in found):
-        raise InputError(f"{out} holds other data. Give --out a new folder, or a name that ends in .csv or .parquet.")
+def _conformed(table: pa.Table | pa.RecordBatch, schema: pa.Schema) -> pa.Table:
+    """A column with no value in one file has no type there, and takes that of the first file."""
+    for found, wanted in zip(table.schema, schema, strict=True):
+        if found.type not in (wanted.type, pa.null()):
+            raise InputError(f"Column {shown(found.name)} has different types in different files.")
+    return pa.table(table.columns, schema.names).cast(schema)
 
 
 def write_parquet(path: str, tables: Tables) -> int:
@@ -40,10 +34,7 @@ def write_parquet(path: str, tables: Tables) -> int:
     for first in tables:
         with storage.create(path) as stream, pq.ParquetWriter(stream, first.schema, write_statistics=False) as writer:
             for table in itertools.chain([first], tables):
-                if table.schema != first.schema:
-                    name = next(a.name for a, b in zip(table.schema, first.schema, strict=True) if a != b)
-                    raise InputError(f"Column {shown(name)} has different types in different files.")
-                writer.write(table)
+                writer.write(table if table.schema == first.schema else _conformed(table, first.schema))
                 rows += len(table)
     return rows
 
@@ -77,21 +68,36 @@ def write(out: str, tables: Tables, empty: pa.Table) -> int:
     """`empty` is written if there are no tables."""
     tables = iter(tables)
     tables = itertools.chain([next(tables, empty)], tables)
-    if _is_one_file(out):
+    if is_one_file(out):
         return (_write_csv if out.lower().endswith(".csv") else write_parquet)(out, tables)
-    earlier, rows = storage.files(out), write_parquet(part_path(out, 0), tables)
+    earlier, rows = earlier_parts(out), write_parquet(part_path(out, 0), tables)
     for path in set(earlier) - {part_path(out, 0)}:
         storage.remove(path)
     return rows
 
 
-def gather(parts: str, out: str, empty: pa.Table) -> None:
-    """Make the Parquet files that tasks wrote in the folder `parts` the output, in their order."""
-    paths = storage.files(parts)
-    if _is_one_file(out) or not paths:
+def unshared(out: str) -> InputError:
+    return InputError(f"The executors and the driver do not share {out}. Put --out on storage that every node sees.")
+
+
+def gather(parts: str, out: str, empty: pa.Table, rows: int) -> None:
+    """Make the Parquet files that tasks wrote in the folder `parts` the output, in their order.
+
+    The tasks were given `rows` rows. If the files that can be seen here hold any other number, nothing is published.
+    """
+    paths = earlier_parts(parts)
+    if (found := sum(map(_row_count, paths))) != rows:
+        raise InputError(f"Only {found:,} of {rows:,} rows arrived, so none were published. {unshared(out)}")
+    if is_one_file(out) or not paths:
         files = (pq.ParquetFile(storage.open_file(path), pre_buffer=False) for path in paths)
         write(out, (batch for file in files for batch in file.iter_batches()), empty)
         return
-    storage.remove(out)
+    for path in earlier_parts(out):
+        storage.remove(path)
     for path in paths:
         storage.move(path, out + path[len(parts) :])
+
+
+def _row_count(path: str) -> int:
+    with storage.open_file(path) as stream:
+        return int(pq.read_metadata(stream).num_rows)

@@ -136,7 +136,7 @@ class TNTModel(ml.Model, _Columns):
             raise InputError(f"Column {shown(name)} clashes with an output column of that name. Rename one of them.")
         frame = dataset.select("*", *_expanded(dataset, self.getOrDefault(self.vectorSizes)))
         wide = frame.columns
-        scorer = Scorer.of(self.model, wide, [], 0, self.model._reasons)
+        scorer = Scorer.of(self.model, wide, [], 0)
         source = positional(frame, wide, unchecked=set(wide) - set(scorer.reads))
         # Spark's evaluators want numeric labels back as doubles.
         labels = (

@@ -11,6 +11,7 @@ from pyspark.sql.pandas.types import from_arrow_type
 from tnt.errors import InputError
 from tnt.model.model import Model
 from tnt.model.scorer import Scorer
+from tnt.sources.destinations import ends_like_output
 from tnt.sources.sequences import Sequences
 from tnt.spark.faults import explained
 from tnt.spark.frames import positional
@@ -18,7 +19,7 @@ from tnt.spark.frames import positional
 
 def score(model: Model, frame: DataFrame, reasons: int = 0) -> DataFrame:
     """`frame` with the columns that `tnt score` writes. Spark sends the model to each executor once."""
-    return scored(Scorer.of(model, frame.columns, frame.columns, reasons, model._reasons), frame)
+    return scored(Scorer.of(model, frame.columns, frame.columns, reasons), frame)
 
 
 def unchecked(scorer: Scorer) -> list[str]:
@@ -47,17 +48,42 @@ def scored(scorer: Scorer, frame: DataFrame) -> DataFrame:
     return source.mapInArrow(task, schema).toDF(*scorer.keep, *added.names)
 
 
-def replace_table(frame: DataFrame, name: str) -> int:
+def _check_table(source: DataFrame, name: str) -> None:
+    """Only an empty table, or one of earlier scores, may be replaced."""
+    spark = source.sparkSession
+    if not spark.catalog.tableExists(name):
+        return
+    old = spark.table(name)
+    if set(old.inputFiles()) & set(source.inputFiles()):
+        raise InputError("--out is the input itself. Choose another table.")
+    if not ends_like_output(old.columns) and not old.isEmpty():
+        raise InputError(f"TNT would replace the table {name}, which it did not write. Drop it, or choose another.")
+
+
+def replace_table(scorer: Scorer, source: DataFrame, name: str) -> int:
     """Returns the number of rows. Most catalogs drop the old table first, so all rows are scored before that."""
-    spark, suffix = frame.sparkSession, f"_tnt_{uuid.uuid4().hex[:8]}"
+    spark, suffix = source.sparkSession, f"_tnt_{uuid.uuid4().hex[:8]}"
     draft = f"{name[:-1]}{suffix}`" if name.endswith("`") else name + suffix
     try:
         with explained():
-            frame.write.saveAsTable(draft)  # which also proves that the name is a name, and safe in a statement
+            _check_table(source, name)
+            # This also proves that the name is a name, and so safe in a statement.
+            scored(scorer, source).write.saveAsTable(draft)
             try:
+                _require_all_rows(scorer, source.count(), spark.table(draft).count(), name)
                 spark.table(draft).write.option("overwriteSchema", "true").saveAsTable(name, mode="overwrite")
             finally:
                 spark.sql(f"DROP TABLE {draft}")
     except AnalysisException as error:
         raise InputError(f"Spark cannot write the table {name}: {str(error).strip().splitlines()[0][:300]}") from None
     return spark.table(name).count()
+
+
+def _require_all_rows(scorer: Scorer, given: int, found: int, name: str) -> None:
+    front = scorer.model._front
+    least = min(given, 1) if isinstance(front, Sequences) and front.per == "entity" else given
+    if found < least:
+        raise InputError(
+            f"Only {found:,} rows arrived of the {given:,} that were read, so the table {name} is left as it was. "
+            "Put Spark's warehouse on storage that every node sees."
+        )

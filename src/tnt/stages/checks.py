@@ -5,12 +5,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tnt.errors import shown
-from tnt.features.encoder import Column
+from tnt.features.columns import Column
 from tnt.features.hashing import hash_rows
-from tnt.features.values import Canonical, loose_spelling
+from tnt.features.profile import WITH_UNIT
+from tnt.features.values import Canonical, count_true, loose_spelling
 from tnt.stages.split import inputs
 from tnt.stages.survey import Survey, name_seeds
 
+_FEWEST_TO_JUDGE = 10  # different values, among which one can stand out
 _LEAK_SHARE = 0.9  # of the label's variance
 
 
@@ -53,10 +55,13 @@ def data_warnings(survey: Survey, table: pa.Table) -> list[str]:
 
 
 _ID_LIKE = "looks like an id: nearly every value is different. Set it as columns.id, or list it in columns.ignore."
+_AMOUNT = rf"{WITH_UNIT}|^-?\d{{1,3}}([.,]\d{{3}})+$"
 
 
 def _about_categories(text: pa.Array) -> list[str]:
     distinct = text.filter(pc.not_equal(text, "")).unique()
+    if count_true(pc.match_substring_regex(distinct, _AMOUNT)) > len(distinct) / 2:
+        return []  # Amounts differ from row to row as ids do, and their column has had its own warning.
     if len(distinct) > max(0.9 * len(text), 50):
         return [_ID_LIKE]
     seen: dict[str, str] = {}
@@ -73,19 +78,32 @@ def _about_numbers(column: Column, data: np.ndarray) -> list[str]:
         return ["has no values, and is not used."]
     if column.kind == "date":
         return []
-    if len(values) > max(0.97 * len(data), 50) and (values == np.round(values)).all():
+    is_amount = column.reading.currency or column.reading.grouped
+    if len(values) > max(0.97 * len(data), 50) and (values == np.round(values)).all() and not is_amount:
         return [_ID_LIKE]
-    # A code is a repeated whole number far beyond the rest, spelled as codes are: 96 to 99, 999, -1, -999.
-    codes = np.isin(np.abs(values), [96, 97, 98, 99, 998, 999, 9998, 9999, 99999, 999999]) | (values == -1)
-    rest = values[~codes]
-    if len(rest) < 3:
-        return []
-    apart = (values > rest[-1] + (rest[-1] - rest[0])) | ((values < 0) & (rest[0] >= 0))
-    likely = values[codes & apart & (counts > 1)]
+    likely = _likely_codes(values, counts)
     if len(likely):
         listed = ", ".join(f"{value:g}" for value in likely)
         return [f"has values that look like special codes: {listed}. If they are, list them in columns.special."]
     return []
+
+
+def _likely_codes(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Repeated values that lie far beyond the rest. `values` are sorted and distinct.
+
+    A value that is spelled as codes are (96 to 99, 999, -1, -999) need only lie outside the rest. Any other, such as
+    a sensor's -200, must be the least or the greatest, and far more frequent than its neighbours.
+    """
+    is_code = np.isin(np.abs(values), [96, 97, 98, 99, 998, 999, 9998, 9999, 99999, 999999]) | (values == -1)
+    if len(values) > _FEWEST_TO_JUDGE:
+        for end, near in ((0, slice(1, 6)), (-1, slice(-6, -1))):
+            is_code[end] |= values[end] != 0 and counts[end] >= max(5, 3 * counts[near].max())
+    rest = values[~is_code]
+    if len(rest) < 3:
+        return values[:0]
+    span = rest[-1] - rest[0]
+    apart = (values > rest[-1] + span) | (values < rest[0] - span / 2) | ((values < 0) & (rest[0] >= 0))
+    return np.asarray(values[is_code & apart & (counts > 1)])
 
 
 def _explained_share(data: Canonical, labels: np.ndarray) -> float:

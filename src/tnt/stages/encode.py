@@ -14,7 +14,8 @@ from tnt import shards, storage
 from tnt.errors import InputError, shown
 from tnt.features import categories
 from tnt.features.bins import Bins
-from tnt.features.encoder import Column, Encoder, Rows, possible_features
+from tnt.features.columns import Column
+from tnt.features.encoder import Encoder, Rows, possible_features
 from tnt.features.hashing import hash_rows
 from tnt.features.target import Target
 from tnt.features.vocabulary import FIRST_VALUE, Vocabulary

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from tnt import shards, storage
 from tnt.errors import InputError, shown
-from tnt.features.encoder import Column
+from tnt.features.columns import Column
+from tnt.features.spelling.reading import Reading
 from tnt.features.target import label_text
 from tnt.features.values import bind, canonical
 from tnt.settings import Settings
@@ -46,7 +47,10 @@ def plan_sequences(found: Survey, settings: Settings) -> Sequences:
     channels = [column for column in found.columns if column.kind == "number" and column.name not in static]
     if not channels:
         raise InputError("The sequences have no number column that changes over time. Check sequences.static.")
-    others, time = [c for c in found.columns if c not in channels], Column(str(roles.time), found.time_kind)
+    others, time = (
+        [c for c in found.columns if c not in channels],
+        Column(str(roles.time), found.time_kind, reading=roles.readings.get(str(roles.time), Reading())),
+    )
     front = Sequences(str(roles.entity), time, channels, others, config.steps, config.per)
     check_names([*(column.name for column in front.columns), *set(roles.used) - set(roles.inputs)])
     if len(front.columns) > survey.MAX_COLUMNS:

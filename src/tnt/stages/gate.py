@@ -12,6 +12,7 @@ from tnt.errors import GateError, InputError, shown
 from tnt.features.encoder import Encoder
 from tnt.model import store
 from tnt.model.predictors import Predictor
+from tnt.model.record import read_record
 from tnt.settings import Gate, Settings, resolve
 from tnt.stages.progress import Reporter
 from tnt.stages.split import inputs
@@ -63,7 +64,7 @@ def _split_alike(settings: Settings, folder: str, same_inputs: bool) -> bool:
     """A row's side follows from its hash or its time, so under the same rules old training rows stay out of test."""
     if not storage.exists(f"{folder}/run.json") or not settings.split.test:
         return False
-    old, names = storage.read_json(f"{folder}/run.json"), ("seed", "columns", "split")
+    old, names = read_record(folder), ("seed", "columns", "split")
     before = resolve({name: old["settings"][name] for name in names})
     keyed = same_inputs or settings.columns.id or settings.columns.group or settings.columns.time
     same = all(getattr(before, name) == getattr(settings, name) for name in names)

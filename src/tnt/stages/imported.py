@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from tnt import shards
 from tnt.errors import shown
-from tnt.features.encoder import Column, Encoder
+from tnt.features.columns import Column
+from tnt.features.encoder import Encoder
 from tnt.features.target import Target
 from tnt.features.values import bind
 from tnt.features.vocabulary import FIRST_VALUE, MISSING

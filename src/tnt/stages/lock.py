@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 
-from tnt import storage
+from tnt import ownership, storage
 from tnt.errors import InputError
 
 BEAT_SECONDS = 3.0
@@ -28,7 +28,7 @@ def _taken(out: str) -> InputError:
 def _locked(out: str) -> Iterator[Callable[[], None]]:
     try:
         os.makedirs(out, exist_ok=True)
-        lock = open(f"{out}/.lock", "w")  # noqa: SIM115
+        lock = open(f"{out}/.lock", "a")  # noqa: SIM115
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another output folder.") from None
     with lock:
@@ -63,6 +63,7 @@ def _leased(out: str) -> Iterator[Callable[[], None]]:
                     return
                 sign()
 
+    ownership.require_replaceable(path, rb"[0-9a-f]{64}\Z")
     found = current()
     for _ in range(_BEATS_UNTIL_DEAD if found else 0):
         time.sleep(BEAT_SECONDS)

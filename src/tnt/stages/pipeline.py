@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from tnt import shards, storage
+from tnt import ownership, shards, storage
 from tnt.errors import GateError, InputError
 from tnt.foreign.source import Source
 from tnt.model.model import Model
 from tnt.model.predictors import Predictor, Voting
 from tnt.plan import is_own
-from tnt.settings import STAGES, Settings, flatten, resolve
+from tnt.settings import STAGES, Gate, Settings, flatten, resolve
 from tnt.sources.files import Files
 from tnt.stages import (
     encode,
@@ -26,6 +26,7 @@ from tnt.stages import (
     gate,
     imported,
     publish,
+    readings,
     slots,
     split,
     student,
@@ -75,7 +76,10 @@ def prepare(
     with run.reporter.stage("read"):
         given = {f"{run.work}/input/train": data} | ({} if test is None else {f"{run.work}/input/test": test})
         landed = [survey.land(engine, each, roles, to, settings.input) for to, each in given.items()]
-        tables = [(files, survey.count(engine, files, roles)) for files in landed]
+        if not (roles.entity or roles.image):
+            told_apart = imported.category_values((source for _, source in uses if source), roles.inputs)
+            roles = dataclasses.replace(roles, categorical=roles.categorical | set(told_apart))
+        roles, tables, spelling_notes = readings.read_tables(engine, landed, [data, test], roles, settings)
     reading, converted = time.monotonic() - started, None
     if roles.entity or roles.image:
         converted, landed = examples.convert(run, roles, tables)
@@ -84,7 +88,7 @@ def prepare(
         tables = [(files, survey.count(engine, files, roles)) for files in landed]
     known = imported.category_values((source for _, source in uses if source), roles.inputs)
     roles = dataclasses.replace(roles, categorical=roles.categorical | set(known))
-    files, found = landed[0], survey.decide(tables[0][1], roles, settings)
+    files, found = tables[0][0], survey.decide(tables[0][1], roles, settings)
     for each, source in uses:
         slots.check_task(each, found.target)
         if source:
@@ -115,7 +119,12 @@ def prepare(
     rows_folder = f"{run.work}/split"
     head = shards.heads([shard for shard in written if shard.split == "train"], 100_000)[0]
     notes = [*(data.notes if isinstance(data, Files) else ()), *(converted.warnings if converted else ())]
-    warnings = [*notes, *found.warnings, *data_warnings(found, shards.read_table(head.path(rows_folder)))]
+    warnings = [
+        *notes,
+        *spelling_notes,
+        *found.warnings,
+        *data_warnings(found, shards.read_table(head.path(rows_folder))),
+    ]
     for warning in warnings:
         run.reporter.warn(warning)
     encoded = run.stage(
@@ -134,7 +143,7 @@ def resumed_settings(work: str, changes: dict[str, Any]) -> Settings:
     """The settings that the run last had, with changes to the stages after the first."""
     if not storage.exists(f"{work}/_settings.json"):
         raise InputError(f"Nothing is prepared in {work}. Run `tnt train` first, with --until prepare if you like.")
-    saved = storage.read_json(f"{work}/_settings.json")
+    saved = storage.read_json(f"{work}/_settings.json", "Run `tnt train` again.")
     if (saved["code"], saved["work"]) != (code_digest(), work):
         raise InputError(f"{work} was prepared by another build of TNT, or in another place. Run `tnt train` again.")
     return changed_after_prepare(resolve(saved["settings"]), changes)
@@ -192,6 +201,7 @@ def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
         lambda folder, _: evaluate.evaluate(run, encoded, predictors, link, incumbent, prepared.given_test, folder),
     )
     model = publish.assemble(run, encoded, trees, last, prepared.front)
+    publish.verify(model, encoded)
     record = publish.record(run, prepared.survey, encoded, taught, trained, results, model)
     _release(
         run,
@@ -228,11 +238,12 @@ def _release(run: Run, model: Model, record: dict[str, Any], out: str) -> None:
     if run.settings.columns.teacher:
         run.reporter.fidelity(run.settings.columns.teacher, record["results"][judged]["fidelity"])
     run.confirm_lock()
+    ownership.check_run(out, is_gated=run.settings.gate != Gate())  # Again, since training may have taken hours.
     try:
         gate.check(run.settings.gate, model.task, judged, metrics, run.settings.plan.last)
     except GateError as error:
         publish.write_run(f"{out}/rejected", model, record)
         raise GateError(f"{error} It was not published; its report is in {out}/rejected.") from None
     publish.write_run(out, model, record)
-    storage.remove(f"{out}/rejected")
+    ownership.remove_rejected(out)
     run.reporter.say(f"Model: {out}/model" + f"   Report: {out}/report.html" * run.settings.report)

@@ -12,6 +12,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from tnt.errors import printable
+
 Update = Callable[[float, str], None]
 _SECONDS_BETWEEN_LINES = 10
 _HEADINGS = {
@@ -29,11 +31,6 @@ _HEADINGS = {
 def console(stderr: bool = False, quiet: bool = False) -> Console:
     """Column names and values are users' text, so nothing is read as markup."""
     return Console(stderr=stderr, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-
-def printable(text: str) -> str:
-    """Users' text without the control codes that a terminal would obey."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 class Reporter:

@@ -11,11 +11,13 @@ import pyarrow as pa
 
 import tnt
 from tnt import shards, storage
+from tnt.errors import InputError
 from tnt.explain import perturbation, summary
 from tnt.explain.shapley import Explainer
 from tnt.features.encoder import Rows
 from tnt.features.target import Scores
 from tnt.model import store
+from tnt.model.inferred_readings import with_year_ranges
 from tnt.model.model import Model
 from tnt.model.predictors import Predictor
 from tnt.report.page import render
@@ -34,6 +36,7 @@ RECORD_FORMAT = 1
 _BACKGROUND_ROWS = 5000
 _SUMMARY_ROWS = 50_000
 _IMPORTANCE_ROWS = 1000
+_VERIFIED_ROWS = 32
 _SHUFFLED_CELLS = 20_000
 _LIBRARIES = ("numpy", "numba", "pandas", "pyarrow", "torch", "pyspark", "horovod")
 
@@ -59,12 +62,27 @@ def assemble(run: Run, encoded: Encoded, forest: Forest | None, predictor: Predi
         sizes = np.abs(explainer.shapley(train.take(slice(_IMPORTANCE_ROWS)))).mean(axis=2)
         about["importance"] = np.average(sizes, axis=0, weights=weights[:_IMPORTANCE_ROWS]).tolist()
         about["background_rows"] = len(weights)
-    reading = settings.input.missing, front
+    encoder, reading = with_year_ranges(encoder, about), (settings.input.missing, front)
     model = Model(labels.target, encoder, predictor, explainer, forest, about, settings.reasons, *reading)
     if not (explainer or model._opaque):
         rows = train.take(slice(min(max(_SHUFFLED_CELLS // len(encoder.columns), 10), _IMPORTANCE_ROWS)))
         about["importance"] = perturbation.importance(model._row_scores, encoder, rows).tolist()
     return model
+
+
+def verify(model: Model, encoded: Encoded) -> None:
+    """Load the model from its saved form, and score some rows with it, before it can replace a good one."""
+    table, rows = _sample(encoded, "validation", _VERIFIED_ROWS)
+    try:
+        loaded = store.from_files(store.to_files(model), "this run")
+        before, after = (each._predictor.scores(each._encoder, rows, signal_of(table)) for each in (model, loaded))
+        if not np.isfinite(after).all() or not np.allclose(before, after, rtol=1e-4, atol=1e-6):
+            raise ValueError("its scores are not finite, or change when it is saved")
+    except (ValueError, OverflowError, pa.ArrowException) as error:
+        raise InputError(
+            f"The new model cannot be used, so it was not published: {error}. "
+            "Look for extreme values in the label and the weights."
+        ) from error
 
 
 def _versions() -> dict[str, str]:

@@ -1,5 +1,6 @@
 """One training run: its folders, and the manifests that let a rerun skip finished stages."""
 
+import contextlib
 import hashlib
 import pickle
 import time
@@ -10,7 +11,8 @@ from importlib import resources
 from importlib.resources.abc import Traversable
 from typing import Any, Generic, TypeVar, cast
 
-from tnt import storage
+from tnt import ownership, storage
+from tnt.errors import InputError
 from tnt.settings import Settings
 from tnt.stages.engine import Engine
 from tnt.stages.progress import Reporter, Update
@@ -72,10 +74,12 @@ class Run:
         folder = f"{self.work}/{name}"
         self.key = hashlib.sha256(repr((self.key, code_digest(), self.work, depends_on)).encode()).hexdigest()
         path = f"{folder}/_manifest.json"
-        manifest = storage.read_json(path) if storage.exists(path) else {}
+        manifest: dict[str, Any] = {}
+        with contextlib.suppress(InputError):  # A damaged manifest vouches for nothing, so the stage runs again.
+            manifest = storage.read_json(path) if storage.exists(path) else {}
         if manifest.get("key") != self.key:
             self.confirm_lock()
-            storage.remove(folder)
+            ownership.remove_stage(folder)
             manifest = {"key": self.key, "depends_on": repr(depends_on)}
             storage.write_json(path, manifest)  # without "seconds", it vouches for checkpoints only
         if "seconds" in manifest:

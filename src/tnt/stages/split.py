@@ -41,7 +41,7 @@ def canonical_table(batch: pa.RecordBatch, survey: Survey, seed: int) -> pa.Tabl
     """Labelled rows with canonical inputs x0, x1, ...; `identity` is a hash of the id, or else of the whole row."""
     roles = survey.roles
     labels, weights = survey.target.encode(batch[roles.label]), weights_of(batch, roles)
-    values = [canonical(column.name, batch[column.name], column.kind) for column in survey.columns]
+    values = [column.read(batch[column.name]) for column in survey.columns]
     out = {"label": labels, "weight": weights} | {f"x{i}": column for i, column in enumerate(values)}
     for role, name in (("id", roles.id), ("time", roles.time), ("group", roles.group)):
         if name is not None:

@@ -10,7 +10,7 @@ import numpy as np
 from tnt import links, settings
 from tnt.compiled import in_threads
 from tnt.errors import InputError, shown
-from tnt.features.encoder import Column
+from tnt.features.columns import Column
 from tnt.features.target import Target
 from tnt.features.values import bind
 from tnt.model.predictors import Predictor

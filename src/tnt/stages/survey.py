@@ -13,17 +13,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tnt import settings, storage
-from tnt.errors import InputError, shown
-from tnt.features.encoder import Column
+from tnt.errors import InputError, caught_warnings, shown, warn_of
+from tnt.features.columns import Column
 from tnt.features.hashing import hash_rows, salted
 from tnt.features.profile import TextProfile
+from tnt.features.spelling.reading import Reading
 from tnt.features.target import MAX_CLASSES, Scores, Target, infer_target, label_text, teacher_scores
 from tnt.features.values import (
     NUMBER,
     Kind,
     bind,
+    blank_missing,
     canonical,
+    count_true,
     declared_kind,
+    is_interval,
     is_text,
     plain,
     tidy,
@@ -31,8 +35,9 @@ from tnt.features.values import (
     to_numbers,
 )
 from tnt.sources import frames, writers
-from tnt.sources.files import BATCH_ROWS, Files, Piece, blank_missing, check_names, is_index
+from tnt.sources.files import BATCH_ROWS, Files, Piece, check_names, is_index
 from tnt.stages.engine import Engine
+from tnt.stages.totals import Totals
 
 MAX_COLUMNS = 10_000
 MIN_ROWS = 10
@@ -55,6 +60,7 @@ class Roles:
     image: str | None
     teacher: str | None  # also the label, where the data has no other
     carried: dict[str, int] = field(default_factory=dict)  # with their bytes a row, roughly
+    readings: dict[str, Reading] = field(default_factory=dict)  # of the text columns that hold numbers or dates
 
     @property
     def used(self) -> list[str]:
@@ -92,7 +98,7 @@ def assign_roles(names: list[str], label: str, config: settings.Columns) -> Role
             f"The table has {len(inputs):,} inputs; the limit is {MAX_COLUMNS:,}. List some in columns.ignore."
         )
     special = dict(zip(many("special"), config.special.values(), strict=True))
-    return Roles(label, inputs, set(many("categorical")), special, carried={}, **single)
+    return Roles(label, inputs, set(many("categorical")), special, carried={}, readings={}, **single)
 
 
 def column_names(data: Any) -> list[str]:
@@ -124,7 +130,7 @@ def land_batches(folder: str, config: settings.Input, number: int, batches: Iter
         # Parquet remembers that a column was declared categorical only if its values are text.
         columns = [
             to_categories(name, plain(column)).cast(pa.string()).dictionary_encode()
-            if pa.types.is_dictionary(column.type)
+            if pa.types.is_dictionary(column.type) or is_interval(column.type)
             else column
             for name, column in zip(batch.schema.names, batch.columns, strict=True)
         ]
@@ -140,10 +146,14 @@ def land(engine: Engine, data: Any, roles: Roles, folder: str, config: settings.
     storage.remove(folder)
     names = [bind(name, column_names(data)) for name in roles.used]
     images = names[:1] if roles.image else []
+
+    def land_piece(job: tuple[int, Piece]) -> list[str]:
+        with caught_warnings() as caught:
+            land_batches(folder, config, job[0], data.read(job[1], names))
+        return caught
+
     if isinstance(data, Files):
-        engine.map(
-            lambda job: land_batches(folder, config, job[0], data.read(job[1], names)), [*enumerate(data.pieces())]
-        )
+        warn_of(text for texts in engine.map(land_piece, [*enumerate(data.pieces())]) for text in texts)
     elif frames.is_spark(data):
         from tnt.spark.frames import each_partition
 
@@ -168,6 +178,7 @@ class Counts:
     kinds: dict[str, set[Kind]] = field(default_factory=dict)
     texts: dict[str, TextProfile] = field(default_factory=dict)
     scores: tuple[float, float] = (np.inf, -np.inf)  # the least and the greatest of the teacher's
+    totals: Totals = field(default_factory=Totals)
 
     def add(self, batch: pa.RecordBatch, roles: Roles) -> None:
         hashed = []
@@ -178,6 +189,7 @@ class Counts:
                 hashed.append(column.cast(pa.large_binary()).fill_null(b""))
                 continue
             kind = declared_kind(name, column.type)
+            self.totals.add(name, column)
             if kind:
                 self.kinds.setdefault(name, set()).add(kind)
             elif name == roles.time or (name in roles.inputs and name not in roles.categorical):
@@ -193,11 +205,14 @@ class Counts:
         tally = Counter({row["values"]: row["counts"] for row in kept.to_pylist()})
         scores = teacher_scores(roles.teacher, batch[roles.teacher], None) if roles.teacher else np.empty(0)
         ends = scores.min(initial=np.inf), scores.max(initial=-np.inf)
-        self.merge(Counts(len(batch), int(keys.sum()), labels.null_count, is_number.false_count, tally, scores=ends))
+        self.merge(
+            Counts(len(batch), int(keys.sum()), labels.null_count, count_true(pc.invert(is_number)), tally, scores=ends)
+        )
 
     def merge(self, other: "Counts") -> None:
         self.rows += other.rows
         self.fingerprint = (self.fingerprint + other.fingerprint) % 2**64
+        self.totals.merge(other.totals)
         self.null_labels += other.null_labels
         self.text_labels += other.text_labels
         self.scores = min(self.scores[0], other.scores[0]), max(self.scores[1], other.scores[1])
@@ -272,17 +287,22 @@ def _target(counts: Counts, roles: Roles, config: settings.Settings) -> Target:
         )
     if roles.teacher and low == high:
         raise InputError(f"Column {shown(roles.teacher)}, the teacher's scores, is {low:g} in every row.")
-    return target or Scores(roles.label, task, (0, 1) if task == "binary" else ())
+    target = target or Scores(roles.label, task, (0, 1) if task == "binary" else ())
+    return dataclasses.replace(target, reading=roles.readings.get(roles.label, Reading()))
 
 
 def decide(counts: Counts, roles: Roles, config: settings.Settings) -> Survey:
     rows = labelled_rows(counts, roles.label, config.input, "data")
-    target = _target(counts, roles, config)
+    try:
+        target = _target(counts, roles, config)
+    except InputError as error:  # A row of totals has a label that no other row has.
+        raise InputError(" ".join([str(error), *counts.totals.warnings()])) from None
     if rows < MIN_ROWS:
         raise InputError(f"The data has {rows} rows, and training needs at least {MIN_ROWS}.")
     if config.negative_rate < 1 and target.task != "binary":
         raise InputError(f"Setting negative_rate applies to binary tasks, and this one is {target.task}.")
     warnings = [f"{counts.null_labels:,} rows without a label are left out."] if counts.null_labels else []
+    warnings += counts.totals.warnings()
 
     def kind_of(name: str) -> Kind:
         if name in roles.categorical:
@@ -296,7 +316,7 @@ def decide(counts: Counts, roles: Roles, config: settings.Settings) -> Survey:
             raise InputError(f"Column {shown(name)} is a {' in some files and a '.join(sorted(kinds))} in others.")
         return kinds.pop()
 
-    columns = [Column(name, kind_of(name)) for name in roles.inputs]
+    columns = [Column(name, kind_of(name), reading=roles.readings.get(name, Reading())) for name in roles.inputs]
     for i, column in enumerate(columns):
         if column.name in roles.special:
             if column.kind != "number":

@@ -1,0 +1,82 @@
+"""Reading a table's raw columns in SQL, by the readings that the model saved."""
+
+from tnt.export.dialects import Spark, double
+from tnt.features.columns import Column
+from tnt.features.spelling import numbers
+from tnt.features.spelling.dates import POSIX_LAST_YEAR
+from tnt.features.values import MISSING_MARKERS
+
+_ISO_IN_UTC = "^[0-9]{4}-[0-9]{2}-[0-9]{2}([t ][0-9:.]+z?)?$"
+_NUMERIC_DATE = "^([0-9]{1,2})([/.-])([0-9]{1,2})[/.-]([0-9]{4}|[0-9]{2})( [0-9]{1,2}:[0-9]{2}(:[0-9]{2})?)?$"
+
+
+def canonical(sql: Spark, column: Column, missing: tuple[str, ...]) -> str:
+    """Text with '' for missing, or a DOUBLE with NULL for missing."""
+    raw = f"tnt_in.{sql.name(column.name)}"
+    if column.kind == "category":
+        return _category(sql, raw)
+    text = sql.trimmed(f"CAST({raw} AS {sql.string})")
+    is_missing = f"lower({text}) IN ({', '.join(map(sql.text, MISSING_MARKERS))})"
+    is_missing += f" OR {text} IN ({', '.join(map(sql.text, missing))})" if missing else ""
+    if column.kind == "date":
+        typed, written = sql.seconds(raw), _written_date(sql, text, column)
+    else:
+        typed, written = f"CAST({raw} AS DOUBLE)", _written_number(sql, text, column)
+    is_text = f"lower(typeof({raw})) IN ('string', 'varchar')"
+    value = f"CASE WHEN NOT {is_text} THEN {typed} WHEN {is_missing} THEN NULL ELSE {written} END"
+    if column.kind == "date":
+        return value
+    codes = "".join(f"WHEN tnt_v = {double(a)} THEN {double(b)} " for a, b in column.rounded_codes().items())
+    return sql.let("tnt_v", value, f"CASE {codes}WHEN NOT isnan(tnt_v) THEN tnt_v END")
+
+
+def _category(sql: Spark, raw: str) -> str:
+    text = f"CAST({raw} AS {sql.string})"
+    number = f"TRY_CAST({text} AS DOUBLE)"
+    return (
+        f"coalesce(CASE WHEN lower(typeof({raw})) NOT IN ('double', 'float') THEN {sql.trimmed(text)} "
+        f"WHEN isnan({number}) THEN '' WHEN {number} % 1 = 0 AND abs({number}) < 9e18 "
+        f"THEN CAST(CAST({number} AS BIGINT) AS {sql.string}) ELSE {text} END, '')"
+    )
+
+
+def _unreadable(sql: Spark, column: Column) -> str:
+    """Spark 3.5 would turn a failed cast into NULL, and so score the cell as missing."""
+    return sql.error(sql.text(f"Column {column.name} has text that the query cannot read. Cast it to a {column.kind}."))
+
+
+def _written_number(sql: Spark, text: str, column: Column) -> str:
+    reading, cases = column.reading, ""
+    if reading.decimal == "," or reading.grouped or reading.currency:
+        decimal = reading.decimal or "."
+        marks = f"{numbers.OTHER_MARK[decimal]}{numbers.GAPS}{numbers.CURRENCIES}(){numbers.MINUS}"
+        not_digits = sql.text(f"(?:^|[{numbers.CURRENCIES}].?)-|-$|[{marks}]")
+        digits = f"replace({sql.without_matches(text, not_digits)}, ',', '.')"
+        is_negative = sql.matches(text, sql.text(f"[({numbers.MINUS}]|(^|[^eE])-"))
+        cases = (
+            f"WHEN {sql.matches(text, sql.text(numbers.pattern(decimal)))} "
+            f"THEN CAST({digits} AS DOUBLE) * CASE WHEN {is_negative} THEN -1e0 ELSE 1e0 END "
+        )
+    return (
+        f"CASE {cases}WHEN lower({text}) = 'true' THEN 1e0 WHEN lower({text}) = 'false' THEN 0e0 "
+        f"WHEN {text} IS NOT NULL THEN coalesce(TRY_CAST({text} AS DOUBLE), {_unreadable(sql, column)}) END"
+    )
+
+
+def _written_date(sql: Spark, text: str, column: Column) -> str:
+    """ISO 8601 without a zone, and day, month and year as digits. Any other text stops the query."""
+    reading, pattern = column.reading, sql.text(_NUMERIC_DATE)
+    first, mark, second, year, clock = (f"regexp_extract({text}, {pattern}, {group})" for group in range(1, 6))
+    # Dates with full stops always have the day first. The order of others is NULL if training did not show it.
+    is_day_first = {True: "TRUE", False: f"{mark} = '.'", None: f"nullif({mark} = '.', FALSE)"}[reading.day_first]
+    last = reading.last_year or POSIX_LAST_YEAR
+    in_range = f"CAST({last} - ({last} - CAST({year} AS INT)) % 100 AS {sql.string})"
+    full_year = f"CASE WHEN length({year}) = 4 THEN {year} ELSE {in_range} END"
+    swapped, as_written = f"{second} || '-' || {first}", f"{first} || '-' || {second}"
+    month_and_day = f"CASE {is_day_first} WHEN TRUE THEN {swapped} WHEN FALSE THEN {as_written} END"
+    iso = (
+        f"CASE WHEN {sql.matches(text, pattern)} THEN {full_year} || '-' || {month_and_day} || {clock} "
+        f"WHEN {sql.matches(f'lower({text})', sql.text(_ISO_IN_UTC))} THEN upper({text}) END"
+    )
+    seconds = sql.let("tnt_time", f"TRY_CAST({iso} AS {sql.wall_time})", sql.seconds("tnt_time"))
+    return f"CASE WHEN {text} IS NOT NULL THEN coalesce({seconds}, {_unreadable(sql, column)}) END"
