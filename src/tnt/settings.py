@@ -51,7 +51,7 @@ class _Section:
 class Input(_Section):
     """How text files are read."""
 
-    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    separator: Annotated[str, Field(pattern=r"^[\x01-\x7f]$")] | None = None
     encoding: str = "utf-8"
     decimal: Literal[".", ","] | None = None
     date_format: str | None = None  # strptime style, for dates that are not ISO 8601

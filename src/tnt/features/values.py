@@ -135,23 +135,25 @@ def to_numbers(name: str, column: pa.Array) -> np.ndarray:
 
 
 def _parsed_numbers(name: str, text: pa.Array) -> pa.Array:
-    # Most columns need no tidying, which costs three times as much as the cast. A failing cast is slow too, so the
-    # first few cells go ahead of the rest.
     with contextlib.suppress(pa.ArrowInvalid):
-        _cast_untidied(text[:64])
-        return _cast_untidied(text)
+        return _cast_untidied(text, pa.float64())
     text = folded(text)
     text = pc.if_else(pc.equal(text, "true"), "1", pc.if_else(pc.equal(text, "false"), "0", text))
     _require(name, text, NUMBER, "numbers")
     return text.cast(pa.float64())
 
 
-def _cast_untidied(text: pa.Array) -> pa.Array:
-    return pc.if_else(pc.equal(pc.binary_length(text), 0), None, text).cast(pa.float64())
+def _cast_untidied(text: pa.Array, dtype: pa.DataType) -> pa.Array:
+    """Most columns need no tidying, which costs several times as much as the cast."""
+    text = pc.if_else(pc.equal(pc.binary_length(text), 0), None, text)
+    text[:64].cast(dtype)  # A cast that fails is slow too, so a few cells go ahead of the rest.
+    return text.cast(dtype)
 
 
 def to_timestamps(name: str, text: pa.Array) -> pa.Array:
     """ISO 8601 text as times in UTC."""
+    with contextlib.suppress(pa.ArrowInvalid):
+        return _cast_untidied(text, pa.timestamp("us"))
     text = folded(text)
     _require(name, text, DATE, "dates like 2024-01-31", "Set input.date_format, correct that value")
     text = pc.replace_substring_regex(pc.ascii_upper(text), r"(\.\d{6})\d+", r"\1")

@@ -9,6 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from tnt.errors import InputError
 
 MAX_ROW_BYTES = 16 * 2**20
@@ -39,9 +42,12 @@ class Block:
 
 class Cutter:
     def __init__(self, path: str, separator: bytes) -> None:
-        self._path, ends = path, re.escape(separator) + rb"\r\n"
+        self._path, ends = path, rb"\x%02x\r\n" % separator[0]
         # A quote opens a cell only at the cell's start. Elsewhere it is text, as in `5" pipe`.
         self._within_lines = re.compile(rb'(?:(?:(?<=[^%b])"++|"(?:[^"\r\n]++|"")*+")[^"]*+)*+' % ends)
+        # The same test for a whole block, in RE2's terms. It is several times as fast, but cannot say where it fails.
+        cell = f'("[^"\\r\\n]*")*([^"{ends.decode()}][^{ends.decode()}]*)?'
+        self._all_within_lines = f"^{cell}([{ends.decode()}]{cell})*$"
         self._cell_end = re.compile(rb" *(?:[%b]|\Z)" % ends)
         self._padded_quote = re.compile(rb'(?<![^%b]) *+("(?:[^"]++|"")*+"?)' % ends)
         self._padding = None if separator == b" " else re.compile(rb'(?<![^%b]) +"' % ends)
@@ -71,6 +77,9 @@ class Cutter:
 
     def _whole_rows(self, block: Block, is_last: bool) -> Block:
         text, long_cells = block.text, []
+        stop = len(text) if is_last else _last_line_end(text, len(text))
+        if b'"' not in text or self._is_within_lines(text, stop):
+            return Block(text[:stop], block.first_line, [])
         stop = self._next_long_cell(text, 0)
         while stop < len(text):
             cell = _QUOTED_CELL.match(text, stop)
@@ -89,6 +98,9 @@ class Cutter:
         while long_cells and end < long_cells[-1][1]:  # That line break lies inside a cell.
             end = _last_line_end(text, long_cells.pop()[0])
         return Block(text[:end], block.first_line, long_cells)
+
+    def _is_within_lines(self, text: bytes, stop: int) -> bool:
+        return bool(pc.match_substring_regex(pa.scalar(text[:stop], pa.binary()), self._all_within_lines).as_py())
 
     def _next_long_cell(self, text: bytes, start: int) -> int:
         """The place of the next quote that is not closed on its own line, or the end of the text."""
