@@ -13,16 +13,16 @@ from sklearn.metrics import roc_auc_score
 from tables import REPORTED_SEEDS, yardstick
 
 from tnt import settings
-from tnt.networks.inputs import normal_scores
-from tnt.stages import student, workers
-from tnt.stages.engine import LocalEngine
-from tnt.stages.pipeline import load_prepared
-from tnt.stages.progress import Reporter
-from tnt.stages.run import Run
-from tnt.students.dgbdt import DGBDT
-from tnt.students.fused import eager_trees
+from tnt.pipeline import student, workers
+from tnt.pipeline.stages import load_prepared
+from tnt.runtime.engine import LocalEngine
+from tnt.runtime.process_group import Team
+from tnt.runtime.progress import Reporter
+from tnt.runtime.run import Run
+from tnt.student.dgbdt import DGBDT
+from tnt.student.fused import eager_trees
+from tnt.teacher.inputs import normal_scores
 from tnt.training.batches import Rows, on_device
-from tnt.training.team import Team
 
 VARIANTS = {
     "default": {},

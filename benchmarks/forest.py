@@ -13,10 +13,11 @@ from measure import print_row, timed
 from pyspark.ml.classification import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
 
-from tnt import settings, shards
+from tnt import settings
+from tnt.forest import histograms
+from tnt.pipeline import forest
+from tnt.runtime import shards
 from tnt.spark.engine import SparkEngine
-from tnt.stages import forest
-from tnt.trees import histograms
 
 TREES, DEPTH, BINS = 80, 9, 64
 

@@ -17,9 +17,10 @@ from measure import print_row, timed
 from pyspark.ml.classification import GBTClassifier
 from tables import CACHE, yardstick_module
 
-from tnt import settings, shards
-from tnt.stages.engine import LocalEngine
-from tnt.stages.pipeline import load_prepared
+from tnt import settings
+from tnt.pipeline.stages import load_prepared
+from tnt.runtime import shards
+from tnt.runtime.engine import LocalEngine
 
 
 def _yardstick(train, test):

@@ -15,17 +15,18 @@ from runs import prepared
 from sklearn.metrics import roc_auc_score
 
 import tnt
-from tnt import settings, shards
-from tnt.networks.deepfm import DeepFM
+from tnt import settings
+from tnt.pipeline.teacher import plan_networks
+from tnt.pipeline.workers import default_batch_size
+from tnt.runtime import shards
+from tnt.runtime.process_group import Team
 from tnt.spark.engine import SparkEngine
 from tnt.spark.session import session
-from tnt.stages.teacher import plan_networks
-from tnt.stages.workers import default_batch_size
-from tnt.students.fused import FusedTrees, compiled_trees, eager_trees
+from tnt.student.fused import FusedTrees, compiled_trees, eager_trees
+from tnt.teacher.deepfm import DeepFM
 from tnt.training import loop
 from tnt.training.batches import Rows, on_device
 from tnt.training.optimizer import TeamAdam
-from tnt.training.team import Team
 
 CPU = torch.device("cpu")
 BACKENDS = "ddp", "horovod"

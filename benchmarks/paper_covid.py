@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from sklearn.metrics import accuracy_score
 from tables import CACHE, SHARED
 
-from tnt.sources.images import pixels
+from tnt.zoo.images.pixels import pixels
 
 SETTINGS = paper.PLAIN | {"columns.image": "scan", "columns.group": "patient", "split.validation": 0.2}
 ROWS = {

@@ -11,8 +11,8 @@ import generated
 from measure import Usage, run_command
 from tables import CACHE
 
+from tnt.pipeline.stages import load_prepared
 from tnt.spark.session import session
-from tnt.stages.pipeline import load_prepared
 
 TNT = Path(sys.executable).with_name("tnt")
 SIZES = 1_000_000, 10_000_000, 45_000_000

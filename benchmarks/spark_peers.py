@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 from xgboost.callback import TrainingCallback
 from xgboost.spark import SparkXGBClassifier
 
-from tnt import shards
+from tnt.runtime import shards
 from tnt.spark.session import session
 
 

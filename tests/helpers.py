@@ -7,11 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tnt import links, settings, shards
-from tnt.stages import pipeline, survey
-from tnt.stages.engine import LocalEngine
-from tnt.stages.progress import Reporter
-from tnt.stages.run import Run
+from tnt import settings
+from tnt.pipeline import stages as pipeline
+from tnt.pipeline.preparation import statistics as survey
+from tnt.runtime import shards
+from tnt.runtime.engine import LocalEngine
+from tnt.runtime.progress import Reporter
+from tnt.runtime.run import Run
+from tnt.tasks import links
 
 QUICK = {
     "forest.trees": 6,

@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
-from tnt import shards
-from tnt.networks.learner import Learner
-from tnt.networks.tables import DENSE_LIMIT, Table
-from tnt.shards import Shard
+from tnt.runtime import shards
+from tnt.runtime.shards import Shard
 from tnt.training import loop
 from tnt.training.batches import Rows
+from tnt.training.learner import Learner
+from tnt.training.tables import DENSE_LIMIT, Table
 
 COLUMNS = ["key", "fields", "features", "label", "weight"]
 

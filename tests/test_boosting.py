@@ -7,10 +7,11 @@ import pytest
 import torch
 from helpers import mixed_table, prepared, stored
 
-from tnt import links, settings
-from tnt.networks.inputs import Inputs
-from tnt.stages import series
-from tnt.students.oblique import Oblique
+from tnt import settings
+from tnt.tasks import links
+from tnt.teacher.inputs import Inputs
+from tnt.zoo.boosting import stage as series
+from tnt.zoo.oblique.students import Oblique
 
 
 def grown(run, encoded, kind="gbdt", **changes):

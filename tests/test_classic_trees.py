@@ -10,9 +10,11 @@ from sklearn.metrics import roc_auc_score
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import tnt
-from tnt import links
-from tnt.stages import forest, series, slots
-from tnt.trees import growth, sampling
+from tnt.forest import growth, sampling
+from tnt.pipeline import configuration as slots
+from tnt.pipeline import forest
+from tnt.tasks import links
+from tnt.zoo.boosting import stage as series
 
 
 def binned_table(task, rows=1500, seed=0):

@@ -9,9 +9,9 @@ from helpers import metrics_of, mixed_table
 from PIL import Image
 
 import tnt
-from tnt import shards
 from tnt.model import store
-from tnt.trees.deep import Scanner
+from tnt.runtime import shards
+from tnt.zoo.deep_forest.predictor import Scanner
 
 BRIEF = {"pipeline": "deepforest", "forest.trees": 10, "report": False}
 

@@ -11,7 +11,7 @@ from helpers import ODD, QUICK, hard_rows, mixed_table, raw_scores
 import tnt
 from tnt.explain.shapley import Explainer
 from tnt.features.encoder import Rows
-from tnt.trees import soft
+from tnt.model import soft_trees as soft
 
 
 def test_contributions_add_up_to_the_score(runs, task):

@@ -4,9 +4,10 @@ import pytest
 from helpers import mixed_table, prepared, stored
 from reference_forest import grow_tree
 
-from tnt import settings, shards
-from tnt.stages import forest, shuffle
-from tnt.trees import histograms, sampling, shrinkage
+from tnt import settings
+from tnt.forest import histograms, sampling, shrinkage
+from tnt.pipeline import forest
+from tnt.runtime import shards, shuffle
 
 
 def grown(run, encoded, folder="forest"):

@@ -9,10 +9,9 @@ from scipy.cluster.hierarchy import linkage
 
 import tnt
 from tnt import settings
-from tnt.networks.inputs import Inputs
-from tnt.networks.teacher import Pass, Teacher
-from tnt.students import heads
-from tnt.trees import hierarchy
+from tnt.teacher.base import Pass, Teacher
+from tnt.teacher.inputs import Inputs
+from tnt.zoo.neural_trees import heads, hierarchy
 
 CENTERS = {"cat": (3, 1, 0), "<dog>": (3, -1, 0), "car": (-3, 0, 1), "van": (-3, 0, -1)}
 BRIEF = {"teacher.epochs": 8, "student.epochs": 8, "teacher.hidden": [16]}

@@ -10,8 +10,8 @@ from helpers import metrics_of
 from PIL import Image
 
 import tnt
-from tnt.neural.images import activation_maps
-from tnt.sources.images import pixels
+from tnt.zoo.images.features import activation_maps
+from tnt.zoo.images.pixels import pixels
 
 # Random weights need no download, and they tell a bright patch from noise well enough.
 SMALL = {"images.backbone": "resnet10t", "images.weights": "random", "images.size": 128, "student.undistilled": False}

@@ -11,7 +11,7 @@ import pytest
 from helpers import QUICK_FLAGS, mixed_table
 
 import tnt
-from tnt.sources import writers
+from tnt.data import writers
 
 RELEASE = Path(__file__).parent / "released/format1"
 MODEL, ROWS = RELEASE / "models/default-binary", RELEASE / "table.parquet"

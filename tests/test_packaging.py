@@ -21,8 +21,9 @@ def test_a_base_install_scores_and_with_the_extras_it_runs_the_demo(runs, tmp_pa
         return subprocess.run(command, cwd=tmp_path, check=check, capture_output=True, text=True)
 
     source = tmp_path / "source"
-    shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"))
-    for name in ("pyproject.toml", "README.md"):
+    for folder in ("tnt", "conf"):
+        shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "setup.py", "README.md"):
         shutil.copy(ROOT / name, source)
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "-w", "dist", source)
     run(sys.executable, "-m", "venv", "env")
@@ -45,8 +46,8 @@ def test_a_base_install_scores_and_with_the_extras_it_runs_the_demo(runs, tmp_pa
     [packages] = tmp_path.glob("env/lib/*/site-packages")
     (packages / "extras.pth").write_text(sysconfig.get_path("purelib"))
     # So are its compiled kernels, which numba takes only for the same source. Scoring above compiled its own.
-    for cached in (ROOT / "src").rglob("*.nb[ic]"):
-        target = packages / cached.relative_to(ROOT / "src")
+    for cached in (ROOT / "tnt").rglob("*.nb[ic]"):
+        target = packages / cached.relative_to(ROOT)
         target.parent.mkdir(exist_ok=True)
         shutil.copy(cached, target)
     assert str(packages) in run("env/bin/python", "-c", "import tnt; print(tnt.__file__)").stdout

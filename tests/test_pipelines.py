@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 
 import tnt
 from tnt import settings
-from tnt.networks.own import Own
+from tnt.zoo.custom.modules import Own
 
 FAMILY = {
     "cart": {},

@@ -14,8 +14,7 @@ from helpers import QUICK, hard_rows, metrics_of, mixed_table
 from services import ROOT, TNT, flags, run, services
 
 import tnt
-from tnt import storage
-from tnt.stages import lock
+from tnt.runtime import lock, storage
 
 pytestmark = pytest.mark.slow
 BRIEF = QUICK | {"forest.depth": 2}

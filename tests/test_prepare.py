@@ -11,8 +11,9 @@ import tnt
 from tnt.features.bins import MISSING_BIN, Bins
 from tnt.features.encoder import calendar
 from tnt.features.hashing import salted
-from tnt.stages import encode, shuffle
-from tnt.stages.engine import LocalEngine
+from tnt.pipeline.preparation import encode
+from tnt.runtime import shuffle
+from tnt.runtime.engine import LocalEngine
 
 
 def encodings(run, encoded, split, kind):

@@ -15,8 +15,8 @@ import pytest
 
 import tnt
 from tnt import settings
-from tnt.sources import csv_blocks
-from tnt.sources.files import Files
+from tnt.data import csv_blocks
+from tnt.data.files import Files
 
 MODEL = Path(__file__).parent / "released/format1/models/default-binary"
 HEADER, ROW = "age,debt,city,branch,opened\n", "30,0.5,Oslo,01,2023-06-02\n"
@@ -178,7 +178,7 @@ def test_a_row_of_totals_is_warned_of(cli, tmp_path, last):
 
 @pytest.mark.parametrize("value", ["4,2", " 2", "many", "0"])
 def test_any_value_of_omp_num_threads_gives_a_count(monkeypatch, value):
-    from tnt.compiled import threads
+    from tnt.kernels.compiled import threads
 
     monkeypatch.setenv("OMP_NUM_THREADS", value)
     assert threads() == int(value[:2].strip(",")) if value in ("4,2", " 2") else threads() >= 1

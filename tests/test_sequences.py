@@ -11,8 +11,8 @@ from helpers import QUICK
 
 import tnt
 from tnt.features.columns import Column
-from tnt.networks.sequences import ranking_losses
-from tnt.sources.sequences import Sequences
+from tnt.zoo.sequences.teachers import ranking_losses
+from tnt.zoo.sequences.windows import Sequences
 
 LONG = {"columns.entity": "who", "columns.time": "t", "sequences.steps": 8, "report": False}
 

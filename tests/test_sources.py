@@ -10,12 +10,12 @@ import pytest
 from helpers import mixed_table
 
 from tnt import InputError, settings
+from tnt.data.files import Files
 from tnt.features.columns import Column
 from tnt.features.profile import TextProfile
 from tnt.features.spelling.reading import Reading
 from tnt.features.values import canonical
 from tnt.model.file_rows import FileRows
-from tnt.sources.files import Files
 
 KINDS = {"when": "date", "amount": "number", "city": "category"}
 CLEAN = 'when,amount,city\n2024-01-13,1234.5,Oslo\n2024-02-03,-0.25,"New\nYork, NY"\n2024-03-23,,NA\n'

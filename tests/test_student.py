@@ -7,8 +7,8 @@ from helpers import hard_rows, raw_scores
 from sklearn.tree import DecisionTreeRegressor
 
 import tnt
-from tnt.students.fused import FusedTrees, eager_trees
-from tnt.trees.greedy import Limits, add_trees, grow, make_monotone
+from tnt.forest.greedy import Limits, add_trees, grow, make_monotone
+from tnt.student.fused import FusedTrees, eager_trees
 
 
 def random_trees(random, depth, outputs, trees=70):

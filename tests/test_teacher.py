@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from tnt.networks import fused
-from tnt.networks.tables import DENSE_LIMIT, Table, distinct
-from tnt.networks.teacher import Dropout
+from tnt.runtime.process_group import Team
+from tnt.teacher import fused
+from tnt.teacher.base import Dropout
 from tnt.training.optimizer import RowAdam
-from tnt.training.team import Team
+from tnt.training.tables import DENSE_LIMIT, Table, distinct
 
 
 def assert_same_values_and_gradients(kernel, eager, inputs, learned):

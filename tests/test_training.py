@@ -5,10 +5,11 @@ import pytest
 import team_jobs
 from sklearn import metrics
 
-from tnt import InputError, links, settings
-from tnt.metrics import Tally
+from tnt import InputError, settings
+from tnt.runtime.process_group import Team
+from tnt.tasks import links
+from tnt.tasks.metrics import Tally
 from tnt.training.batches import Rows
-from tnt.training.team import Team
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 Run it once for each new model format, with that release on the path:
 
-    PYTHONPATH=RELEASE/src .venv/bin/python tests/released/store_release.py tests/released/format1
+    PYTHONPATH=RELEASE .venv/bin/python tests/released/store_release.py tests/released/format1
 
 It calls only the public interface, and all its rows are generated.
 """

@@ -1,1 +1,0 @@
-"""Reading the forests of other libraries, without importing those libraries."""

@@ -1,1 +1,0 @@
-"""Teachers, and what the training loop asks of any network."""

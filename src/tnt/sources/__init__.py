@@ -1,1 +1,0 @@
-"""Reading users' tables as Arrow batches. Both engines and scoring share these readers."""

@@ -1,1 +1,0 @@
-"""The pipeline, written once against `Engine`."""

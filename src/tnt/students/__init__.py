@@ -1,1 +1,0 @@
-"""The dGBDT student in torch."""

@@ -1,0 +1,291 @@
+"""`tnt.train`, `tnt.distill`, `tnt.compare` and `tnt.load`."""
+
+import contextlib
+import dataclasses
+import importlib.util
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+from tnt import tracking
+from tnt.data import frames
+from tnt.data.delimited import CRITEO_COLUMNS
+from tnt.data.listing import FORMATS, normal_format
+from tnt.errors import InputError, require
+from tnt.model import store
+from tnt.model.model import Model
+from tnt.runtime import ownership, storage
+from tnt.settings import STAGES, Gate, Settings, flatten, resolve
+from tnt.zoo.images import pixels as images
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from pyspark.sql import SparkSession
+
+    from tnt.pipeline.stages import Prepared
+    from tnt.runtime.run import Run
+
+EngineName = Literal["spark", "local"]
+_TRAINING_MODULES = ("torch", "jinja2", "matplotlib")
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Open the model of a run, given the run's folder or its `model` folder. Only a neural network needs torch."""
+    return store.load(storage.absolute(path))
+
+
+def train(
+    data: Any,
+    label: str | None = None,
+    out: str | os.PathLike[str] = "run",
+    test: Any = None,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    format: str | None = None,
+    engine: EngineName | None = None,
+    master: str | None = None,
+    quiet: bool = False,
+) -> Model:
+    """Train a model, save it in the folder `out`, and return it.
+
+    `data` and `test` are Spark, pandas, Polars or Arrow frames, or paths. `settings` takes the dotted keys of
+    docs/settings.md. Frames in memory train in this process and all else on Spark, unless `engine` says otherwise.
+    An active Spark session is used as it is, and left running.
+    """
+    model = run_stages(data, label, out, test, settings or {}, format, engine, master, quiet)
+    assert model is not None
+    return model
+
+
+def distill(
+    data: Any,
+    teacher_column: str,
+    out: str | os.PathLike[str] = "run",
+    label: str | None = None,
+    test: Any = None,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    format: str | None = None,
+    engine: EngineName | None = None,
+    master: str | None = None,
+    quiet: bool = False,
+) -> Model:
+    """Train a student that follows another model's scores, which are in `teacher_column`. The rest is as for `train`.
+
+    Scores from 0 to 1 count as probabilities. With a `label`, both models are also measured against it.
+    """
+    given = {"pipeline": "dgbdt", "student.alpha": 1, "student.undistilled": False, **flatten(settings or {})}
+    given["columns.teacher"] = str(teacher_column)
+    return train(data, label, out, test, given, format=format, engine=engine, master=master, quiet=quiet)
+
+
+def run_stages(
+    data: Any,
+    label: str | None,
+    out: str | os.PathLike[str],
+    test: Any,
+    given: Mapping[str, Any],
+    format: str | None,
+    engine: EngineName | None,
+    master: str | None,
+    quiet: bool = False,
+    until: str = "evaluate",
+) -> Model | None:
+    """`train`, stopping after the stage `until`."""
+    label, config = with_format_defaults(format, label, resolve(given))
+    folder, networks = storage.absolute(out), STAGES.index(until) >= STAGES.index("teacher")
+    ownership.check_run(folder, is_gated=config.gate != Gate())
+    with _prepared(data, label, folder, test, [config], format, engine, master, quiet, networks) as (run, prepared):
+        model = _finish(run, prepared, folder, until)
+        _tidy(run, model)
+        return model
+
+
+def compare(
+    data: Any,
+    label: str | None,
+    out: str | os.PathLike[str],
+    pipelines: Iterable[str] | Mapping[str, Mapping[str, Any]],
+    test: Any = None,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    format: str | None = None,
+    engine: EngineName | None = None,
+    master: str | None = None,
+    quiet: bool = False,
+) -> "pd.DataFrame":
+    """Train several pipelines on one split, and give each one's test metrics as a row. Other arguments are `train`'s.
+
+    `pipelines` lists their names, or maps names of your own to the settings that differ. Stages that several have in
+    common run once. Each model is saved in the folder `out/NAME`. No gate applies.
+    """
+    require("train", "Training", *_TRAINING_MODULES)
+    from tnt.pipeline import comparison
+    from tnt.pipeline import stages as pipeline
+
+    pipelines = [pipelines] if isinstance(pipelines, str) else pipelines
+    variants = pipelines if isinstance(pipelines, Mapping) else {name: {"pipeline": name} for name in pipelines}
+    folders = comparison.folders(storage.absolute(out), list(variants))
+    first = {key: value for key, value in flatten(next(iter(variants.values()))).items() if key == "pipeline"}
+    label, base = with_format_defaults(format, label, dataclasses.replace(resolve(settings, first), gate=Gate()))
+    base = dataclasses.replace(base, pipeline=resolve(settings).pipeline)
+    configs = {name: pipeline.changed_after_prepare(base, changes) for name, changes in variants.items()}
+    for folder in folders.values():
+        ownership.check_run(folder, is_gated=False)
+    flags = format, engine, master, quiet
+    with _prepared(data, label, storage.absolute(out), test, list(configs.values()), *flags, True) as (run, prepared):
+        for name in comparison.in_sharing_order(configs):
+            run.settings = configs[name]
+            run.reporter.say(f"Pipeline {name}", pipeline=name)
+            model = _finish(run, prepared, folders[name], "evaluate")
+        _tidy(run, model)
+    return comparison.table(folders)
+
+
+@contextlib.contextmanager
+def _prepared(
+    data: Any,
+    label: str,
+    folder: str,
+    test: Any,
+    configs: list[Settings],
+    format: str | None,
+    engine: EngineName | None,
+    master: str | None,
+    quiet: bool,
+    networks: bool,
+) -> Iterator[tuple["Run", "Prepared"]]:
+    """A run whose data is prepared for all of `configs`, which agree on that stage."""
+    require("train", "Training", *_TRAINING_MODULES)
+    from tnt.pipeline import configuration as slots
+    from tnt.pipeline import stages as pipeline
+    from tnt.pipeline.preparation import statistics as survey
+    from tnt.zoo.imported import stage as imported
+    from tnt.zoo.imported.opening import open_source
+
+    for each in configs:
+        slots.check(each)
+    if len({each.plan.teacher == "densenet" for each in configs}) > 1:
+        raise InputError("A deep forest reads pixels and densenet its own features, so train them in separate runs.")
+    config, networks = configs[0], networks and any(each.plan.last != "forest" for each in configs)
+    on_spark = any(frames.is_spark(each) or (is_path(each) and needs_spark(format)) for each in (data, test))
+    engine = engine or ("spark" if on_spark or master or is_path(data) else "local")
+    if engine not in ("spark", "local") or (engine == "local" and on_spark):
+        raise InputError(f"The engine cannot be {engine!r} here. Spark's frames and formats need 'spark'.")
+    paths = [str(each) for each in (data, test, *(each.forest.source for each in configs)) if is_path(each)]
+    ownership.check_work(folder, list(map(storage.absolute, paths)), writes_log=engine == "spark")
+    uses = [(each, open_source(each.forest, f"{folder}/work")) for each in configs]
+    if not on_spark:  # so that a slip is refused before Spark has started
+        data, test = (open_table(each, format, config, None) for each in (data, test))
+        roles = survey.plan_roles(data, test, label, config)
+        imported.category_values((source for _, source in uses if source and not roles.entity), roles.inputs)
+    own = next((each.sparkSession for each in (data, test) if frames.is_spark(each)), None)
+    with _started(config, folder, engine, master, own, networks, quiet) as (run, spark):
+        data, test = (open_table(each, format, config, spark) for each in (data, test))
+        yield run, pipeline.prepare(run, data, test, survey.plan_roles(data, test, label, config), uses)
+
+
+def resume(out: str, changes: dict[str, Any], engine: EngineName | None, master: str | None, until: str) -> None:
+    """Go on with a run whose data is prepared, without reading that data."""
+    require("train", "Training", *_TRAINING_MODULES)
+    from tnt.pipeline import configuration as slots
+    from tnt.pipeline import stages as pipeline
+
+    folder = storage.absolute(out)
+    work = f"{folder}/work"
+    config = pipeline.resumed_settings(work, changes)
+    slots.check(config)
+    ownership.check_run(folder, is_gated=config.gate != Gate())
+    ownership.check_work(folder, [], writes_log=False)
+    trained = config.plan.last == "forest" or storage.exists(f"{work}/{config.plan.last}/_result.pickle")
+    networks = until in ("teacher", "student") or (until == "evaluate" and not trained)
+    with _started(config, folder, engine or "spark", master, None, networks, False) as (run, _):
+        run.settings = pipeline.resumed_settings(work, changes)  # again, now that no other run can change them
+        _tidy(run, _finish(run, pipeline.load_prepared(work), folder, until))
+
+
+@contextlib.contextmanager
+def _started(
+    config: Settings, folder: str, engine: EngineName, master: str | None, spark: Any, networks: bool, quiet: bool
+) -> Iterator[tuple["Run", "SparkSession | None"]]:
+    """A run that has its folder to itself, on an engine that has passed the preflight."""
+    from tnt.runtime.engine import Engine, LocalEngine
+    from tnt.runtime.lock import alone_in
+    from tnt.runtime.progress import Reporter
+    from tnt.runtime.run import Run
+
+    if engine == "local" and master:
+        raise InputError("The local engine takes no master. Remove one of the two.")
+    if networks and config.training.reader == "petastorm" and importlib.util.find_spec("petastorm") is None:
+        raise InputError(
+            "Setting training.reader is petastorm, which needs its own environment. "
+            "Run scripts/setup-petastorm and use .venv-petastorm/bin/tnt, or set training.reader=pyarrow."
+        )
+    tracking.check(config.mlflow)
+    with contextlib.ExitStack() as stack:
+        confirm_lock = stack.enter_context(alone_in(folder))
+        ownership.mark_work(folder)
+        runner: Engine = LocalEngine()
+        if engine == "spark":
+            spark = spark or stack.enter_context(spark_session(master, folder))
+            from tnt.spark.engine import SparkEngine
+
+            runner = SparkEngine(spark, folder, config.training.timeout_seconds)
+        runner.check(config.training, f"{folder}/work", networks)
+        yield Run(runner, config, f"{folder}/work", Reporter(quiet, config.log == "json"), confirm_lock), spark
+
+
+def _finish(run: "Run", prepared: "Prepared", folder: str, until: str) -> Model | None:
+    from tnt.pipeline import stages as pipeline
+
+    model = pipeline.finish(run, prepared, folder, until)
+    if model is not None and (logged := tracking.log_run(run.settings.mlflow, model, folder)):
+        run.reporter.say(f"MLflow: {logged}", mlflow=logged)
+    return model
+
+
+def _tidy(run: "Run", published: Model | None) -> None:
+    if published is not None and not run.settings.keep_work:
+        ownership.remove_work(run.work.removesuffix("/work"))
+
+
+def is_path(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def needs_spark(format: str | None) -> bool:
+    return normal_format(format) not in (None, *FORMATS)
+
+
+@contextlib.contextmanager
+def spark_session(master: str | None, log_folder: str | None) -> Iterator["SparkSession"]:
+    require("spark", "The Spark engine", "pyspark")
+    from tnt.spark.session import session
+
+    with session(master, log_folder) as spark:
+        yield spark
+
+
+def open_table(data: Any, format: str | None, config: Settings, spark: "SparkSession | None") -> Any:
+    """Files or a Spark frame for a path; anything else as it is."""
+    if not is_path(data):
+        return data
+    if spark is not None and format and needs_spark(format):
+        from tnt.spark.frames import read
+
+        return read(spark, os.fspath(data), format)
+    return images.find(os.fspath(data), format, config.input, config.columns.image)
+
+
+def with_format_defaults(format: str | None, label: str | None, config: Settings) -> tuple[str, Settings]:
+    if format == "criteo":
+        # Hashes such as 12345678 or 1234e567 only look like numbers.
+        hashed = tuple(name for name in CRITEO_COLUMNS if name.startswith("C"))
+        columns = dataclasses.replace(config.columns, categorical=config.columns.categorical + hashed)
+        return label or "label", dataclasses.replace(config, columns=columns)
+    if (format == "images" or config.plan.teacher == "densenet") and not config.columns.image:
+        columns = dataclasses.replace(config.columns, image="image")  # as a folder of images names its columns
+        return label or "label", dataclasses.replace(config, columns=columns)
+    if (label := config.columns.teacher if label is None else label) is None:
+        raise InputError("Say which column to predict, with --label.")
+    return str(label), config

@@ -1,0 +1,145 @@
+"""`tnt explain`, `tnt report` and `tnt drift`."""
+
+import dataclasses
+import json
+from typing import Any
+
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from tnt import api
+from tnt.cli.tables import file_rows, open_files, scoring_settings
+from tnt.data import frames
+from tnt.errors import GateError, InputError, printable, require
+from tnt.explain import phrases
+from tnt.features.encoder import Rows
+from tnt.model.model import Model
+from tnt.model.predictors import describe
+from tnt.model.record import read_record
+from tnt.runtime import ownership, storage
+from tnt.runtime.progress import console
+from tnt.tasks import links
+from tnt.zoo.sequences.windows import Sequences
+
+_COLUMNS_SHOWN = 12
+_BAR_WIDTH = 24
+
+
+def explain_row(run: str, data: str, row: int, format: str | None, given: dict[str, Any]) -> None:
+    model, seen = api.load(run), 0
+    rows = file_rows(model, open_files(model, data, format, scoring_settings(model, given)))
+    # Rows are counted as `tnt score` writes them.
+    rows = dataclasses.replace(rows, empty_rows=not isinstance(model._front, Sequences))
+    for batch in model._reader.whole(rows):
+        if seen <= row < seen + len(batch):
+            return show_row(model, _ending_at(model, batch, row - seen), row, console())
+        seen += len(batch)
+    raise InputError(f"--row {row} is out of range: the data has {seen:,} rows, counted from 0.")
+
+
+def _ending_at(model: Model, batch: Any, row: int) -> Any:
+    """The raw rows whose last example is the one that this row belongs to."""
+    if not isinstance(front := model._front, Sequences):
+        return batch.slice(row, 1)
+    order, starts, lasts = front.ordered(frames.to_table(batch, front.names))
+    at = int(np.flatnonzero(order == row)[0])
+    return batch.take(order[starts[at] : 1 + (at if front.per == "row" else lasts[np.searchsorted(lasts, at)])])
+
+
+def show_row(model: Model, frame: Any, number: int, out: Console) -> None:
+    examples = model._reader.examples(frame)
+    table, signal = examples.table[-1:], None if examples.signal is None else examples.signal[-1:]
+    rows = model._reader.table_rows(table)
+    paths = model._paths(rows, signal, 3)
+    predicted = links.predictions(model.task, model._predictor.scores(model._encoder, rows, signal))[0]
+    output = int(predicted.argmax())
+    if model.classes and not model._summary.get("unlabelled"):
+        label = model.classes[1 if model.task == "binary" else output]
+        out.print(
+            printable(f"Row {number}: the probability that {model._target.name} is {label} is {predicted[output]:.4f}")
+        )
+    else:
+        out.print(printable(f"Row {number}: {model._target.name} is predicted as {phrases.number(predicted[0])}"))
+    if model._exact:
+        out.print(_waterfall(model, table, rows, output, out.options.ascii_only))
+    else:
+        out.print(f"This model is {describe(model._predictor)}, for which TNT has paths but no exact Shapley values.")
+    out.print("Most probable paths, in the trees that moved this row most:")
+    for path in paths:
+        out.print(
+            f"\n  Tree {path.tree} adds {phrases.amount(path.effect)}; this path has probability {path.probability:.0%}"
+        )
+        for text, probability in path.steps:
+            out.print(printable(f"    {text}, {probability:.0%}"))
+
+
+def _waterfall(model: Model, table: Any, rows: Rows, output: int, ascii_only: bool) -> Table:
+    values, base = model._explainer.shapley(rows)[0, :, output], model._explainer.base[output]
+    order = np.argsort(-np.abs(values), kind="stable")
+    steps = [
+        (phrases.cells(model._encoder, table, rows, i, np.array([0]))[0], values[i]) for i in order[:_COLUMNS_SHOWN]
+    ]
+    if len(order) > _COLUMNS_SHOWN:
+        steps.append((f"all other columns ({len(order) - _COLUMNS_SHOWN})", values[order[_COLUMNS_SHOWN:]].sum()))
+    totals = base + np.cumsum([0, *(size for _, size in steps)])
+    places = np.rint((totals - totals.min()) / (np.ptp(totals) or 1) * _BAR_WIDTH).astype(int)
+    waterfall = Table("", "adds", "log-odds" if model.classes else "value", "", box=box.SIMPLE_HEAD)
+    waterfall.add_row("average row", "", phrases.number(base), " " * places[0] + "|")
+    for (text, size), total, start, end in zip(steps, totals[1:], places, places[1:], strict=False):
+        mark = "#" if ascii_only else "█"
+        bar = Text(
+            " " * min(start, end) + (mark * abs(end - start) or "|"), "red" if size > 0 else "blue", no_wrap=True
+        )
+        waterfall.add_row(printable(text), phrases.amount(size), phrases.number(total), bar)
+    return waterfall
+
+
+def write_report(
+    run: str, data: str | None, segment: str | None, compare: str | None, format: str | None, given: dict[str, Any]
+) -> None:
+    require("train", "The report", "jinja2", "matplotlib")
+    from tnt.report.page import render
+    from tnt.report.review import review
+
+    model, folder = api.load(run), storage.absolute(run)
+    if not storage.exists(f"{folder}/run.json"):
+        raise InputError(f"{run} has a model but no run.json, which the report is made from.")
+    if data is None and (segment or compare):
+        raise InputError("--segment and --compare name columns of --data, which is not given.")
+    if data is not None and model._summary.get("unlabelled"):
+        raise InputError("This model was distilled without a label, so there is none to measure it by on --data.")
+    ownership.check_report(folder)
+    record, measured = read_record(folder), None
+    if data is not None:
+        rows = file_rows(model, open_files(model, data, format, scoring_settings(model, given)))
+        measured = review(model, rows, record["settings"]["columns"]["weight"], segment, compare)
+    storage.write(f"{folder}/report.html", render(model, record, measured).encode())
+    print(f"Wrote {folder}/report.html")
+
+
+def show_drift(
+    run: str, data: str, threshold: float | None, as_json: bool, format: str | None, given: dict[str, Any]
+) -> None:
+    model = api.load(run)
+    result = model._drift(file_rows(model, open_files(model, data, format, scoring_settings(model, given))))
+    ranked = [("(score)", result["score"]), *sorted(result["columns"].items(), key=lambda item: -item[1]["psi"])]
+    if as_json:
+        print(json.dumps(result, indent=1))
+    else:
+        table = Table(
+            "column", "PSI", "unseen", "unseen in validation", title=f"{result['rows']:,} rows", box=box.SIMPLE_HEAD
+        )
+        for name, found in ranked:
+            rates = (
+                f"{found[key]:.1%}" if key in found else "" for key in ("unseen_rate", "unseen_rate_in_validation")
+            )
+            table.add_row(printable(name), f"{found['psi']:.3f}", *rates)
+        console().print(table)
+    over = [
+        f"{name} ({found['psi']:.3f})" for name, found in ranked if threshold is not None and found["psi"] > threshold
+    ]
+    if over:
+        raise GateError(f"PSI is above --threshold {threshold:g} for {', '.join(over[:10])}.")

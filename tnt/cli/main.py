@@ -1,0 +1,310 @@
+"""The commands and their flags. Each imports what it needs when it runs, so that `--help` is instant."""
+
+import contextlib
+import errno
+import io
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import typer
+
+import tnt
+from tnt.errors import DISK_FULL, ClusterError, GateError, InputError, InputWarning, printable
+
+app = typer.Typer(
+    help="Train on a table; get a small tree model that explains each of its predictions exactly.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Run = Annotated[str, typer.Argument(metavar="RUN", help="The folder that `tnt train --out` wrote.")]
+RunOut = Annotated[str, typer.Option(metavar="RUN", help="The folder for the model, metrics and report.")]
+Data = Annotated[str, typer.Argument(metavar="DATA", help="A file, a folder of files, or a catalog table.")]
+Label = Annotated[str | None, typer.Option(metavar="COL", help="The column to predict.")]
+Test = Annotated[str | None, typer.Option(metavar="DATA", help="Test rows. Default: a share of DATA.")]
+Format = Annotated[
+    str | None,
+    typer.Option(
+        metavar="F", help="csv, criteo, parquet, json, orc, images, table or any Spark source. Default: by file name."
+    ),
+]
+Config = Annotated[str | None, typer.Option(metavar="FILE", help="A YAML file of settings, or a preset's name.")]
+Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting; the value is YAML.")]
+Engine = Annotated[Literal["spark", "local"] | None, typer.Option(help="Run on Spark, or in this process.")]
+Master = Annotated[str | None, typer.Option(metavar="URL", help="The Spark master. Default: local[*].")]
+Out = Annotated[str, typer.Option(metavar="PATH", help="A .csv or .parquet file, or else a folder of Parquet files.")]
+Until = Annotated[
+    Literal["prepare", "forest", "embed", "teacher", "student", "evaluate"],
+    typer.Option(help="The last stage to run. Only the last of all publishes a model."),
+]
+Keep = Annotated[list[str] | None, typer.Option(metavar="COL", help="An input column to copy to the output.")]
+_EXIT_CODES = {InputError: 2, OSError: 2, GateError: 3, ClusterError: 1}
+
+
+def _settings(config: str | None, assignments: list[str] | None) -> dict[str, Any]:
+    from tnt import settings
+
+    return settings.flatten(settings.read_config(config) if config else {}) | settings.parse_assignments(
+        assignments or []
+    )
+
+
+@contextlib.contextmanager
+def _errors_logged(log: Any) -> Iterator[None]:
+    """Turn what a user can act on into one message and an exit code."""
+    try:
+        yield
+    except tuple(_EXIT_CODES) as error:
+        full = isinstance(error, OSError) and error.errno == errno.ENOSPC
+        message = f"{DISK_FULL} {error}" if full else str(error)
+        if log == "json":
+            from tnt.runtime.progress import Reporter
+
+            Reporter(as_json=True).say(message, "error")
+        else:
+            print(printable(f"Error: {message}"), file=sys.stderr)
+        sys.exit(next(code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)))
+
+
+@app.callback(invoke_without_command=True)
+def _options(version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
+    if version:
+        print(tnt.__version__)
+        raise typer.Exit
+
+
+@app.command()
+def train(
+    data: Data,
+    out: RunOut,
+    label: Label = None,
+    test: Test = None,
+    format: Format = None,
+    config: Config = None,
+    assignments: Set = None,
+    engine: Engine = None,
+    master: Master = None,
+    until: Until = "evaluate",
+) -> None:
+    """Train a model. A rerun skips the stages whose data and settings are unchanged."""
+    from tnt import api
+
+    given = _settings(config, assignments)
+    with _errors_logged(given.get("log")):
+        api.run_stages(data, label, out, test, given, format, engine, master, until=until)
+
+
+@app.command()
+def distill(
+    data: Data,
+    teacher_column: Annotated[str, typer.Option(metavar="COL", help="The column of another model's scores.")],
+    out: RunOut,
+    label: Annotated[str | None, typer.Option(metavar="COL", help="The outcome, if the data has it.")] = None,
+    test: Test = None,
+    format: Format = None,
+    config: Config = None,
+    assignments: Set = None,
+    engine: Engine = None,
+    master: Master = None,
+) -> None:
+    """Turn any model's scores into a student that explains itself, and say how closely it follows them."""
+    from tnt import api
+
+    given = _settings(config, assignments)
+    with _errors_logged(given.get("log")):
+        api.distill(data, teacher_column, out, label, test, given, format=format, engine=engine, master=master)
+
+
+@app.command()
+def compare(
+    data: Data,
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder that gets a run for each pipeline.")],
+    pipelines: Annotated[
+        list[str], typer.Option("--pipeline", "--pipelines", metavar="NAME", help="Repeat it, or join with commas.")
+    ],
+    label: Label = None,
+    test: Test = None,
+    format: Format = None,
+    config: Config = None,
+    assignments: Set = None,
+    engine: Engine = None,
+    master: Master = None,
+) -> None:
+    """Train several pipelines on one split, sharing stages, and print one table."""
+    from tnt.cli.compare import compare_pipelines
+
+    given = _settings(config, assignments)
+    with _errors_logged(given.get("log")):
+        compare_pipelines(data, label, out, pipelines, given, test=test, format=format, engine=engine, master=master)
+
+
+@app.command()
+def resume(
+    run: Run,
+    config: Config = None,
+    assignments: Set = None,
+    engine: Engine = None,
+    master: Master = None,
+    until: Until = "evaluate",
+) -> None:
+    """Go on with a prepared run, under the settings it last had, without reading its data again."""
+    from tnt import api
+    from tnt.pipeline.stages import resumed_settings
+    from tnt.runtime import storage
+
+    given = _settings(config, assignments)
+    with _errors_logged(given.get("log")):
+        log = resumed_settings(f"{storage.absolute(run)}/work", given).log
+    with _errors_logged(log):
+        api.resume(run, given, engine, master, until)
+
+
+@app.command()
+def check(
+    data: Data,
+    label: Label = None,
+    format: Format = None,
+    config: Config = None,
+    assignments: Set = None,
+    master: Master = None,
+) -> None:
+    """Say what training would make of a table."""
+    from tnt.cli.check import check_table
+
+    check_table(data, label, format, _settings(config, assignments), master)
+
+
+@app.command()
+def score(
+    run: Run,
+    data: Data,
+    out: Out,
+    keep: Keep = None,
+    to_table: Annotated[bool, typer.Option("--to-table", help="--out names a catalog table, to be replaced.")] = False,
+    reasons: Annotated[int, typer.Option(metavar="K", min=0, max=100, help="Add the K strongest reasons.")] = 0,
+    format: Format = None,
+    assignments: Set = None,
+    engine: Engine = None,
+    master: Master = None,
+) -> None:
+    """Write a prediction for each row."""
+    from tnt.cli.apply import apply, score_to_table
+
+    if to_table:
+        return score_to_table(run, data, out, keep or [], format, _settings(None, assignments), master, reasons)
+    apply(run, data, out, keep or [], format, _settings(None, assignments), engine, master, reasons=reasons)
+
+
+@app.command()
+def embed(
+    run: Run,
+    data: Data,
+    out: Out,
+    keep: Keep = None,
+    format: Format = None,
+    assignments: Set = None,
+    engine: Engine = None,
+    master: Master = None,
+) -> None:
+    """Write the forest's leaves for each row."""
+    from tnt.cli.apply import apply
+
+    apply(run, data, out, keep or [], format, _settings(None, assignments), engine, master, reasons=None)
+
+
+@app.command()
+def explain(
+    run: Run,
+    data: Data,
+    row: Annotated[int, typer.Option(metavar="N", help="The row, counted from 0.")],
+    format: Format = None,
+    assignments: Set = None,
+) -> None:
+    """Show why one row got its score."""
+    from tnt.cli.inspect import explain_row
+
+    explain_row(run, data, row, format, _settings(None, assignments))
+
+
+@app.command()
+def report(
+    run: Run,
+    data: Annotated[
+        str | None, typer.Option("--data", metavar="DATA", help="Labelled rows to measure the model on.")
+    ] = None,
+    segment: Annotated[
+        str | None, typer.Option(metavar="COL", help="Give metrics for each value of this column.")
+    ] = None,
+    compare: Annotated[str | None, typer.Option(metavar="COL", help="A column of another model's scores.")] = None,
+    format: Format = None,
+    assignments: Set = None,
+) -> None:
+    """Write RUN/report.html again."""
+    from tnt.cli.inspect import write_report
+
+    write_report(run, data, segment, compare, format, _settings(None, assignments))
+
+
+@app.command()
+def drift(
+    run: Run,
+    data: Data,
+    threshold: Annotated[
+        float | None, typer.Option(metavar="PSI", help="Exit with 3 if any PSI is above this.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    format: Format = None,
+    assignments: Set = None,
+) -> None:
+    """Compare new rows with the training rows."""
+    from tnt.cli.inspect import show_drift
+
+    show_drift(run, data, threshold, as_json, format, _settings(None, assignments))
+
+
+@app.command()
+def export(
+    run: Run,
+    to: Annotated[Literal["onnx", "sql"], typer.Option(help="What to write.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="The file to write.")],
+    dialect: Annotated[Literal["spark", "duckdb"], typer.Option(help="For SQL.")] = "spark",
+    table: Annotated[str, typer.Option(metavar="NAME", help="For SQL: the table that the query reads.")] = "input",
+) -> None:
+    """Write the model as ONNX or as one SQL query."""
+    from tnt.export import export_model
+
+    for line in export_model(tnt.load(run), to, out, dialect, table):
+        print(line, file=sys.stderr)
+
+
+@app.command()
+def demo(
+    out: Annotated[str, typer.Option(metavar="RUN", help="The folder to work in.")] = "tnt-demo",
+    engine: Engine = None,
+    master: Master = None,
+) -> None:
+    """Train on generated clicks, and explain one of them."""
+    from tnt.cli.demo import run_demo
+
+    run_demo(out, engine, master)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Returns on success, since a notebook or a Databricks task takes any SystemExit for a failure."""
+
+    def show(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
+        print(printable(f"{'Warning' if category is InputWarning else category.__name__}: {message}"), file=sys.stderr)
+
+    warnings.showwarning = show
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name in any script must not crash an ASCII log
+    try:
+        with _errors_logged("text"):
+            app(arguments, prog_name="tnt")
+    except SystemExit as stop:
+        if stop.code:
+            raise

@@ -1,0 +1,199 @@
+"""CSV and its kin, parsed by Arrow. Cells stay text, exactly as the file has them."""
+
+import codecs
+import io
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from tnt import settings
+from tnt.data.csv_blocks import Block, Cutter, count_lines
+from tnt.errors import InputError, InputWarning
+from tnt.features.values import NUMBER
+from tnt.runtime import storage
+
+_HEAD_BYTES = 2**19
+_HEAD_LINES = 200
+# The comma comes last, and so loses a tie: files with other separators often hold commas too.
+_SEPARATORS = (b"\t", b";", b"|", b",")
+_QUOTED_CELL = re.compile(rb'(?<![^,;|\t\r\n ])"(?:[^"]++|"")++"(?![^,;|\t\r\n ])')
+CRITEO_COLUMNS = ["label", *(f"I{i}" for i in range(1, 14)), *(f"C{i}" for i in range(1, 27))]
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: list[str]  # A column without a name has "".
+    separator: str
+    encoding: str = "utf-8"
+    header_bytes: int = 0  # Of the text as UTF-8, up to the end of the header.
+    notes: list[str] = field(default_factory=list)
+
+
+CRITEO = Layout(CRITEO_COLUMNS, "\t")
+
+
+def open_text(path: str, encoding: str) -> Any:
+    """A stream of the file's text as UTF-8, unpacked if its name says so."""
+    system, inner = storage.locate(path)
+    codec = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}.get(path.lower().rpartition(".")[2])
+    return pa.transcoding_input_stream(system.open_input_stream(inner, compression=codec), encoding, "utf-8")
+
+
+def _parse(text: bytes, separator: str, width: int, on_ragged: Any = None) -> pa.Table:
+    places = [str(i) for i in range(width)]
+    return pyarrow.csv.read_csv(
+        pa.py_buffer(text),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=places),
+        pyarrow.csv.ParseOptions(delimiter=separator, invalid_row_handler=on_ragged),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.large_string())),
+    )
+
+
+def _header(lines: list[bytes], separator: bytes) -> tuple[float, int]:
+    """How well a separator fits the first lines, and which of them is then the header."""
+    rows = [line.split(separator) for line in lines]
+    filled = [sum(bool(cell.strip(b' \t"')) for cell in cells) for cells in rows]
+    widths = [len(cells) for cells, count in zip(rows, filled, strict=True) if count]
+    if not widths:
+        return -np.inf, 0
+    # Of two widths that are equally common, the larger is the table's, and the smaller a title's.
+    width, alike = max(Counter(widths).items(), key=lambda pair: pair[::-1])
+    # The header is the first row with most of its cells filled. A title, or a row of group names, has few.
+    most = max(count for cells, count in zip(rows, filled, strict=True) if len(cells) >= width - 1)
+    at = next(i for i, cells in enumerate(rows) if filled[i] > most / 2 and len(cells) >= width - 1)
+    ragged = sum(len(cells) != width for cells, count in zip(rows[at:], filled[at:], strict=True) if count)
+    return (alike - 2 * ragged if width > 1 else -2 * len(lines) - (separator != b",")), at
+
+
+def find_layout(path: str, config: settings.Input) -> Layout:
+    with open_text(path, config.encoding) as stream:
+        head = stream.read(_HEAD_BYTES)
+        # A wide table needs more, or its header would be all there is to go by.
+        while count_lines(head) < 20 and len(head) < 64 * _HEAD_BYTES and (more := stream.read(len(head))):
+            head += more
+        is_whole = not stream.read(1)
+    codecs.getincrementaldecoder("utf-8")().decode(head)  # This raises for another encoding, before any name is used.
+    # Quoted cells are blanked out, so that the separators and line breaks in them do not count.
+    outline = _QUOTED_CELL.sub(lambda cell: b"x" * len(cell[0]), head.replace(codecs.BOM_UTF8, b"   ", 1))
+    lines = outline.splitlines(keepends=True)
+    lines = (lines if is_whole else lines[:-1] or lines)[:_HEAD_LINES]
+    bare = [line.rstrip(b"\r\n") for line in lines]
+    choices = [config.separator.encode()] if config.separator else _SEPARATORS
+    separator = max(choices, key=lambda each: _header(bare, each)[0])
+    fit, at = _header(bare, separator)
+    if fit == -np.inf:
+        raise InputError(f"{path} is empty.")
+    start, stop = sum(map(len, lines[:at])), sum(map(len, lines[: at + 1]))
+    line = count_lines(head, start) + 1
+    text = head[start:stop].removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n") + b"\n"
+    [header] = Cutter(path, separator).blocks(io.BytesIO(text), line)
+    names = _names(path, header.text, separator.decode())
+    title = f"{path}: the header is on line {line}; the lines above it are taken as a title."
+    has_title = any(line.strip(separator + b' \t"') for line in bare[:at])
+    return Layout(names, separator.decode(), config.encoding, stop, [title] if has_title else [])
+
+
+def _names(path: str, header: bytes, separator: str) -> list[str]:
+    widths = [1]
+
+    def note_width(row: Any) -> str:
+        widths.append(row.actual_columns)
+        return "skip"
+
+    _parse(header, separator, 1, note_width)
+    names = [column[0].as_py().strip() for column in _parse(header, separator, widths[-1]).columns]
+    if all(re.match(NUMBER, name) for name in names if name) and any("." in name for name in names):
+        raise InputError(f"{path} has no header: its first row holds numbers. Add a row of column names.")
+    return names
+
+
+def _rows(path: str, layout: Layout, block: Block) -> pa.Table:
+    ragged = []
+
+    def on_ragged(row: Any) -> str:
+        if not row.text.strip(f" \t{layout.separator}"):
+            return "skip"
+        ragged.append(row)
+        return "error"
+
+    try:
+        return _parse(block.text, layout.separator, len(layout.names), on_ragged)
+    except pa.ArrowInvalid:
+        block.text.decode()  # This raises if the cause is the encoding.
+        if not ragged:
+            raise
+        raise InputError(
+            f"Line {block.line_of(re.escape(ragged[0].text.encode()))} of {path} has {ragged[0].actual_columns} "
+            f"fields, where {len(layout.names)} were expected. Correct or remove that line."
+        ) from None
+
+
+def _warn_of_swallowed_rows(path: str, layout: Layout, block: Block) -> None:
+    """Two stray quotes in one column make a well-formed cell of the rows between them."""
+    separator, per_row = layout.separator.encode(), len(layout.names) - 1
+    for start, stop in block.long_cells if per_row else ():
+        line_start = max(block.text.rfind(b"\n", 0, start), block.text.rfind(b"\r", 0, start)) + 1
+        counts = [line.count(separator) for line in block.text[line_start:stop].splitlines()]
+        closes_in_same_column = counts[-1] == block.text.count(separator, line_start, start)
+        if closes_in_same_column and set(counts[:-1]) == {per_row}:
+            warnings.warn(
+                f"Line {block.line_at(start)} of {path} opens a quoted cell whose {len(counts)} lines look like rows. "
+                "They are read as one cell. If they are rows, remove the stray quotes.",
+                InputWarning,
+                stacklevel=1,
+            )
+            return
+
+
+def _is_filled(table: pa.Table) -> np.ndarray:
+    filled = np.zeros(len(table), bool)
+    for column in table.columns:
+        filled |= pc.not_equal(pc.utf8_trim_whitespace(column), "").to_numpy()
+        if filled.all():
+            break
+    return filled
+
+
+def read(path: str, layout: Layout, wanted: list[str], empty_rows: bool) -> Iterator[pa.Table]:
+    """The wanted columns. An empty line is never a row.
+
+    A row of separators alone is left out, unless `empty_rows` asks for it. It then stands for a row with every cell
+    missing, but not below the last filled row, where spreadsheets leave many.
+    """
+    places = {name: str(i) for i, name in enumerate(layout.names)}
+    separator = re.escape(layout.separator.encode())
+    empty_line = rb'[ "]*(?:%b[ "]*){%d}' % (separator, len(layout.names) - 1) if len(layout.names) > 1 else rb'[ "]+'
+    first_empty, empties, waiting = 0, 0, 0
+    with open_text(path, layout.encoding) as stream:
+        first_line = count_lines(stream.read(layout.header_bytes)) + 1
+        for block in Cutter(path, layout.separator.encode()).blocks(stream, first_line):
+            table = _rows(path, layout, block)
+            _warn_of_swallowed_rows(path, layout, block)
+            filled = _is_filled(table)
+            table = table.select([places[name] for name in wanted]).rename_columns(wanted)
+            if filled.all() and not waiting:
+                yield table
+            elif not empty_rows:
+                yield table.filter(filled)
+            else:
+                first_empty, empties = first_empty or block.line_of(empty_line), empties + int((~filled).sum())
+                end = int(np.flatnonzero(filled)[-1]) + 1 if filled.any() else 0
+                if end:
+                    yield pa.table([pa.nulls(waiting, pa.large_string())] * len(wanted), wanted)
+                    yield table[:end]
+                waiting = len(table) - end + (0 if end else waiting)
+    if empties:
+        warnings.warn(
+            f"Line {first_empty} of {path} has no cell filled. Of {empties:,} such rows, {empties - waiting:,} are "
+            f"scored with every value missing, and {waiting:,} at the end of the file are left out.",
+            InputWarning,
+            stacklevel=1,
+        )

@@ -1,0 +1,190 @@
+"""Exact interventional Shapley values and partial dependence, both as sums of a tree's monomials."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from tnt.explain import polynomial
+from tnt.explain.polynomial import Monomials
+from tnt.features.encoder import Encoder, Rows
+from tnt.kernels.compiled import in_threads, kernel, spans, threads
+from tnt.kernels.simd import load, store
+from tnt.model.soft_trees import BLOCK, SoftTrees
+
+# The share of orderings of p players in which a given s of the others, and no more, come before one.
+_ORDERINGS = np.array([[1 / (p * math.comb(p - 1, s)) if s < p else 0.0 for s in range(9)] for p in range(9)])
+
+
+@kernel
+def _credits(
+    terms: Monomials, players: np.ndarray, weights: np.ndarray, background: np.ndarray, out: np.ndarray
+) -> None:
+    """One tree's Shapley values as polynomials: `out` (monomials, players, outputs). `players` is by gate.
+
+    Each monomial is a small game among its own columns, since the others cannot change it.
+    """
+    out[:] = 0
+    present, gates_of = np.empty(terms.gates.shape[1], np.int64), np.empty(terms.gates.shape[1], np.int64)
+    for m in range(1, len(terms.size)):
+        count = 0
+        for i in range(terms.size[m]):
+            player, at = players[terms.gates[m, i]], 0
+            while at < count and present[at] != player:
+                at += 1
+            if at == count:
+                present[at], gates_of[at], count = player, 0, count + 1
+            gates_of[at] |= 1 << i
+        for coalition in range(1 << count):
+            mask, size = 0, 0
+            for at in range(count):
+                if coalition >> at & 1:
+                    mask, size = mask | gates_of[at], size + 1
+            own, rest = terms.part[m, mask], background[terms.part[m, ((1 << terms.size[m]) - 1) ^ mask]]
+            for at in range(count):
+                share = _ORDERINGS[count, size - 1] if coalition >> at & 1 else -_ORDERINGS[count, size]
+                for k in range(weights.shape[1]):
+                    out[own, present[at], k] += share * rest * weights[m, k]
+
+
+@kernel
+def _add_polynomials(
+    trees: SoftTrees,
+    tree: int,
+    terms: Monomials,
+    x: np.ndarray,
+    factors: np.ndarray,
+    targets: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Add the polynomials `factors` (monomials, len(targets), outputs) to `out` (blocks, columns, outputs, BLOCK)."""
+    values, outputs = np.empty((len(terms.size), BLOCK)), out.shape[2]
+    # Most factors are zero: a monomial credits only the columns on its path and below it.
+    owners, used = np.nonzero(np.abs(factors).sum(axis=2).T)
+    bounds, packed = np.searchsorted(owners, np.arange(len(targets) + 1)), np.empty((outputs, len(used)))
+    for j in range(len(used)):
+        packed[:, j] = factors[used[j], owners[j]]
+    for block in range(len(out)):
+        polynomial.evaluate(trees, tree, terms, x, block, values)
+        for at in range(len(targets)):
+            for k in range(outputs):
+                row = (block * out.shape[1] + targets[at]) * outputs + k
+                total = load(out, row)
+                for j in range(np.uint64(bounds[at]), np.uint64(bounds[at + 1])):
+                    total = total + load(values, used[j]) * packed[k, j]
+                store(out, row, total)
+
+
+@kernel
+def _shapley(
+    trees: SoftTrees,
+    terms: Monomials,
+    columns: np.ndarray,
+    weights: np.ndarray,
+    background: np.ndarray,
+    x: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for tree in range(len(columns)):
+        targets = np.unique(columns[tree])
+        factors = np.empty((len(terms.size), len(targets), weights.shape[2]))
+        _credits(terms, np.searchsorted(targets, columns[tree]), weights[tree], background[tree], factors)
+        _add_polynomials(trees, tree, terms, x, factors, targets, out)
+
+
+@kernel
+def _dependence(
+    trees: SoftTrees,
+    terms: Monomials,
+    chosen: np.ndarray,
+    weights: np.ndarray,
+    background: np.ndarray,
+    x: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """`chosen` (trees, gates) marks the gates that read the row. Adds the change from the background's mean."""
+    for tree in range(len(chosen)):
+        if not chosen[tree].any():
+            continue
+        factors = np.zeros((len(terms.size), 1, weights.shape[2]))
+        for m in range(1, len(terms.size)):
+            mask = 0
+            for i in range(terms.size[m]):
+                mask |= 1 << i if chosen[tree, terms.gates[m, i]] else 0
+            rest = background[tree, terms.part[m, ((1 << terms.size[m]) - 1) ^ mask]]
+            for k in range(weights.shape[2] if mask else 0):
+                factors[terms.part[m, mask], 0, k] += rest * weights[tree, m, k]
+                factors[0, 0, k] -= background[tree, m] * weights[tree, m, k]
+        _add_polynomials(trees, tree, terms, x, factors, np.zeros(1, np.int64), out)
+
+
+class Explainer:
+    """`gate_means` (trees, monomials) and `offset_means` (category columns, outputs) are means over the background."""
+
+    def __init__(self, trees: SoftTrees, encoder: Encoder, gate_means: np.ndarray, offset_means: np.ndarray) -> None:
+        self.trees, self.encoder, self.gate_means, self.offset_means = trees, encoder, gate_means, offset_means
+        self.gate_columns = encoder.feature_columns[trees.feature]
+
+    @classmethod
+    def against(cls, trees: SoftTrees, encoder: Encoder, rows: Rows, weights: np.ndarray) -> "Explainer":
+        own = rows.slots - encoder.vocabulary.starts[:-1, None]
+        offsets = [np.average(trees.column_offsets(c, slots), axis=0, weights=weights) for c, slots in enumerate(own)]
+        gate_means = polynomial.background_means(trees, encoder.transform(rows), weights)
+        return cls(trees, encoder, gate_means, np.reshape(offsets, (len(own), len(trees.bias))))
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return polynomial.weights(self.trees)
+
+    @cached_property
+    def tree_means(self) -> np.ndarray:
+        return np.asarray(np.einsum("tm,tmk->tk", self.gate_means, self.weights))
+
+    @property
+    def base(self) -> np.ndarray:
+        """The background's mean score (outputs,)."""
+        return np.asarray(self.trees.bias + self.tree_means.sum(axis=0) + self.offset_means.sum(axis=0))
+
+    def _offsets(self, column: int, rows: Rows) -> np.ndarray:
+        c = self.encoder.position[column]
+        return np.asarray(
+            self.trees.column_offsets(c, rows.slots[c] - self.encoder.vocabulary.starts[c]) - self.offset_means[c]
+        )
+
+    def _run(self, function: Callable[..., None], by_gate: np.ndarray, rows: Rows, width: int) -> np.ndarray:
+        size, outputs = rows.numbers.shape[1], len(self.trees.bias)
+        out = np.empty((size, width, outputs))
+        model = self.trees, polynomial.monomials(self.trees.depth), by_gate, self.weights, self.gate_means
+
+        def run(span: tuple[int, int]) -> None:
+            x = polynomial.in_blocks(self.encoder.transform(rows.take(slice(*span))))
+            blocks = np.zeros((len(x), width, outputs, BLOCK))
+            function(*model, x, blocks)
+            out[slice(*span)] = blocks.transpose(0, 3, 1, 2).reshape(-1, width, outputs)[: span[1] - span[0]]
+
+        # Each span works the polynomials out afresh, so spans are long.
+        in_threads(run, spans(size, min(4096, max(512, math.ceil(size / threads())))))
+        return out
+
+    def shapley(self, rows: Rows) -> np.ndarray:
+        """(n, columns, outputs); with `base` they add up to the score."""
+        out = self._run(_shapley, self.gate_columns, rows, len(self.encoder.columns))
+        for column in self.encoder.categories:
+            out[:, column] += self._offsets(column, rows)
+        return out
+
+    def dependence(self, columns: list[int], rows: Rows) -> np.ndarray:
+        """(n, outputs): the mean score when these columns come from the rows and all others from the background,
+        less `base`."""
+        out = self._run(_dependence, np.isin(self.gate_columns, columns), rows, 1)[:, 0]
+        for column in set(columns).intersection(self.encoder.categories):
+            out += self._offsets(column, rows)
+        return out
+
+    def term(self, columns: list[int], rows: Rows) -> np.ndarray:
+        """(n, outputs): the base for no columns, one column's effect, or what two do beyond their own effects."""
+        if not columns:
+            return np.tile(self.base, (rows.numbers.shape[1], 1))
+        alone = [self.dependence([column], rows) for column in columns]
+        return alone[0] if len(columns) == 1 else self.dependence(columns, rows) - alone[0] - alone[1]

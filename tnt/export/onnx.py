@@ -1,0 +1,179 @@
+"""The model as an ONNX graph: one 1-D input for each raw column, and every step in float64."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
+
+import tnt
+from tnt.errors import InputError, shown
+from tnt.export.lookups import lookup
+from tnt.features.columns import Column
+from tnt.features.encoder import CALENDAR, LARGEST, calendar
+from tnt.features.vocabulary import UNSEEN
+from tnt.model.model import Model
+from tnt.model.soft_trees import SoftTrees
+
+_GATES_PER_STEP = 256  # trees are scanned in chunks, so that memory is rows x this, whatever the model's size
+
+
+class _Graph:
+    def __init__(self, names: Iterator[str]) -> None:
+        self.names = names
+        self.nodes: list[Any] = []
+        self.constants: list[TensorProto] = []
+
+    def value(self, given: Any) -> "_Value":
+        if isinstance(given, _Value):
+            return given
+        self.constants.append(numpy_helper.from_array(np.asarray(given), next(self.names)))
+        return _Value(self, self.constants[-1].name)
+
+    def __call__(self, op: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> "_Value":
+        """Add a node, and return its first output."""
+        names = [next(self.names) for _ in range(outputs)]
+        self.nodes.append(helper.make_node(op, [self.value(each).name for each in inputs], names, **attributes))
+        return _Value(self, names[0])
+
+    def build(self, inputs: list[Any], result: "_Value", name: str, shape: list[Any] | None) -> GraphProto:
+        self.nodes.append(helper.make_node("Identity", [result.name], [name]))
+        output = helper.make_tensor_value_info(name, TensorProto.DOUBLE, shape)
+        return helper.make_graph(self.nodes, next(self.names), inputs, [output], self.constants)
+
+
+@dataclass(frozen=True)
+class _Value:
+    graph: _Graph
+    name: str
+
+    def _with(self, op: str, other: Any) -> "_Value":
+        return self.graph(op, self, float(other) if isinstance(other, int) else other)
+
+    def __add__(self, other: Any) -> "_Value":
+        return self._with("Add", other)
+
+    def __sub__(self, other: Any) -> "_Value":
+        return self._with("Sub", other)
+
+    def __mul__(self, other: Any) -> "_Value":
+        return self._with("Mul", other)
+
+    def __floordiv__(self, other: Any) -> "_Value":
+        return self.graph("Floor", self._with("Div", other))
+
+
+def _slots(graph: _Graph, text: _Value, spellings: dict[str, int]) -> _Value:
+    # Splitting on white space no times is ONNX's only trim. It gives no column at all if every cell is blank.
+    trimmed = graph("StringSplit", text, outputs=2, maxsplit=0)
+    padded = graph("Concat", trimmed, graph("Unsqueeze", text, [1]), axis=1)
+    blank = graph("RegexFullMatch", text, pattern=r"\s*")
+    keys: Any = {"keys_strings": list(spellings), "values_int64s": list(spellings.values()), "default_int64": UNSEEN}
+    slots = graph("LabelEncoder", graph("Gather", padded, 0, axis=1), domain="ai.onnx.ml", **keys)
+    return graph("Where", blank, spellings[""], slots)
+
+
+def _number_feature(graph: _Graph, raw: _Value, column: Column, kind: str, part: int) -> _Value:
+    if kind in CALENDAR:
+        parts: tuple[_Value, ...] = calendar(raw)
+        return parts[CALENDAR.index(kind)]
+    if kind != "value":
+        return graph(
+            "Cast",
+            graph("IsNaN", raw) if kind == "missing" else graph("Equal", raw, column.special[part]),
+            to=TensorProto.DOUBLE,
+        )
+    value = graph(
+        "Where", graph("Greater", raw, LARGEST), LARGEST, graph("Where", graph("Less", raw, -LARGEST), -LARGEST, raw)
+    )
+    for code in column.special:
+        value = graph("Where", graph("Equal", raw, code), np.nan, value)
+    return value
+
+
+def _add_trees(graph: _Graph, trees: SoftTrees, x: _Value, start: _Value) -> _Value:
+    """x is (features, n) and start (outputs, n)."""
+    count, gates = trees.feature.shape
+    chunk = max(1, _GATES_PER_STEP // gates)
+
+    def chunked(array: np.ndarray) -> np.ndarray:
+        padded = np.pad(array, [(0, -count % chunk), *[(0, 0)] * (array.ndim - 1)])
+        return padded.reshape(-1, chunk, *array.shape[1:])
+
+    # Gates and leaves in an order that lets each level be one slice, and its children one concatenation.
+    order, level = [], [0]
+    for _ in range(trees.depth):
+        order += level
+        level = [2 * node + 1 for node in level] + [2 * node + 2 for node in level]
+    by_gate = [
+        trees.feature,
+        *(part[..., None].astype(float) for part in (trees.threshold, trees.sharpness, trees.missing_right)),
+    ]
+    scanned = [chunked(part[:, order]).swapaxes(1, 2).copy() for part in by_gate]  # (steps, gates, chunk[, 1])
+    leaves = chunked(trees.leaves[:, np.array(level) - gates]).transpose(0, 3, 2, 1)
+    scanned.append(leaves.reshape(*leaves.shape[:2], -1).copy())  # (steps, outputs, leaves * chunk)
+
+    body = _Graph(graph.names)
+    total, feature, threshold, sharpness, missing, values = given = [_Value(body, next(graph.names)) for _ in range(6)]
+    tested = body("Gather", x, feature, axis=0)
+    z = body("Min", body("Max", (tested - threshold) * sharpness, -1.0), 1.0)
+    opening = body("Where", body("IsNaN", tested), missing, z * (z * z * -0.25 + 0.75) + 0.5)
+    reach = None
+    for depth in range(trees.depth):
+        right = body("Slice", opening, [2**depth - 1], [2 ** (depth + 1) - 1], [0])
+        right = right if reach is None else reach * right
+        reach = body("Concat", body("Sub", 1.0 if reach is None else reach, right), right, axis=0)
+    summed = total + body("MatMul", values, body("Flatten", reach, axis=2))
+    inputs = [
+        helper.make_tensor_value_info(each.name, TensorProto.INT32 if each is feature else TensorProto.DOUBLE, None)
+        for each in given
+    ]
+    return graph(
+        "Scan", start, *scanned, body=body.build(inputs, summed, next(graph.names), None), num_scan_inputs=len(scanned)
+    )
+
+
+def to_onnx(model: Model) -> ModelProto:
+    encoder, output = model._encoder, "prediction" if model.task == "regression" else "probability"
+    if output in encoder.names:
+        raise InputError(
+            f"Column {shown(output)} clashes with the graph's output of that name. Rename it and train again."
+        )
+    graph = _Graph(name for name in (f"tnt/{i}" for i in itertools.count()) if name not in encoder.names)
+    inputs, features, start = [], [], graph.value(model._trees.bias[None])
+    for i, column in enumerate(encoder.columns):
+        is_category, raw = column.kind == "category", _Value(graph, column.name)
+        inputs.append(
+            helper.make_tensor_value_info(
+                column.name, TensorProto.STRING if is_category else TensorProto.DOUBLE, ["rows"]
+            )
+        )
+        own = [feature for feature in encoder.features if feature.column == i]
+        if is_category:
+            table = lookup(model, i)
+            slots = _slots(graph, raw, table.spellings)
+            features += [graph("Gather", table.encodings[:, feature.part], slots) for feature in own]
+            start = start + graph("Gather", table.offsets, slots)
+        else:
+            for rounded, code in column.rounded_codes().items():
+                raw = graph("Where", graph("Equal", raw, rounded), code, raw)
+            features += [_number_feature(graph, raw, column, feature.kind, feature.part) for feature in own]
+    x = graph("Concat", *(graph("Unsqueeze", feature, [0]) for feature in features), axis=0)
+    start = graph("Transpose", graph("Expand", start, graph("Concat", graph("Shape", features[0]), [1], axis=0)))
+    scores = graph("Transpose", _add_trees(graph, model._trees, x, start))
+    if model.task == "multiclass":
+        result, shape = graph("Softmax", scores, axis=1), ["rows", len(model.classes)]
+    else:
+        result, shape = graph("Squeeze", graph("Sigmoid", scores) if model.classes else scores, [1]), ["rows"]
+    exported = helper.make_model(
+        graph.build(inputs, result, output, shape),
+        ir_version=9,
+        opset_imports=[helper.make_opsetid("", 20), helper.make_opsetid("ai.onnx.ml", 3)],
+        producer_name="tnt",
+        producer_version=tnt.__version__,
+    )
+    helper.set_model_props(exported, {"classes": json.dumps(model.classes)})
+    return exported

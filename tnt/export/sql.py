@@ -1,0 +1,160 @@
+"""The model as one SQL query, which adds the scores to the rows of a table.
+
+Trees are one array constant that a lambda walks. Written out as expressions, tens of thousands of gates would take
+minutes to plan.
+"""
+
+import hashlib
+
+import numpy as np
+import pyarrow as pa
+
+from tnt.errors import InputError, shown
+from tnt.export.dialects import DIALECTS, Spark, double
+from tnt.export.lookups import lookup
+from tnt.export.sql_columns import canonical
+from tnt.features.columns import Column
+from tnt.features.encoder import LARGEST
+from tnt.features.vocabulary import UNSEEN
+from tnt.model.model import Model
+from tnt.model.soft_trees import SoftTrees
+
+INLINE_VALUES = 1000  # a larger vocabulary goes into a table of its own
+
+
+def _number_feature(sql: Spark, value: str, column: Column, kind: str, part: int) -> str:
+    if kind == "value":
+        special = "".join(f"WHEN {value} = {double(code)} THEN NULL " for code in column.special)
+        high, low = double(LARGEST), double(-LARGEST)
+        return f"CASE {special}WHEN {value} > {high} THEN {high} WHEN {value} < {low} THEN {low} ELSE {value} END"
+    if kind in ("missing", "special"):
+        test = "IS NULL" if kind == "missing" else f"= {double(column.special[part])}"
+        return f"CASE WHEN {value} {test} THEN 1e0 ELSE 0e0 END"
+    days = f"floor({value} / 86400e0)"
+    return f"CAST({f'floor({value} / 3600e0) - 24 * {days}' if kind == 'hour' else sql.calendar(kind, days)} AS DOUBLE)"
+
+
+def _tree_sums(sql: Spark, trees: SoftTrees, features: list[str]) -> str:
+    """An array with each output's sum over the trees. A tree is its gates, then its leaves for each output."""
+    gates, outputs, first = trees.feature.shape[1], len(trees.bias), sql.first
+    by_gate = np.stack([trees.feature + first, trees.threshold, trees.sharpness, trees.missing_right], axis=-1)
+    constant = [[g.tolist(), leaves.T.tolist()] for g, leaves in zip(by_gate, trees.leaves, strict=True)]
+
+    def below(node: int) -> str:
+        if node >= gates:
+            return f"tnt_leaves[{node - gates + first}]"
+        right = f"tnt_right[{node + first}]"
+        return f"((1e0 - {right}) * {below(2 * node + 1)} + {right} * {below(2 * node + 2)})"
+
+    feature, threshold, sharpness, missing = (f"tnt_gate[{i + first}]" for i in range(4))
+    z = f"((tnt_x[CAST({feature} AS INT)] - {threshold}) * {sharpness})"
+    cubic = f"5e-1 + {z} * (75e-2 - 25e-2 * {z} * {z})"
+    opening = f"CASE WHEN {z} >= 1 THEN 1e0 WHEN {z} <= -1 THEN 0e0 ELSE coalesce({cubic}, {missing}) END"
+    openings = sql.each(f"tnt_tree[{first}]", "tnt_gate", opening)
+    one_tree = sql.let("tnt_right", openings, sql.each(f"tnt_tree[{first + 1}]", "tnt_leaves", below(0)))
+    every_tree = sql.let("tnt_x", sql.array(features), sql.each(sql.constant(constant, 4), "tnt_tree", one_tree))
+    return sql.let(
+        "tnt_all",
+        every_tree,
+        sql.array([sql.sum(sql.each("tnt_all", "tnt_one", f"tnt_one[{k + first}]")) for k in range(outputs)]),
+    )
+
+
+def _outputs(sql: Spark, model: Model) -> dict[str, str]:
+    scores = [f"tnt_score_{k}" for k in range(model._target.outputs)]
+    if model.task == "regression":
+        return {"prediction": scores[0]}
+    labels = [
+        sql.text(c) if isinstance(c, str) else double(c) if isinstance(c, float) else str(c)
+        for c in model._target.class_values.to_pylist()
+    ]
+    if model.task == "binary":
+        return {
+            "prediction": f"CASE WHEN {scores[0]} > 0 THEN {labels[1]} ELSE {labels[0]} END",
+            "probability": f"1e0 / (1e0 + exp(least(-{scores[0]}, 700e0)))",
+        }
+    best = " ".join(f"WHEN {score} THEN {label}" for score, label in zip(scores, labels, strict=True))
+    return {
+        "prediction": f"CASE tnt_top {best} END",
+        "probability": "1e0 / tnt_total",
+        **{
+            f"probability_{label}": f"exp({score} - tnt_top) / tnt_total"
+            for label, score in zip(model.classes, scores, strict=True)
+        },
+    }
+
+
+def to_sql(model: Model, dialect: str, table: str) -> tuple[str, dict[str, pa.Table]]:
+    """The query, and the look-up tables that it reads, by name. Their names hold a hash of their content."""
+    sql, encoder, trees = DIALECTS[dialect], model._encoder, model._trees
+    outputs = _outputs(sql, model)
+    seen: dict[str, str] = {}
+    for name in (*encoder.names, *outputs):
+        if (twin := seen.setdefault(name.lower(), name)) != name and (twin in outputs) == (name in outputs):
+            raise InputError(
+                f"SQL does not tell the columns {shown(twin)} and {shown(name)} apart. Rename one, and train again."
+            )
+    for name in encoder.names:
+        if name.lower() in map(str.lower, outputs) or name.lower().startswith("tnt_"):
+            raise InputError(
+                f"Column {shown(name)} clashes with a name that the query uses. Rename it and train again."
+            )
+    for name in (*encoder.names, *outputs, table) if dialect == "spark" else ():
+        if "${" in name:
+            raise InputError(f"Spark SQL would read the name {shown(name)} as a variable. Rename it.")
+    steps, joins, features, tables = {}, [], [], {}
+    offsets: list[list[str]] = [[double(bias)] for bias in trees.bias]
+    for i, column in enumerate(encoder.columns):
+        own = [feature for feature in encoder.features if feature.column == i]
+        if column.kind != "category":
+            features += [_number_feature(sql, f"tnt_column_{i}", column, feature.kind, feature.part) for feature in own]
+            continue
+        found, name = lookup(model, i), f"tnt_values_{i}"
+        numbers = np.hstack([found.encodings[:, [feature.part for feature in own]], found.offsets])
+        fields, rows = [f"tnt_{j}" for j in range(numbers.shape[1])], numbers[list(found.spellings.values())]
+        if len(rows) > INLINE_VALUES:
+            source = f"{name}_{hashlib.sha256(rows.tobytes() + repr(found.spellings).encode()).hexdigest()[:8]}"
+            tables[source] = pa.table([list(found.spellings), *rows.T], ["tnt_value", *fields])
+        else:
+            listed = (
+                f"({', '.join([sql.text(key), *map(double, row)])})"
+                for key, row in zip(found.spellings, rows, strict=True)
+            )
+            source = f"{name}_listed"
+            steps[source] = (
+                f"SELECT * FROM (VALUES\n  {f',{chr(10)}  '.join(listed)}) AS listed(tnt_value, {', '.join(fields)})"
+            )
+        joins.append(f"\n  LEFT JOIN {source} AS {name} ON tnt_column_{i} = {name}.tnt_value")
+        taken = [
+            f"coalesce({name}.{field}, {double(unseen)})" for field, unseen in zip(fields, numbers[UNSEEN], strict=True)
+        ]
+        features += taken[: len(own)]
+        for terms, offset in zip(offsets, taken[len(own) :], strict=True):
+            terms.append(offset)
+    columns = {
+        f"tnt_column_{i}": canonical(sql, column, model._reader.missing) for i, column in enumerate(encoder.columns)
+    }
+    sums = {
+        "tnt_offsets": sql.array([" + ".join(terms) for terms in offsets]),
+        "tnt_sums": _tree_sums(sql, trees, features),
+    }
+    scores = {
+        f"tnt_score_{k}": f"tnt_offsets[{k + sql.first}] + tnt_sums[{k + sql.first}]" for k in range(len(offsets))
+    }
+    added = [columns, sums, scores]
+    if model.task == "multiclass":
+        added += [
+            {"tnt_top": f"greatest({', '.join(scores)})"},
+            {"tnt_total": " + ".join(f"exp({s} - tnt_top)" for s in scores)},
+        ]
+    source = ".".join(map(sql.name, table.split(".")))
+    for number, expressions in enumerate(added):
+        listed = (f",\n  {expression} AS {name}" for name, expression in expressions.items())
+        steps[f"tnt_step_{number}"] = (
+            f"SELECT tnt_in.*{''.join(listed)}\nFROM {source} AS tnt_in{''.join(joins) * (expressions is sums)}"
+        )
+        source = f"tnt_step_{number}"
+    scratch = ", ".join(name for expressions in added for name in expressions)
+    final = "".join(f",\n  {expression} AS {sql.name(name)}" for name, expression in outputs.items())
+    query = "WITH " + ",\n".join(f"{name} AS (\n{body}\n)" for name, body in steps.items())
+    return f"{query}\nSELECT * {sql.without} ({scratch}){final}\nFROM {source}\n", tables

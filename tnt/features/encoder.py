@@ -1,0 +1,173 @@
+"""From raw columns to the features that gates test. Every feature comes from exactly one raw column."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tnt.features.aliases import Aliases
+from tnt.features.columns import Column
+from tnt.features.values import Canonical, bind_all
+from tnt.features.vocabulary import UNSEEN, Vocabulary
+from tnt.kernels.compiled import in_threads, kernel
+
+CALENDAR = ("month", "day", "weekday", "hour")
+FEATURE_KINDS = ("value", "missing", "special", *CALENDAR, "count", "mean")
+_VALUE, _MISSING, _SPECIAL, _MONTH = range(4)
+_COUNT = FEATURE_KINDS.index("count")
+LARGEST = 1e30  # infinities are clipped to this, so that a gate's arithmetic stays finite
+Plan = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Feature:
+    column: int
+    kind: str
+    part: int = 0  # which special code, or which column of the encodings table
+
+
+class Rows(NamedTuple):
+    """Rows ready for the kernels, one array row for each column."""
+
+    numbers: np.ndarray  # (number and date columns, n) float64
+    slots: np.ndarray  # (category columns, n) int32
+
+    def take(self, rows: slice | np.ndarray) -> "Rows":
+        return Rows(*(np.ascontiguousarray(part[:, rows]) for part in self))
+
+
+def calendar(seconds: Any) -> tuple[Any, Any, Any, Any]:
+    """Month (1-12), day (1-31), weekday (Monday is 0) and hour in UTC.
+
+    It uses only + - * //, so that exporters can run it on their own expressions. Years start in March here,
+    which puts the leap day last, and the calendar repeats every 146,097 days.
+    """
+    days = seconds // 86400
+    in_era = days + 719468 - (days + 719468) // 146097 * 146097
+    year = (in_era - in_era // 1460 + in_era // 36524 - in_era // 146096) // 365
+    in_year = in_era - (year * 365 + year // 4 - year // 100)
+    month = (in_year * 5 + 2) // 153
+    day = in_year - (month * 153 + 2) // 5 + 1
+    return month + 3 - (month + 2) // 12 * 12, day, days + 3 - (days + 3) // 7 * 7, seconds // 3600 - days * 24
+
+
+_calendar = kernel(calendar)
+
+
+@kernel
+def expand(plan: Plan, numbers: np.ndarray, slots: np.ndarray, start: int, size: int, out: np.ndarray) -> None:
+    """Write the features of `size` rows from `start` into `out` (features, at least size)."""
+    steps, special_starts, special, encodings = plan
+    for feature in range(len(steps)):
+        kind, source, part = steps[feature, 0], steps[feature, 1], steps[feature, 2]
+        if kind >= _COUNT:
+            for i in range(size):
+                out[feature, i] = encodings[slots[source, start + i], part]
+            continue
+        for i in range(size):
+            value = numbers[source, start + i]
+            if kind == _VALUE:
+                value = LARGEST if value > LARGEST else -LARGEST if value < -LARGEST else value
+                for code in range(special_starts[source], special_starts[source + 1]):
+                    value = np.nan if value == special[code] else value
+            elif kind == _MISSING:
+                value = 1.0 if np.isnan(value) else 0.0
+            elif kind == _SPECIAL:
+                value = 1.0 if value == special[special_starts[source] + part] else 0.0
+            elif not np.isnan(value):
+                value = _calendar(value)[kind - _MONTH]
+            out[feature, i] = value
+
+
+def possible_features(columns: list[Column], means: int) -> list[Feature]:
+    features = []
+    for i, column in enumerate(columns):
+        if column.kind == "category":
+            features += [Feature(i, "count"), *(Feature(i, "mean", 1 + k) for k in range(means))]
+        else:
+            features += [Feature(i, "value"), Feature(i, "missing")]
+            features += [Feature(i, "special", k) for k in range(len(column.special))]
+            features += [Feature(i, part) for part in CALENDAR if column.kind == "date"]
+    return features
+
+
+@dataclass(frozen=True)
+class Encoder:
+    columns: list[Column]
+    features: list[Feature]
+    vocabulary: Vocabulary
+    encodings: np.ndarray  # (slots, 1 + means) float32: log(1 + count), then mean labels
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def categories(self) -> list[int]:
+        return [i for i, column in enumerate(self.columns) if column.kind == "category"]
+
+    @cached_property
+    def numbers(self) -> list[int]:
+        return [i for i, column in enumerate(self.columns) if column.kind != "category"]
+
+    @cached_property
+    def position(self) -> dict[int, int]:
+        """Each column's row in `Rows.numbers` or `Rows.slots`."""
+        return {column: i for group in (self.categories, self.numbers) for i, column in enumerate(group)}
+
+    @cached_property
+    def feature_columns(self) -> np.ndarray:
+        return np.array([feature.column for feature in self.features], np.int64)
+
+    @cached_property
+    def plan(self) -> Plan:
+        steps = [(FEATURE_KINDS.index(f.kind), self.position[f.column], f.part) for f in self.features]
+        special = [self.columns[i].special for i in self.numbers]
+        return (
+            np.array(steps, np.int64).reshape(-1, 3),
+            np.cumsum([0, *map(len, special)]),
+            np.array([code for codes in special for code in codes], np.float64),
+            self.encodings,
+        )
+
+    @cached_property
+    def aliases(self) -> list[Aliases]:
+        return [Aliases(self.vocabulary, position) for position in range(len(self.categories))]
+
+    def read(self, table: pa.Table) -> Rows:
+        """Bind raw columns by name; others are ignored."""
+        raw = [table[name] for name in bind_all(self.names, table.column_names)]
+        return self._fill(table.num_rows, lambda i: self.columns[i].read(raw[i]))
+
+    def rows(self, columns: list[Canonical]) -> Rows:
+        return self._fill(len(columns[0]), columns.__getitem__)
+
+    def _fill(self, size: int, values: Any) -> Rows:
+        rows = Rows(np.empty((len(self.numbers), size)), np.empty((len(self.categories), size), np.int32))
+        position, aliases = self.position, self.aliases
+
+        def fill(columns: range) -> None:
+            for i in columns:
+                if self.columns[i].kind == "category":
+                    text, slots = values(i), rows.slots[position[i]]
+                    self.vocabulary.find(position[i], text, slots)
+                    aliases[position[i]].resolve(text, slots)
+                else:
+                    rows.numbers[position[i]] = values(i)
+
+        parts = 8 if size > 2000 else 1
+        in_threads(fill, [range(first, len(self.columns), parts) for first in range(parts)])
+        return rows
+
+    def fields(self, rows: Rows, starts: np.ndarray) -> np.ndarray:
+        """(n, category columns) ids, from `starts[c]` on for column c. A value too rare for its own is unseen."""
+        own = rows.slots.T - self.vocabulary.starts[:-1]
+        return np.asarray(starts[:-1] + np.where(own < np.diff(starts), own, UNSEEN), np.int32)
+
+    def transform(self, rows: Rows) -> np.ndarray:
+        """Features (features, n), float64, NaN for missing."""
+        out = np.empty((len(self.features), rows.numbers.shape[1]))
+        expand(self.plan, *rows, 0, out.shape[1], out)
+        return out

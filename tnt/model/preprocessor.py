@@ -1,0 +1,135 @@
+"""From what a caller passes to rows for the kernels."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tnt import settings
+from tnt.data import frames
+from tnt.data.datasets import Examples, Front
+from tnt.errors import InputWarning, shown
+from tnt.features.columns import Column
+from tnt.features.encoder import Encoder, Rows
+from tnt.features.spelling.applying import Speller
+from tnt.features.values import blank_missing, loose_spelling, plain, tidy, to_categories
+from tnt.features.vocabulary import UNSEEN, find_each
+from tnt.zoo.sequences.windows import Sequences
+
+_NO_SETTINGS = settings.Input()
+_FEW_VALUES = 1000  # past this a column holds ids, for which letter case is no slip
+_NUMBER_TYPES = frozenset([float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32])
+
+
+class Reader:
+    def __init__(self, encoder: Encoder, missing: tuple[str, ...], front: Front | None) -> None:
+        self.encoder, self.missing, self.front = encoder, missing, front
+        self._numbers = [encoder.columns[i] for i in encoder.numbers]
+        self._rounded_codes = {
+            i: (column.rounded_codes(), column.rounded_codes(is_float32=True))
+            for i, column in enumerate(self._numbers)
+            if column.special
+        }
+        self._categories = [encoder.names[i] for i in encoder.categories]
+        self._positions = np.arange(len(self._categories))
+        self._unseen = encoder.vocabulary.starts[:-1] + UNSEEN
+        vocabularies = map(encoder.vocabulary.values, range(len(self._categories)))
+        self._spellings = [
+            {loose_spelling(value): value for value in values.to_pylist()} if len(values) <= _FEW_VALUES else {}
+            for values in vocabularies
+        ]
+
+    @property
+    def columns(self) -> list[Column]:
+        """The raw input columns."""
+        return self.front.raw if self.front else self.encoder.columns
+
+    def parsed(self, table: pa.Table, columns: list[Column], config: settings.Input = _NO_SETTINGS) -> pa.Table:
+        """The table with its missing cells blanked, and with the text of numbers and dates parsed."""
+        return Speller(columns, config)(blank_missing(table, (*self.missing, *config.missing)))
+
+    def examples(self, frame: Any, config: settings.Input = _NO_SETTINGS) -> Examples:
+        table = self.parsed(frames.to_table(frame, (self.front or self.encoder).names), self.columns, config)
+        return self.front.examples(table) if self.front else Examples(table)
+
+    def blank(self) -> Examples:
+        """One example with every value missing."""
+        signal = np.zeros((1, self.front.signal_bytes), np.uint8) if self.front else None
+        return Examples(pa.table({name: pa.nulls(1) for name in self.encoder.names}), signal)
+
+    def whole(self, batches: Iterable[Any]) -> Iterable[Any]:
+        """Arrow batches that can each be read alone. A sequence may span any of them, so for those they become one."""
+        if not isinstance(self.front, Sequences):
+            return batches
+        tables = [pa.table(batch.columns, batch.schema.names) for batch in batches]
+        return [pa.concat_tables(tables, promote_options="permissive")] if tables else []
+
+    def inputs(self, frame: Any) -> tuple[Rows, np.ndarray | None]:
+        """The rows, and their signal."""
+        if type(frame) is dict and not self.front and (quick := self._one_row(frame)):
+            return quick, None
+        examples = self.examples(frame)
+        return self.table_rows(examples.table), examples.signal
+
+    def rows(self, frame: Any) -> Rows:
+        return self.inputs(frame)[0]
+
+    def table_rows(self, table: pa.Table) -> Rows:
+        rows = self.encoder.read(table)
+        for position, name in enumerate(self._categories):
+            unseen = np.flatnonzero(rows.slots[position] == self._unseen[position]) if self._spellings[position] else ()
+            if len(unseen):
+                values = to_categories(name, plain(table[name].take(unseen))).unique()[:_FEW_VALUES]
+                self._warn_of_slips(position, values.to_pylist())
+        return rows
+
+    def _warn_of_slips(self, position: int, unseen: list[str]) -> None:
+        for value in unseen:
+            if known := self._spellings[position].get(loose_spelling(value)):
+                warnings.warn(
+                    f"Column {shown(self._categories[position])} has {shown(value)}, which scores as unseen. "
+                    f"Training knew it as {shown(known)}.",
+                    InputWarning,
+                    stacklevel=6,
+                )
+                return
+
+    def _one_row(self, row: dict[str, Any]) -> Rows | None:
+        """Plain Python values skip Arrow, whose set-up costs more than scoring one row. None for anything else."""
+        try:
+            numbers, values = [row[column.name] for column in self._numbers], [row[name] for name in self._categories]
+        except KeyError:
+            return None
+        for column, value in zip(self._numbers, numbers, strict=True):
+            if type(value) not in _NUMBER_TYPES or (column.kind == "date" and value is not None):
+                return None
+        texts = []
+        for value in values:
+            if type(value) is str:
+                texts.append("" if value.strip() in self.missing else tidy(value))
+            elif type(value) is int:
+                texts.append(str(value))
+            elif value is None or (type(value) is float and math.isnan(value)):
+                texts.append("")
+            else:
+                return None
+        encoded = [text.encode() for text in texts]
+        offsets = np.array([0, *itertools.accumulate(map(len, encoded))])
+        offsets.flags.writeable = False
+        slots = np.empty(len(texts), np.int32)
+        find_each(
+            self.encoder.vocabulary.index, self._positions, offsets, np.frombuffer(b"".join(encoded), np.uint8), slots
+        )
+        for position in (slots == self._unseen).nonzero()[0].tolist():
+            slots[position] = self.encoder.aliases[position].slot(texts[position])
+            if slots[position] == self._unseen[position]:
+                self._warn_of_slips(position, [texts[position]])
+        for i, by_type in self._rounded_codes.items():
+            if numbers[i] is not None:
+                rounded = by_type[type(numbers[i]) is np.float32]
+                numbers[i] = rounded.get(float(numbers[i]), numbers[i])
+        return Rows(np.array(numbers, np.float64).reshape(-1, 1), slots.reshape(-1, 1))

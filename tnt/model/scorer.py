@@ -1,0 +1,95 @@
+"""Turning batches of raw rows into output rows, in this process or in a task."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from tnt import settings
+from tnt.data.datasets import Examples, numbered
+from tnt.errors import InputError, shown
+from tnt.features.values import bind, bind_all
+from tnt.model import store
+from tnt.model.file_rows import KEPT
+from tnt.model.model import Model
+from tnt.zoo.sequences.windows import Sequences
+
+_latest: dict[str, Model] = {}
+
+
+def _received(digest: str, files: dict[str, bytes]) -> Model:
+    """A Python worker serves many tasks, and builds the model for the first only."""
+    if digest not in _latest:
+        _latest.clear()
+        _latest[digest] = store.from_files(files, "the job")
+    return _latest[digest]
+
+
+def _rebuilt(digest: str, files: dict[str, bytes], *rest: Any) -> "Scorer":
+    return Scorer(_received(digest, files), *rest)
+
+
+@dataclass(frozen=True)
+class Scorer:
+    model: Model
+    reads: list[str]
+    keep: list[str]
+    reasons: int | None  # None to embed
+    config: settings.Settings  # Only input.* and reasons.* apply.
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        available: list[str],
+        keep: list[str],
+        reasons: int | None,
+        config: settings.Settings | None = None,
+    ) -> "Scorer":
+        if isinstance(front := model._front, Sequences):  # the rows may come out in any order
+            keep = [*(bind(name, available) for name in front.names[: 1 + (front.per == "row")]), *keep]
+        keep = list(dict.fromkeys(keep))
+        reads = list(dict.fromkeys([*bind_all(model.columns, available), *keep]))
+        scorer = cls(model, reads, keep, reasons, config or settings.Settings(reasons=model._reasons))
+        added = {name.lower() for name in scorer.added.names}  # Spark and SQL do not tell names apart by case
+        for name in keep:
+            if name.lower() in added:
+                raise InputError(
+                    f"Column {shown(name)} clashes with an output column of that name. Rename it, or leave it out."
+                )
+        return scorer
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        files = store.to_files(self.model)
+        digest = hashlib.sha256(b"".join(files.values())).hexdigest()
+        return _rebuilt, (digest, files, self.reads, self.keep, self.reasons, self.config)
+
+    def _outputs(self, rows: Examples) -> pa.Table:
+        return (
+            self.model._embedded(rows)
+            if self.reasons is None
+            else self.model._scored(rows, self.reasons, self.config.reasons)
+        )
+
+    @property
+    def added(self) -> pa.Schema:
+        return self._outputs(self.model._reader.blank()).schema
+
+    def empty(self, source: pa.Schema | None) -> pa.Table:
+        """What to write when there are no rows."""
+        kept = [source.field(name) if source else pa.field(name, pa.string()) for name in self.keep]
+        return pa.schema([*kept, *self.added]).empty_table()
+
+    def _batch(self, batch: pa.RecordBatch | pa.Table) -> pa.Table:
+        examples = self.model._reader.examples(batch, self.config.input)
+        outputs, sources = self._outputs(examples), examples.sources
+        # Rows from files come with their inputs parsed, and with untouched copies of the kept columns.
+        kept = [batch[KEPT + name if KEPT + name in batch.schema.names else name] for name in self.keep]
+        kept = kept if sources is None else [column.take(sources) for column in kept]
+        return pa.table([*kept, *outputs.columns], [*self.keep, *outputs.column_names])
+
+    def __call__(self, batches: Iterable[pa.RecordBatch | pa.Table]) -> Iterator[pa.Table]:
+        """The batches must hold all the rows of any sequence that is in them."""
+        return numbered(self._batch, self.model._reader.whole(batches))

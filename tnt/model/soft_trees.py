@@ -1,0 +1,170 @@
+"""The student as plain arrays, and the kernel that scores it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tnt.features.encoder import Encoder, Plan, Rows, expand
+from tnt.kernels.compiled import in_threads, inlined, kernel, spans
+from tnt.kernels.simd import clip, if_nan, lanes, load, store
+
+GATE = "smoothstep"
+BLOCK = lanes(np.float64)
+_TREES_AT_ONCE = 32
+
+
+class SoftTrees(NamedTuple):
+    """Complete trees in heap order, float64. A score is the bias, plus offsets, plus every tree's leaves weighted by
+    the probability of reaching them."""
+
+    feature: np.ndarray  # (trees, gates) int32
+    threshold: np.ndarray  # (trees, gates), in the feature's own units
+    sharpness: np.ndarray  # (trees, gates), positive
+    missing_right: np.ndarray  # (trees, gates) bool
+    leaves: np.ndarray  # (trees, gates + 1, outputs)
+    bias: np.ndarray  # (outputs,)
+    # Category column c has offsets for its first offset_starts[c + 1] - offset_starts[c] slots; the rest have none.
+    offset_starts: np.ndarray
+    offsets: np.ndarray  # (offset_starts[-1], outputs)
+
+    @property
+    def depth(self) -> int:
+        return int(self.feature.shape[1]).bit_length()
+
+    def scores(self, encoder: Encoder, rows: Rows, signal: np.ndarray | None = None) -> np.ndarray:
+        return scores(self, encoder, rows)
+
+    def shifted(self, by: float) -> "SoftTrees":
+        return self._replace(bias=self.bias + by)
+
+    def column_offsets(self, column: int, slots: np.ndarray) -> np.ndarray:
+        """Offsets (n, outputs) for slots counted from the start of category column `column`."""
+        first, stop = self.offset_starts[column : column + 2]
+        return np.where((slots < stop - first)[:, None], self.offsets[np.minimum(first + slots, stop - 1)], 0.0)
+
+
+@inlined
+def gate(z: Any, missing: Any) -> Any:
+    """The probability of going right, for z = (value - threshold) * sharpness, or `missing` where that is NaN.
+
+    A cubic from 0 at z = -1 to 1 at z = 1. It is as accurate as an S-curve with tails, needs no `exp` or division,
+    and leaves no doubt about a row that is far from the threshold.
+    """
+    z = clip(z, -1, 1)
+    return if_nan(z, missing, 0.5 + z * (0.75 - 0.25 * z * z))
+
+
+@inlined
+def gate_slope(z: Any) -> Any:
+    z = clip(z, -1, 1)
+    return if_nan(z, 0, 0.75 - 0.75 * z * z)
+
+
+@kernel
+def openings(trees: SoftTrees, features: np.ndarray) -> np.ndarray:
+    """One row's probability of going right at each gate, as (trees, gates)."""
+    out = np.empty(trees.feature.shape)
+    for at in np.ndindex(out.shape):
+        out[at] = gate(
+            (features[trees.feature[at]] - trees.threshold[at]) * trees.sharpness[at], trees.missing_right[at]
+        )
+    return out
+
+
+@kernel
+def _add_trees(trees: SoftTrees, x: np.ndarray, reach: np.ndarray, total: np.ndarray) -> None:
+    """For a block of rows: x is (features, BLOCK), reach (nodes, BLOCK) and total (outputs, BLOCK)."""
+    feature, threshold, sharpness, missing_right, leaves = trees[:5]
+    gates = feature.shape[1]
+    for tree in range(len(feature)):
+        for g in range(gates):
+            z = (load(x, feature[tree, g]) - threshold[tree, g]) * sharpness[tree, g]
+            right = load(reach, g) * gate(z, missing_right[tree, g])
+            store(reach, 2 * g + 1, load(reach, g) - right)
+            store(reach, 2 * g + 2, right)
+        for k in range(leaves.shape[2]):
+            score = load(reach, gates) * leaves[tree, 0, k]
+            for leaf in range(1, gates + 1):
+                score = score + load(reach, gates + leaf) * leaves[tree, leaf, k]
+            store(total, k, load(total, k) + score)
+
+
+@kernel
+def _add_trees_to_one_row(trees: SoftTrees, x: np.ndarray, total: np.ndarray) -> None:
+    """Most gates are fully open or shut, so only the branches that the row reaches are followed.
+
+    They are listed for several trees at once, a level at a time, which leaves no branch to mispredict. What is skipped
+    adds exact zeros in `_add_trees`, and the rest is added in the same order, so the two agree to the last bit.
+    """
+    u = np.uint64
+    (count, gates), leaves = trees.feature.shape, trees.leaves
+    room = _TREES_AT_ONCE * (gates + 1) + 1
+    owners, nodes, reach = np.empty((2, room), np.uint64), np.empty((2, room), np.uint64), np.empty((2, room))
+    sums = np.empty((_TREES_AT_ONCE, len(total)))
+    for first in range(0, count, _TREES_AT_ONCE):
+        together = min(_TREES_AT_ONCE, count - first)
+        for i in range(together):
+            owners[0, i], nodes[0, i], reach[0, i] = first + i, 0, 1
+        now, size, width = u(0), u(together), 1
+        while width <= gates:
+            then, kept = u(1) - now, u(0)
+            for i in range(size):
+                tree, g = owners[now, i], nodes[now, i]
+                z = (x[u(trees.feature[tree, g])] - trees.threshold[tree, g]) * trees.sharpness[tree, g]
+                right = reach[now, i] * gate(z, trees.missing_right[tree, g])
+                left = reach[now, i] - right
+                owners[then, kept], nodes[then, kept], reach[then, kept] = tree, g + g + u(1), left
+                kept += u(left != 0)
+                owners[then, kept], nodes[then, kept], reach[then, kept] = tree, g + g + u(2), right
+                kept += u(right != 0)
+            now, size, width = then, kept, 2 * width
+        sums[:] = 0
+        for k in range(u(len(total))):
+            for i in range(size):
+                tree = owners[now, i]
+                sums[tree - u(first), k] += reach[now, i] * leaves[tree, nodes[now, i] - u(gates), k]
+            for i in range(together):
+                total[k] += sums[i, k]
+
+
+@kernel
+def score_rows(
+    trees: SoftTrees,
+    plan: Plan,
+    starts: np.ndarray,
+    numbers: np.ndarray,
+    slots: np.ndarray,
+    begin: int,
+    out: np.ndarray,
+) -> None:
+    """Write the scores of rows from `begin` on into `out` (rows, outputs)."""
+    width = BLOCK if len(out) > 2 else 1
+    x, total = np.zeros((len(plan[0]), width)), np.zeros((len(trees.bias), width))
+    reach = np.ones((2 * trees.feature.shape[1] + 1, width))
+    for start in range(0, len(out), width):
+        size = min(width, len(out) - start)
+        expand(plan, numbers, slots, begin + start, size, x)
+        for k in range(len(total)):
+            total[k] = trees.bias[k]
+        for column in range(len(slots)):
+            for i in range(size):
+                at = trees.offset_starts[column] + slots[column, begin + start + i] - starts[column]
+                for k in range(len(total) if at < trees.offset_starts[column + 1] else 0):
+                    total[k, i] += trees.offsets[at, k]
+        if width == 1:
+            _add_trees_to_one_row(trees, x.ravel(), total.ravel())
+        else:
+            _add_trees(trees, x, reach, total)
+        for i in range(size):
+            for k in range(len(total)):
+                out[start + i, k] = total[k, i]
+
+
+def scores(trees: SoftTrees, encoder: Encoder, rows: Rows) -> np.ndarray:
+    """Logits or values (n, outputs)."""
+    out = np.empty((rows.numbers.shape[1], len(trees.bias)))
+    plan, starts = encoder.plan, encoder.vocabulary.starts
+    in_threads(
+        lambda span: score_rows(trees, plan, starts, *rows, span[0], out[span[0] : span[1]]), spans(len(out), 2048)
+    )
+    return out

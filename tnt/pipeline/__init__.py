@@ -1,0 +1,1 @@
+"""The stages of a run. `stages` calls them in order: prepare, forest, embed, teacher, student, evaluate, publish."""

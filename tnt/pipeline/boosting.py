@@ -1,0 +1,79 @@
+"""Greedy boosting as the stages use it: on a bounded sample, with settings that follow from the table's shape."""
+
+from functools import partial
+
+import numpy as np
+
+from tnt.features.encoder import Encoder
+from tnt.forest.boosting import Boosted, Recipe, Sample, boost
+from tnt.forest.greedy import Limits
+from tnt.kernels.compiled import in_threads
+from tnt.pipeline.preparation.encode import Encoded
+from tnt.runtime import shards
+from tnt.runtime.run import Run
+from tnt.runtime.shards import Arrays
+
+_SAMPLE_CELLS = 100_000_000
+
+
+def draw(run: Run, encoded: Encoded, split: str, extra: list[str]) -> Arrays:
+    rows = min(run.settings.student.sample_rows, _SAMPLE_CELLS // len(encoded.bins.sizes))
+    return shards.sample(run.work, encoded.split(split), ["bins", "label", "weight", *extra], rows)
+
+
+def as_sample(rows: Arrays) -> Sample:
+    return Sample(rows["bins"], rows["label"], rows["weight"])
+
+
+def recipes(encoded: Encoded) -> list[Recipe]:
+    """One for noisy data and one for clean; validation rows choose."""
+    rows = encoded.rows("train")
+    unit = 1.0 if encoded.labels.target.task == "regression" else 0.2  # about one row's hessian
+    rate = 0.1
+    return [
+        Recipe(
+            depth=4,
+            rate=rate,
+            most_trees=1000,
+            feature_share=0.4,
+            l2=unit * min(50, rows / 100),
+            min_hessian=unit * min(20, rows / 100),
+        ),
+        Recipe(
+            depth=6,
+            rate=rate,
+            most_trees=400,
+            feature_share=0.6,
+            l2=unit * 5,
+            min_hessian=unit,
+        ),
+    ]
+
+
+def grow(
+    run: Run,
+    encoded: Encoded,
+    train: Sample,
+    validation: Sample,
+    recipe: Recipe,
+    max_columns: int | None = None,
+    signs: np.ndarray | None = None,
+) -> Boosted:
+    encoder: Encoder = encoded.encoding.get().encoder
+    signs = np.zeros(len(encoder.features), np.int8) if signs is None else signs
+    limits = Limits(
+        recipe.depth,
+        float(recipe.l2),
+        float(recipe.min_hessian),
+        max_columns or 2**recipe.depth,
+        encoder.feature_columns,
+        signs,
+    )
+    return boost(encoded.labels.target.task, train, validation, encoded.bins.sizes, recipe, limits, run.settings.seed)
+
+
+def best(run: Run, encoded: Encoded) -> tuple[Recipe, Boosted]:
+    """The shape of tree that suits this table, and the trees that it gave."""
+    train, validation = (as_sample(draw(run, encoded, split, [])) for split in ("train", "validation"))
+    grown = in_threads(partial(grow, run, encoded, train, validation), recipes(encoded))
+    return min(zip(recipes(encoded), grown, strict=True), key=lambda pair: pair[1].validation_loss)

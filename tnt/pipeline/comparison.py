@@ -1,0 +1,47 @@
+"""Several pipelines on one prepared table."""
+
+import re
+
+import pandas as pd
+
+from tnt.errors import InputError, shown
+from tnt.pipeline import configuration as slots
+from tnt.plan import Plan
+from tnt.runtime import storage
+from tnt.settings import Settings
+
+
+def folders(out: str, names: list[str]) -> dict[str, str]:
+    if not names:
+        raise InputError("Name the pipelines to compare, such as --pipeline gbdt,deepfm,jsdf-deepfm-dgbdt.")
+    found: dict[str, str] = {}
+    for name in names:
+        folder = f"{out}/" + re.sub(r"[^\w.=-]+", "_", name).strip("._").lower()
+        if folder in (f"{out}/", f"{out}/work", f"{out}/model", *found.values()):
+            raise InputError(f"The name {shown(name)} gives no folder of its own. Choose another.")
+        found[name] = folder
+    return found
+
+
+def in_sharing_order(configs: dict[str, Settings]) -> list[str]:
+    """The work folder holds one result for each stage, so pipelines that start alike must follow each other."""
+
+    def stages(name: str) -> str:
+        config, plan = configs[name], configs[name].plan
+        return repr((plan.first, plan.first and slots.first_stage(config), plan.teacher, slots.teacher(config)))
+
+    return sorted(configs, key=stages)
+
+
+def table(runs: dict[str, str]) -> pd.DataFrame:
+    """Each saved model's metrics, on the rows that `attrs["split"]` names, its stages' seconds, and its folder."""
+    rows = {}
+    for name, folder in runs.items():
+        record = storage.read_json(f"{folder}/run.json")
+        split = "test" if "test" in record["results"] else "validation"
+        metrics = record["results"][split]["metrics"][Plan.parse(record["settings"]["pipeline"]).last]
+        rows[name] = {key: value for key, value in metrics.items() if not key.endswith("_interval")}
+        rows[name] |= {"seconds": sum(record["seconds"].values()), "run": folder}
+    found = pd.DataFrame.from_dict(rows, orient="index").rename_axis("pipeline")
+    found.attrs["split"] = split
+    return found

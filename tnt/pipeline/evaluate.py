@@ -1,0 +1,122 @@
+"""Scoring every stage on validation and test rows. The last is scored by the code that will serve it."""
+
+import functools
+import operator
+import pickle
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tnt.features.target import Scores
+from tnt.model.predictors import Predictor
+from tnt.pipeline import configuration as slots
+from tnt.pipeline.gate import Incumbent
+from tnt.pipeline.preparation.encode import Encoded, signal_of
+from tnt.runtime import shards
+from tnt.runtime.engine import deal
+from tnt.runtime.run import Run, Shared
+from tnt.runtime.shards import SPLITS, Shard
+from tnt.tasks import links
+from tnt.tasks.metrics import Tally
+
+
+@dataclass
+class _Sums:
+    tallies: dict[str, Tally]
+    agreement: np.ndarray  # products of (1, student's score, teacher's score), summed over rows and outputs
+
+    def __add__(self, other: "_Sums") -> "_Sums":
+        tallies = {name: tally + other.tallies[name] for name, tally in self.tallies.items()}
+        return _Sums(tallies, self.agreement + other.agreement)
+
+
+def evaluate(
+    run: Run,
+    encoded: Encoded,
+    predictors: dict[str, Predictor],
+    link: str,
+    incumbent: Incumbent | None,
+    given_test: bool,
+    folder: str,
+) -> dict[str, dict[str, Any]]:
+    """For each split: "metrics" by model, the saved one's score "bands", and its "fidelity" to a teacher.
+
+    `link` is the task whose link the first stage's mean needs. A bagged forest that is saved also gets "out_of_bag".
+    """
+    labels, work, rate = encoded.labels, run.work, run.settings.negative_rate
+    task, shared = labels.target.task, Shared.write(f"{folder}/_predictors.pickle", predictors)
+    plan = run.settings.plan
+    distilled = bool((plan.teacher or run.settings.columns.teacher) and plan.student)
+    unlabelled = isinstance(labels.target, Scores)
+    followed = plan.last, "teacher" if distilled else plan.last
+    rival = incumbent and Shared.write(f"{folder}/_incumbent.pickle", incumbent)
+
+    def sums_of(shard: Shard) -> _Sums:
+        encoding = encoded.encoding.get()
+        table, rows = encoding.read(shard)
+        weights, truth = labels.of(table)
+        if rate < 1 and not (given_test and shard.split == "test"):
+            weights = weights / np.where(truth[:, 0], 1, rate)  # back to the true balance
+        earlier = {}
+        if plan.first and plan.teacher:
+            earlier["forest"] = links.raw_scores(link, shards.read(work, shard, ["forest"])["forest"].astype(float))
+        if plan.teacher and plan.student:
+            earlier["network"] = shards.read_file(shard.path(f"{work}/teacher/network"))["score"]
+        if distilled:
+            earlier["teacher"] = shards.read(work, shard, ["soft"])["soft"]
+        scores = {name: values + np.log(rate) for name, values in earlier.items()}
+        signal, own = signal_of(table), {}
+        for name, predictor in shared.get().items():
+            if id(predictor) not in own:  # the saved student is also one of the two candidates
+                own[id(predictor)] = (predictor.scores(encoding.encoder, rows, signal) - labels.center) / labels.scale
+            scores[name] = own[id(predictor)]
+        if rival:
+            scores["incumbent"] = (rival.get().scores(table) - labels.center) / labels.scale
+        pair = [links.predictions(task, scores[name]).ravel() for name in followed]
+        terms = np.array([np.ones(len(pair[0])), *pair])
+        kind = task
+        if unlabelled:  # all that can be measured is the distance from the teacher's predictions
+            kind, scores = "regression", {k: links.predictions(task, v) for k, v in scores.items() if k != "teacher"}
+        return _Sums({name: Tally.of(kind, values, truth, weights) for name, values in scores.items()}, terms @ terms.T)
+
+    def produce(hand: list[Shard]) -> Iterator[tuple[int, bytes]]:
+        yield SPLITS.index(hand[0].split), pickle.dumps(functools.reduce(operator.add, map(sums_of, hand)))
+
+    def consume(split: int, parts: Iterator[bytes]) -> dict[str, Any]:
+        sums = functools.reduce(operator.add, map(pickle.loads, parts))
+        means = sums.agreement / sums.agreement[0, 0]
+        (own, both), (_, other) = means[1:, 1:] - np.outer(means[0, 1:], means[0, 1:])
+        bands = sums.tallies[plan.last].bands(100)
+        for band in bands:
+            band |= {name: band[name] * labels.scale + labels.center for name in ("actual", "predicted")}
+        fidelity = {
+            "correlation": float(both / np.sqrt(own * other)) if min(own, other) > 1e-12 else None,
+            "rms_difference": labels.scale * float(np.sqrt(max(means[1, 1] - 2 * means[1, 2] + means[2, 2], 0))),
+        }
+        metrics = {name: tally.metrics(labels.scale) for name, tally in sums.tallies.items()}
+        return {"metrics": metrics, "bands": bands, "fidelity": fidelity if distilled else None}
+
+    hands = [hand for split in SPLITS[1:] for hand in deal(encoded.split(split), run.engine.slots)]
+    found = {
+        SPLITS[key]: result for key, result in sorted(run.engine.reduce_by_key(produce, hands, consume, 3).items())
+    }
+    if slots.has_out_of_bag(run.settings):
+        found["out_of_bag"] = {"metrics": {"forest": _out_of_bag(run, encoded)}}
+    return found
+
+
+def _out_of_bag(run: Run, encoded: Encoded) -> dict[str, Any]:
+    """Each training row is scored by the trees that were grown without it. One that is in every bag is left out."""
+    task, work, rate = encoded.labels.target.task, run.work, run.settings.negative_rate
+
+    def tally(shard: Shard) -> Tally:
+        rows = shards.read(work, shard, ["forest", "out_of_bag", "label", "weight"])
+        rows = shards.take(rows, np.flatnonzero(rows["out_of_bag"].any(axis=1)))
+        scores = links.raw_scores(task, rows["forest"].astype(float)) + np.log(rate)
+        return Tally.of(task, scores, rows["label"], rows["weight"] / np.where(rows["label"][:, 0], 1, rate))
+
+    hands = deal(encoded.split("train"), run.engine.slots)
+    tallies = run.engine.map(lambda hand: functools.reduce(operator.add, map(tally, hand)), hands)
+    return functools.reduce(operator.add, tallies).metrics(encoded.labels.scale)

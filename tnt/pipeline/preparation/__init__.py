@@ -1,0 +1,1 @@
+"""The steps of the first stage, which `tnt.pipeline.prepare` calls in order."""

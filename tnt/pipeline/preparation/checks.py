@@ -1,0 +1,120 @@
+"""What a careful person would notice in a table before training on it."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tnt.errors import shown
+from tnt.features.columns import Column
+from tnt.features.hashing import hash_rows
+from tnt.features.profile import WITH_UNIT
+from tnt.features.values import Canonical, count_true, loose_spelling
+from tnt.pipeline.preparation.split import inputs
+from tnt.pipeline.preparation.statistics import Survey, name_seeds
+
+_FEWEST_TO_JUDGE = 10  # different values, among which one can stand out
+_LEAK_SHARE = 0.9  # of the label's variance
+
+
+def describe_task(survey: Survey) -> str:
+    target = survey.target
+    if survey.roles.teacher == target.name:
+        kind = "probabilities" if target.classes else "plain numbers"
+        return (
+            f"Task: follow {shown(target.name)} as {kind}. {survey.rows:,} rows, {len(survey.columns):,} input columns."
+        )
+    text = (
+        f"Task: {target.task}. Label {shown(target.name)}, {survey.rows:,} rows, {len(survey.columns):,} input columns."
+    )
+    if target.task == "binary":
+        positives = sum(rows for value, rows in survey.labels.items() if target.index(value) == 1)
+        share = positives / survey.rows
+        return f"{text} The positive class is {shown(target.classes[1])}: {positives:,} rows, {share:.2%}."
+    return f"{text} {len(target.classes)} classes." if target.classes else text
+
+
+def data_warnings(survey: Survey, table: pa.Table) -> list[str]:
+    """`table` is a sample of canonical rows."""
+    values, labels = inputs(table, len(survey.columns)), survey.target.matrix(table["label"].to_numpy())
+    warnings = []
+    for column, data in zip(survey.columns, values, strict=True):
+        found = _about_numbers(column, data) if isinstance(data, np.ndarray) else _about_categories(data)
+        if _explained_share(data, labels) > _LEAK_SHARE:
+            found.append("predicts the label almost alone. If it is known only afterwards, list it in columns.ignore.")
+        warnings += [f"Column {shown(column.name)} {text}" for text in found]
+    repeats = len(table) - len(np.unique(hash_rows(values, name_seeds(survey.roles.inputs))))
+    if repeats > 0.01 * len(table) and not (survey.roles.group or survey.roles.time):
+        warnings.append(
+            f"{repeats / len(table):.1%} of rows are duplicates of another's inputs, so copies fall on both sides of "
+            "the split and may flatter the metrics. Remove them, or set columns.group."
+        )
+    for value, rows in survey.labels.items():
+        if rows < 5:
+            warnings.append(f"Class {shown(value)} has only {rows} of the rows, so it is neither validated nor tested.")
+    return warnings
+
+
+_ID_LIKE = "looks like an id: nearly every value is different. Set it as columns.id, or list it in columns.ignore."
+_AMOUNT = rf"{WITH_UNIT}|^-?\d{{1,3}}([.,]\d{{3}})+$"
+
+
+def _about_categories(text: pa.Array) -> list[str]:
+    distinct = text.filter(pc.not_equal(text, "")).unique()
+    if count_true(pc.match_substring_regex(distinct, _AMOUNT)) > len(distinct) / 2:
+        return []  # Amounts differ from row to row as ids do, and their column has had its own warning.
+    if len(distinct) > max(0.9 * len(text), 50):
+        return [_ID_LIKE]
+    seen: dict[str, str] = {}
+    for value in sorted(distinct.to_pylist()) if len(distinct) <= 1000 else ():
+        twin = seen.setdefault(loose_spelling(value), value)
+        if twin != value:
+            return [f"has both {shown(twin)} and {shown(value)}, which count as different categories."]
+    return []
+
+
+def _about_numbers(column: Column, data: np.ndarray) -> list[str]:
+    values, counts = np.unique(data[np.isfinite(data) & ~np.isin(data, column.special)], return_counts=True)
+    if not len(values):
+        return ["has no values, and is not used."]
+    if column.kind == "date":
+        return []
+    is_amount = column.reading.currency or column.reading.grouped
+    if len(values) > max(0.97 * len(data), 50) and (values == np.round(values)).all() and not is_amount:
+        return [_ID_LIKE]
+    likely = _likely_codes(values, counts)
+    if len(likely):
+        listed = ", ".join(f"{value:g}" for value in likely)
+        return [f"has values that look like special codes: {listed}. If they are, list them in columns.special."]
+    return []
+
+
+def _likely_codes(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Repeated values that lie far beyond the rest. `values` are sorted and distinct.
+
+    A value that is spelled as codes are (96 to 99, 999, -1, -999) need only lie outside the rest. Any other, such as
+    a sensor's -200, must be the least or the greatest, and far more frequent than its neighbours.
+    """
+    is_code = np.isin(np.abs(values), [96, 97, 98, 99, 998, 999, 9998, 9999, 99999, 999999]) | (values == -1)
+    if len(values) > _FEWEST_TO_JUDGE:
+        for end, near in ((0, slice(1, 6)), (-1, slice(-6, -1))):
+            is_code[end] |= values[end] != 0 and counts[end] >= max(5, 3 * counts[near].max())
+    rest = values[~is_code]
+    if len(rest) < 3:
+        return values[:0]
+    span = rest[-1] - rest[0]
+    apart = (values > rest[-1] + span) | (values < rest[0] - span / 2) | ((values < 0) & (rest[0] >= 0))
+    return np.asarray(values[is_code & apart & (counts > 1)])
+
+
+def _explained_share(data: Canonical, labels: np.ndarray) -> float:
+    """How much of the label's variance a row's neighbours in this column explain, the row itself left out."""
+    if isinstance(data, np.ndarray):
+        ordered = np.sort(data)
+        groups = np.searchsorted(ordered, data) * min(64, len(data) // 10 + 1) // len(data)
+        if len(np.unique(ordered)) <= 64:
+            groups = np.searchsorted(np.unique(ordered), data)
+    else:
+        groups = data.dictionary_encode().indices.to_numpy()
+    centered, others = labels - labels.mean(axis=0), np.maximum(np.bincount(groups)[groups] - 1, 1)
+    errors = sum(((y - (np.bincount(groups, y)[groups] - y) / others) ** 2).sum() for y in centered.T)
+    return float(1 - errors / max((centered**2).sum(), 1e-300)) if centered.any() else 0.0

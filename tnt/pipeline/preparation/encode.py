@@ -1,0 +1,251 @@
+"""Fitting vocabularies, encodings and bins on training rows, and writing every shard's features."""
+
+import dataclasses
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tnt.errors import InputError, shown
+from tnt.features import categories
+from tnt.features.bins import Bins
+from tnt.features.columns import Column
+from tnt.features.encoder import Encoder, Rows, possible_features
+from tnt.features.hashing import hash_rows
+from tnt.features.target import Target
+from tnt.features.vocabulary import FIRST_VALUE, Vocabulary
+from tnt.pipeline.preparation.split import inputs
+from tnt.pipeline.preparation.statistics import Survey
+from tnt.runtime import shards, storage
+from tnt.runtime.progress import Update
+from tnt.runtime.run import Run, Shared
+from tnt.runtime.shards import Shard
+from tnt.runtime.shuffle import Shuffle
+
+_MOST_MEANS = 8  # classes that get a mean encoding: the most frequent ones
+_ROWS_PER_COUNTER = 2_000_000
+_SUMS_AT_ONCE = 500_000
+_SAMPLE_CELLS = 8_000_000
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Training works on weights that average 1 and, for regression, on (label - center) / scale."""
+
+    target: Target
+    weighted: bool
+    mean_weight: float
+    center: float
+    scale: float
+    mean: np.ndarray  # (outputs,) of the scaled labels
+
+    def of(self, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+        """A shard's weights (n,) and labels (n, outputs)."""
+        labels = (table["label"].to_numpy() - self.center) / self.scale
+        return table["weight"].to_numpy() / self.mean_weight, self.target.matrix(labels)
+
+    @property
+    def encoded(self) -> np.ndarray:
+        return np.sort(np.argsort(-self.mean, kind="stable")[:_MOST_MEANS])
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """All that turns a shard of rows into features."""
+
+    rows_folder: str
+    encoder: Encoder
+    # (slots * blocks, 1 + means): `encoder.encodings` as a training row may see them. Only tasks load it.
+    out_of_fold: Shared[np.ndarray]
+
+    def read(self, shard: Shard) -> tuple[pa.Table, Rows]:
+        table = shards.read_table(shard.path(self.rows_folder)).slice(0, shard.rows)
+        return table, self.encoder.rows(inputs(table, len(self.encoder.columns)))
+
+    def features(self, shard: Shard, table: pa.Table, rows: Rows) -> np.ndarray:
+        if shard.split != "train" or not len(rows.slots):
+            return self.encoder.transform(rows)
+        out_of_fold = self.out_of_fold.get()
+        blocks = len(out_of_fold) // len(self.encoder.encodings)
+        cells = (rows.slots * blocks + table["block"].to_numpy()).astype(np.int32)
+        return dataclasses.replace(self.encoder, encodings=out_of_fold).transform(Rows(rows.numbers, cells))
+
+
+@dataclass(frozen=True)
+class Encoded:
+    shards: list[Shard]
+    labels: Labels
+    encoding: Shared[Encoding]
+    bins: Bins
+    field_starts: np.ndarray  # category column c numbers its frequent values from field_starts[c]
+
+    def split(self, name: str) -> list[Shard]:
+        return [shard for shard in self.shards if shard.split == name]
+
+    def rows(self, name: str) -> int:
+        return sum(shard.rows for shard in self.split(name))
+
+
+def signal_of(table: pa.Table) -> np.ndarray | None:
+    """The sequences or images of a shard's rows, if they have any."""
+    return shards.to_numpy(table["signal"]) if "signal" in table.column_names else None
+
+
+def _fit_labels(run: Run, target: Target, train: list[Shard], folder: str) -> Labels:
+    def moments(shard: Shard) -> tuple[float, np.ndarray, np.ndarray]:
+        rows = shards.read_file(shard.path(folder), ["label", "weight"])
+        labels, weights = target.matrix(rows["label"]), rows["weight"]
+        mean = weights @ labels / (weights.sum() or 1)
+        return weights.sum(), mean, weights @ (labels - mean) ** 2
+
+    weights, means, scatters = map(np.array, zip(*run.engine.map(moments, train), strict=True))
+    if not weights.sum():
+        raise InputError(f"Column {shown(run.settings.columns.weight)} gives every training row a weight of zero.")
+    mean = weights @ means / weights.sum()
+    variance = (scatters.sum(axis=0) + weights @ (means - mean) ** 2).sum() / weights.sum()
+    if not variance > 0:
+        raise InputError(
+            f"Label {shown(target.name)} has only one class in the training rows. Check weights and the split."
+        )
+    mean_weight = weights.sum() / sum(shard.rows for shard in train)
+    weighted = run.settings.columns.weight is not None
+    if target.task == "regression":
+        return Labels(target, weighted, mean_weight, float(mean[0]), math.sqrt(variance), np.zeros(1))
+    return Labels(target, weighted, mean_weight, 0.0, 1.0, mean)
+
+
+def _fit_categories(
+    run: Run, columns: dict[int, list[str]], labels: Labels, train: list[Shard], rows_folder: str, folder: str
+) -> list[Shared[categories.Encodings]]:
+    """Values are counted across the cluster. Those within the budget are kept, and those that `columns` lists."""
+    config, ordered = run.settings.features, run.settings.columns.time is not None
+    counters = math.ceil(sum(shard.rows for shard in train) / _ROWS_PER_COUNTER)  # for each column
+
+    def block_sums(shard: Shard, names: list[str]) -> tuple[pa.Table, np.ndarray]:
+        table = shards.read_table(shard.path(rows_folder), ["block", "label", "weight", *names])
+        weights, matrix = labels.of(table)
+        return table, categories.row_sums(weights, matrix[:, labels.encoded])
+
+    def totals_of(shard: Shard) -> np.ndarray:
+        table, sums = block_sums(shard, [])
+        return np.stack([sums[table["block"].to_numpy() == block].sum(axis=0) for block in range(config.folds)])
+
+    def produce(shard: Shard) -> Iterator[pa.Table]:
+        table, sums = block_sums(shard, [f"x{column}" for column in columns])
+        named = {f"s{i}": pa.array(column) for i, column in enumerate(sums.T)}
+        for position, column in enumerate(columns):
+            summed = categories.sum_by_value(pa.table({"value": table[f"x{column}"], "block": table["block"], **named}))
+            owner = hash_rows([summed["value"].combine_chunks()], [0]) % np.uint64(counters)
+            yield summed.append_column("counter", [(position * counters + owner).astype(np.uint32)])
+
+    def consume(key: int, table: pa.Table) -> Counter[int]:
+        summed = categories.sum_by_value(table.drop_columns("counter"))
+        coded = summed["value"].combine_chunks().dictionary_encode()
+        counts = np.bincount(coded.indices.to_numpy(), summed["s0"].to_numpy()).astype(np.int64)
+        shards.write_table(f"{folder}/{key}.parquet", summed.append_column("count", [counts[coded.indices.to_numpy()]]))
+        return Counter(dict(zip(*np.unique(counts, return_counts=True), strict=True)))
+
+    totals = np.sum(run.engine.map(totals_of, train), axis=0)
+    shuffle = Shuffle(run.engine, len(columns) * counters, _SUMS_AT_ONCE, f"{folder}/_between")
+    by_count = shuffle.run(train, produce, lambda table: table["counter"].to_numpy(), consume)
+    keys = list(by_count)  # a column of few values leaves most of its counters without any
+    least = categories.least_count(sum(by_count.values(), Counter()), config.vocabulary, config.min_count)
+
+    def encode(position: int) -> Shared[categories.Encodings]:
+        tables = (shards.read_table(f"{folder}/{key}.parquet") for key in keys if key // counters == position)
+        kept = pa.concat_tables(t.filter((pc.field("count") >= least) | (pc.field("value") == "")) for t in tables)
+        encodings = categories.encode(kept, totals, config.prior_rows, least, ordered)
+        wanted = list(columns.values())[position]
+        return Shared.write(f"{folder}/{position}.pickle", encodings.including(wanted) if wanted else encodings)
+
+    return run.engine.map(encode, range(len(columns)))
+
+
+def _join(
+    columns: list[Column],
+    labels: Labels,
+    by_column: list[Shared[categories.Encodings]],
+    least: int,
+    rows_folder: str,
+    folder: str,
+) -> tuple[Encoding, np.ndarray]:
+    """Every possible feature's encoding, and `field_starts` for values seen at least `least` times."""
+    fitted, width = [each.read() for each in by_column], 1 + len(labels.encoded)
+
+    def joined(tables: list[np.ndarray]) -> np.ndarray:
+        table = np.concatenate([np.empty((0, width), np.float32), *(each.reshape(-1, width) for each in tables)])
+        table[:, 1:] = table[:, 1:] * labels.scale + labels.center
+        return table
+
+    vocabulary = Vocabulary.of([each.values for each in fitted])
+    features = possible_features(columns, len(labels.encoded))
+    encoder = Encoder(columns, features, vocabulary, joined([each.scoring for each in fitted]))
+    out_of_fold = Shared.write(f"{folder}/_out_of_fold.pickle", joined([each.training for each in fitted]))
+    frequent = [int((each.counts[FIRST_VALUE:] >= least).sum()) for each in fitted]
+    return Encoding(rows_folder, encoder, out_of_fold), np.cumsum([0, *(FIRST_VALUE + size for size in frequent)])
+
+
+def _fit_bins(encoding: Encoding, train: list[Shard], folder: str) -> tuple[Shared[Encoding], Bins]:
+    features = encoding.encoder.features
+    heads = shards.heads(train, min(200_000, _SAMPLE_CELLS // len(features)))
+    sample = np.hstack([encoding.features(shard, *encoding.read(shard)) for shard in heads])
+    # A derived feature that never varies only wastes the forest's draws.
+    kept = [i for i, f in enumerate(features) if f.kind in ("value", "special", "mean") or _varies(sample[i])]
+    encoder = dataclasses.replace(encoding.encoder, features=[features[i] for i in kept])
+    shared = Shared.write(f"{folder}/_encoding.pickle", dataclasses.replace(encoding, encoder=encoder))
+    return shared, Bins.fit(sample[kept])
+
+
+def fit_and_encode(
+    run: Run,
+    survey: Survey,
+    written: list[Shard],
+    known: dict[str, list[str]],
+    rows_folder: str,
+    folder: str,
+    update: Update,
+) -> Encoded:
+    """`known` has values that the vocabulary must hold, by column."""
+    train = [shard for shard in written if shard.split == "train"]
+    labels = _fit_labels(run, survey.target, train, rows_folder)
+    columns = {i: known.get(each.name, []) for i, each in enumerate(survey.columns) if each.kind == "category"}
+    update(0.1, "counting categories")
+    fitted = _fit_categories(run, columns, labels, train, rows_folder, f"{folder}/counts") if columns else []
+    least = run.settings.teacher.min_count or min(max(sum(shard.rows for shard in train) // 15_000, 2), 10)
+
+    def finish(columns: list[Column]) -> Encoded:
+        encoding, field_starts = _join(columns, labels, fitted, least, rows_folder, folder)
+        return Encoded(written, labels, *_fit_bins(encoding, train, folder), field_starts)
+
+    update(0.5, "finding bins")
+    (encoded,) = run.engine.map(finish, [survey.columns])  # in a task, to keep the largest tables off the driver
+    storage.remove(f"{folder}/counts")
+
+    update(0.7, "writing features")
+    run.engine.map(lambda shard: _write(encoded, shard, folder), written)
+    return encoded
+
+
+def _varies(values: np.ndarray) -> bool:
+    return bool(np.fmax.reduce(values) > np.fmin.reduce(values))
+
+
+def _write(encoded: Encoded, shard: Shard, folder: str) -> None:
+    encoding = encoded.encoding.get()
+    table, rows = encoding.read(shard)
+    features = encoding.features(shard, table, rows)
+    weights, labels = encoded.labels.of(table)
+    columns = {
+        "key": table["key"].to_numpy().view(np.int64),  # Spark has no unsigned integers
+        "label": labels.astype(np.float32),
+        "weight": weights.astype(np.float32),
+        "features": encoded.bins.scale(features),
+        "bins": encoded.bins.assign(features),
+        "fields": encoding.encoder.fields(rows, encoded.field_starts),
+    }
+    columns |= {name: shards.to_numpy(table[name]) for name in ("signal", "moment") if name in table.column_names}
+    shards.write(shard.path(folder), columns)

@@ -1,0 +1,117 @@
+"""The pass over a table that settles how its text columns spell numbers and dates."""
+
+import dataclasses
+from typing import Any
+
+import pyarrow as pa
+
+from tnt import settings
+from tnt.data.files import Files, Piece, respell
+from tnt.features.columns import Column
+from tnt.features.spelling import learning
+from tnt.features.spelling.applying import Speller
+from tnt.features.spelling.learning import Clues, Learner, Respelling
+from tnt.features.values import Kind, bind, is_text
+from tnt.pipeline.preparation import statistics as survey
+from tnt.pipeline.preparation.statistics import Roles
+from tnt.runtime.engine import Engine
+
+
+def read_tables(
+    engine: Engine, landed: list[Files], given: list[Any], roles: Roles, config: settings.Settings
+) -> tuple[Roles, list[tuple[Files, survey.Counts]], list[str]]:
+    """The roles with their readings, each table with its respellings and counts, and warnings.
+
+    `landed` has the training rows and then any test rows, and `given` has the same tables as the user gave them.
+    """
+    clues = _gather(engine, landed[0], _candidates(roles), config.input)
+    respellings, warnings = _decide(clues, given[0], roles, config)
+    counts = survey.count(engine, dataclasses.replace(landed[0], respellings=respellings), roles)
+    respellings = _without_categories(respellings, counts)
+    roles = dataclasses.replace(roles, readings={name: each.reading for name, each in respellings.items()})
+    tables = [(dataclasses.replace(landed[0], respellings=respellings), counts)]
+    for files in landed[1:]:
+        files = _for_test_rows(engine, files, given[1], _typed_columns(respellings, counts, roles))
+        tables.append((files, survey.count(engine, files, roles)))
+    return roles, tables, warnings
+
+
+def read_sample(
+    batches: list[pa.RecordBatch], data: Any, roles: Roles, config: settings.Settings
+) -> tuple[Roles, list[pa.RecordBatch], survey.Counts, list[str]]:
+    """The same for a few batches in memory."""
+
+    def respelled(respellings: dict[str, Respelling]) -> list[pa.RecordBatch]:
+        return [respell(batch, respellings) for batch in batches]
+
+    clues = learning.gather((batch.select(_candidates(roles)) for batch in batches), config.input.date_format)
+    respellings, warnings = _decide(clues, data, roles, config)
+    counts = survey.count_batches(respelled(respellings), roles)
+    respellings = _without_categories(respellings, counts)
+    roles = dataclasses.replace(roles, readings={name: each.reading for name, each in respellings.items()})
+    return roles, respelled(respellings), counts, warnings
+
+
+def _without_categories(respellings: dict[str, Respelling], counts: survey.Counts) -> dict[str, Respelling]:
+    """The rule for types has the last word: digits with leading zeros, for one, are categories."""
+    categories = {
+        name for name in respellings if name in counts.texts and counts.texts[name].decide(name)[0] == "category"
+    }
+    return {name: each for name, each in respellings.items() if name not in categories}
+
+
+def _typed_columns(respellings: dict[str, Respelling], counts: survey.Counts, roles: Roles) -> list[Column]:
+    """The columns that held numbers or dates in training, as text or as such."""
+    typed = {name: kind for name in _candidates(roles) for kind in counts.kinds.get(name, ()) if kind != "category"}
+    columns = {name: Column(name, kind) for name, kind in typed.items()}
+    columns |= {name: Column(name, each.kind, reading=each.reading) for name, each in respellings.items()}
+    return list(columns.values())
+
+
+def _has_semicolons(data: Any) -> bool:
+    return isinstance(data, Files) and data.has_semicolons(data.paths[0])
+
+
+def _untyped_kinds(data: Any) -> tuple[Kind, ...]:
+    if not isinstance(data, Files):
+        return ()
+    return ("number", "date") if data.is_delimited else ("date",) if data.format == "json" else ()
+
+
+def _candidates(roles: Roles) -> list[str]:
+    """The columns that may hold numbers or dates. The cells of a category, an id or a group are never respelled."""
+    inputs = [name for name in roles.inputs if name not in roles.categorical and name != roles.image]
+    return list(dict.fromkeys([*inputs, *filter(None, (roles.label, roles.weight, roles.time, roles.teacher))]))
+
+
+def _gather(engine: Engine, files: Files, names: list[str], config: settings.Input) -> dict[str, Clues]:
+    def of_piece(piece: Piece) -> dict[str, Clues]:
+        return learning.gather(files.read(piece, texts), config.date_format)
+
+    texts = [name for name in names if is_text(files.schema.field(name).type)] if files.paths else []
+    total: dict[str, Clues] = {}
+    for found in engine.map(of_piece, files.pieces()) if texts else ():
+        for name, clues in found.items():
+            total.setdefault(name, Clues()).merge(clues)
+    return total
+
+
+def _decide(
+    clues: dict[str, Clues], data: Any, roles: Roles, config: settings.Settings
+) -> tuple[dict[str, Respelling], list[str]]:
+    """Each column's respelling, and warnings. `data` is the table as the user gave it."""
+    needed = {*roles.special, *filter(None, (roles.weight, roles.time, roles.teacher))}
+    if config.task == "regression":
+        needed.add(roles.label)
+    # A label is numbers or the names of classes, and those may look like dates.
+    clues = {name: each for name, each in clues.items() if name != roles.label or each.kind == "number"}
+    learner = Learner(clues, config.input, _untyped_kinds(data), _has_semicolons(data), needed)
+    return learner.respellings(), learner.warnings
+
+
+def _for_test_rows(engine: Engine, files: Files, data: Any, columns: list[Column]) -> Files:
+    """Test rows are read as scoring would read them, by the readings of the training rows."""
+    stored = [dataclasses.replace(column, name=bind(column.name, files.schema.names)) for column in columns]
+    clues = _gather(engine, files, [column.name for column in stored], files.config)
+    speller = Speller(stored, files.config, _has_semicolons(data))
+    return dataclasses.replace(files, respellings=speller.respellings(clues))

@@ -1,0 +1,178 @@
+"""Giving each row a key, a split and a block, and writing the rows as shards in key order.
+
+The number of shards, and what each holds, follow from the data and the seed alone. Nothing later can depend on how
+the input was partitioned.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tnt.data.files import Files, Piece
+from tnt.errors import InputError, shown
+from tnt.features.hashing import hash_rows, salted, uniform
+from tnt.features.target import teacher_scores
+from tnt.features.values import Canonical, canonical
+from tnt.pipeline.preparation.statistics import CARRIED, Survey, name_seeds, read_roles, weights_of
+from tnt.runtime import shards, storage
+from tnt.runtime.engine import Engine
+from tnt.runtime.shards import SPLITS, Shard
+from tnt.runtime.shuffle import Shuffle
+from tnt.settings import Settings
+
+_SHARD_CELLS = 6_000_000
+_TIME_SAMPLE = 200_000
+_FEWEST_TO_HOLD_OUT = 5  # a class with fewer rows stays in training
+_SPLIT, _BLOCK, _BUCKET = 1, 2, 3  # salts
+
+
+def inputs(table: pa.Table, count: int) -> list[Canonical]:
+    """A shard's canonical input columns."""
+    columns = [table[f"x{i}"].combine_chunks() for i in range(count)]
+    return [column.to_numpy() if pa.types.is_floating(column.type) else column for column in columns]
+
+
+def canonical_table(batch: pa.RecordBatch, survey: Survey, seed: int) -> pa.Table:
+    """Labelled rows with canonical inputs x0, x1, ...; `identity` is a hash of the id, or else of the whole row."""
+    roles = survey.roles
+    labels, weights = survey.target.encode(batch[roles.label]), weights_of(batch, roles)
+    values = [column.read(batch[column.name]) for column in survey.columns]
+    out = {"label": labels, "weight": weights} | {f"x{i}": column for i, column in enumerate(values)}
+    for role, name in (("id", roles.id), ("time", roles.time), ("group", roles.group)):
+        if name is not None:
+            column = out[role] = canonical(name, batch[name], survey.time_kind if role == "time" else "category")
+            absent = ~np.isfinite(column) if role == "time" else np.asarray(pc.equal(column, ""))
+            if (absent & ~np.isnan(labels)).any():
+                raise InputError(f"Column {shown(name)}, set as columns.{role}, has missing values. Fill them in.")
+    others = [name for name in ("label", "weight", "time", "group") if name in out]
+    hashed = [out["id"]] if roles.id else [*values, *(out[name] for name in others)]
+    out["identity"] = salted(hash_rows(hashed, [0] if roles.id else name_seeds([*roles.inputs, *others])), seed)
+    if roles.teacher:
+        out["teacher"] = teacher_scores(roles.teacher, batch[roles.teacher], survey.target.task)
+    out |= {name: batch[CARRIED + name] for name in roles.carried if CARRIED + name in batch.schema.names}
+    return pa.table(out).filter(pa.array(~np.isnan(labels)))
+
+
+def refuse_repeated_ids(table: pa.Table, name: str) -> None:
+    counted = pc.value_counts(table["id"])
+    for repeated in counted.filter(pc.greater(counted.field("counts"), 1)).field("values")[:1].to_pylist():
+        raise InputError(
+            f"Column {shown(name)}, set as columns.id, repeats the id {shown(repeated)}. "
+            "Remove the repeats or, if several rows belong to one entity, set it as columns.group."
+        )
+
+
+@dataclass(frozen=True)
+class Splitter:
+    survey: Survey
+    settings: Settings
+    folder: str
+    buckets: int
+    shares: tuple[float, float]  # where training rows end and where validation rows end, between 0 and 1
+    times: np.ndarray  # a sorted sample, for a split by time
+    is_test: bool
+
+    def tables(self, files: Files, piece: Piece) -> Iterator[pa.Table]:
+        for batch in read_roles(files, piece, self.survey.roles, carried=True):
+            yield canonical_table(batch, self.survey, self.settings.seed)
+
+    def assign(self, bucket: int, table: pa.Table) -> tuple[list[Shard], bool]:
+        """Write one bucket. Also says whether copies of one row crowd it."""
+        table = table.sort_by("identity")
+        identity = table["identity"].to_numpy()
+        # Copies of a row would share a split and a bag if they shared a key, so each takes its ordinal too.
+        ordinal = np.arange(len(identity)) - np.searchsorted(identity, identity)
+        if self.survey.roles.id:
+            refuse_repeated_ids(table, self.survey.roles.id)
+        keys = salted(identity, ordinal)
+        split, block = self._place(table, keys, bucket)
+        named = "label", "weight", "teacher", *self.survey.roles.carried
+        kept = table.select([name for name in table.column_names if name in named or name[0] == "x"])
+        kept = kept.add_column(0, "key", [keys]).add_column(1, "block", [block]).add_column(2, "split", [split])
+        return self.write(bucket, kept), bool(ordinal.max() > 0.002 * len(keys))
+
+    def _place(self, table: pa.Table, keys: np.ndarray, bucket: int) -> tuple[np.ndarray, np.ndarray]:
+        roles, folds = self.survey.roles, self.settings.features.folds
+        if roles.group:
+            keys = salted(hash_rows([table["group"].combine_chunks()], [0]), self.settings.seed)
+        position, block = uniform(keys, _SPLIT), (uniform(keys, _BLOCK) * folds).astype(np.int8)
+        if self.is_test:
+            return np.full(len(keys), 2, np.int8), block
+        if roles.time:
+            # Rows of one instant share a position, so they share a split and a block.
+            position = np.searchsorted(self.times, table["time"].to_numpy()) / (len(self.times) + 1)
+            block = np.minimum(position / self.shares[0] * folds, folds - 1).astype(np.int8)
+        elif self.settings.split.stratify and not roles.group:
+            position = self._spread_evenly(position, table["label"].to_numpy(), bucket)
+        return np.searchsorted(self.shares, position, side="right").astype(np.int8), block
+
+    def _spread_evenly(self, position: np.ndarray, labels: np.ndarray, bucket: int) -> np.ndarray:
+        """Space each class's positions evenly, so that each split gets its share of it, to within a row a bucket."""
+        target = self.survey.target
+        classes = labels.astype(np.int64) if self.survey.labels else np.zeros(len(labels), np.int64)
+        order, sizes = np.lexsort((position, classes)), np.bincount(classes)
+        rank = np.empty(len(order))
+        rank[order] = np.arange(len(order)) - (sizes.cumsum() - sizes)[classes[order]]
+        spread = (rank + (bucket + 0.5) / self.buckets) / sizes[classes]
+        totals = np.zeros(len(target.classes) if self.survey.labels else 0)
+        for text, rows in self.survey.labels.items():
+            totals[target.index(text)] += rows
+        spread[np.isin(classes, np.flatnonzero(totals < _FEWEST_TO_HOLD_OUT))] = 0
+        validates = (spread >= self.shares[0]) & (spread < self.shares[1])
+        if self.buckets == 1 and not validates.any() and sizes.max() > 2:
+            # In a tiny table every class's share can round to nothing, so the largest class gives a row.
+            spread[np.flatnonzero((classes == sizes.argmax()) & (rank == 0))] = self.shares[0]
+        return np.asarray(spread)
+
+    def write(self, bucket: int, table: pa.Table) -> list[Shard]:
+        table, written = table.sort_by("key"), []
+        for code, split in enumerate(SPLITS):
+            part = table.filter(pc.equal(table["split"], code))
+            if len(part):
+                written.append(Shard(split, bucket, len(part)))
+                shards.write_table(written[-1].path(self.folder), part)
+        return written
+
+
+def _scattered(column: str, table: pa.Table) -> np.ndarray:
+    return salted(table[column].to_numpy(), _BUCKET)
+
+
+def write_shards(
+    engine: Engine, files: Files, rows: int, survey: Survey, settings: Settings, folder: str, test_share: float | None
+) -> list[Shard]:
+    """`test_share` is None for a table that is all test rows."""
+    most = min(131_072, max(16, _SHARD_CELLS // (len(survey.columns) + sum(survey.roles.carried.values()) // 8)))
+    buckets = max(math.ceil(rows / most), min(8, 2 * (rows // 50_000)), 1)
+    held = test_share or 0.0
+    shares = (1 - settings.split.validation - held, 1 - held)
+    pieces = files.pieces()
+
+    def sample_times(piece: Piece) -> np.ndarray:
+        tables = [canonical_table(batch, survey, 0) for batch in read_roles(files, piece, survey.roles)]
+        kept = [t["time"].to_numpy()[uniform(t["identity"].to_numpy(), 0) < _TIME_SAMPLE / rows] for t in tables]
+        return np.concatenate([np.empty(0), *kept])
+
+    by_time = survey.roles.time and test_share is not None
+    times = np.sort(np.concatenate(engine.map(sample_times, pieces))) if by_time else np.empty(0)
+    splitter = Splitter(survey, settings, folder, buckets, shares, times, test_share is None)
+    shuffle = Shuffle(engine, buckets, most, f"{folder}/_between")
+    results = shuffle.run(pieces, partial(splitter.tables, files), partial(_scattered, "identity"), splitter.assign)
+    written = [shard for bucket, _ in results.values() for shard in bucket]
+    if buckets > 1 and any(crowded for _, crowded in results.values()):
+        # Copies met in one bucket to be numbered. Left there, they would make shards unlike each other.
+        mixed = shuffle.run(
+            written,
+            lambda shard: [shards.read_table(shard.path(folder))],
+            partial(_scattered, "key"),
+            lambda bucket, table: splitter.write(buckets + bucket, table),
+        )
+        for shard in written:
+            storage.remove(shard.path(folder))
+        written = [shard for bucket in mixed.values() for shard in bucket]
+    return sorted(written)

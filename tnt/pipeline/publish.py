@@ -1,0 +1,136 @@
+"""Putting a run's results together, and writing them with the model last."""
+
+import contextlib
+import dataclasses
+import platform
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import tnt
+from tnt.data.datasets import Front
+from tnt.errors import InputError
+from tnt.explain import perturbation, summary
+from tnt.explain.shapley import Explainer
+from tnt.features.encoder import Rows
+from tnt.features.target import Scores
+from tnt.forest.forest import Forest
+from tnt.model import store
+from tnt.model.inferred_readings import with_year_ranges
+from tnt.model.model import Model
+from tnt.model.predictors import Predictor
+from tnt.model.soft_trees import SoftTrees
+from tnt.pipeline.illustrations import illustrate
+from tnt.pipeline.preparation.encode import Encoded, signal_of
+from tnt.pipeline.preparation.statistics import Survey
+from tnt.pipeline.student import Trained
+from tnt.pipeline.teacher import Taught
+from tnt.report.page import render
+from tnt.runtime import shards, storage
+from tnt.runtime.run import Run
+from tnt.zoo.imported import stage as imported
+
+RECORD_FORMAT = 1
+_BACKGROUND_ROWS = 5000
+_SUMMARY_ROWS = 50_000
+_IMPORTANCE_ROWS = 1000
+_VERIFIED_ROWS = 32
+_SHUFFLED_CELLS = 20_000
+_LIBRARIES = ("numpy", "numba", "pandas", "pyarrow", "torch", "pyspark", "horovod")
+
+
+def _sample(encoded: Encoded, split: str, rows: int) -> tuple[pa.Table, Rows]:
+    return encoded.encoding.get().read(shards.heads(encoded.split(split), rows)[0])
+
+
+def assemble(run: Run, encoded: Encoded, forest: Forest | None, predictor: Predictor, front: Front | None) -> Model:
+    encoder, labels, settings = encoded.encoding.get().encoder, encoded.labels, run.settings
+    table, train = _sample(encoded, "train", _SUMMARY_ROWS)
+    held_table, held_out = _sample(encoded, "validation", _SUMMARY_ROWS)
+    classes = labels.target.classes[1:] if labels.target.task == "binary" else labels.target.classes
+    name, explainer = labels.target.name, None
+    about = summary.summarise(encoder, train, held_out, predictor.scores(encoder, held_out, signal_of(held_table)))
+    about |= {"unlabelled": True} if isinstance(labels.target, Scores) else {}
+    rates = classes and "unlabelled" not in about
+    about["means"] = [f"{name} '{classes[k]}' rate" if rates else f"mean {name}" for k in labels.encoded]
+    if isinstance(predictor, SoftTrees):
+        weights, truth = labels.of(table.slice(0, _BACKGROUND_ROWS))
+        weights = (weights + 1e-12) / np.where(truth[:, 0], 1, settings.negative_rate)
+        explainer = Explainer.against(predictor, encoder, train.take(slice(_BACKGROUND_ROWS)), weights)
+        sizes = np.abs(explainer.shapley(train.take(slice(_IMPORTANCE_ROWS)))).mean(axis=2)
+        about["importance"] = np.average(sizes, axis=0, weights=weights[:_IMPORTANCE_ROWS]).tolist()
+        about["background_rows"] = len(weights)
+    encoder, reading = with_year_ranges(encoder, about), (settings.input.missing, front)
+    model = Model(labels.target, encoder, predictor, explainer, forest, about, settings.reasons, *reading)
+    if not (explainer or model._opaque):
+        rows = train.take(slice(min(max(_SHUFFLED_CELLS // len(encoder.columns), 10), _IMPORTANCE_ROWS)))
+        about["importance"] = perturbation.importance(model._row_scores, encoder, rows).tolist()
+    return model
+
+
+def verify(model: Model, encoded: Encoded) -> None:
+    """Load the model from its saved form, and score some rows with it, before it can replace a good one."""
+    table, rows = _sample(encoded, "validation", _VERIFIED_ROWS)
+    try:
+        loaded = store.from_files(store.to_files(model), "this run")
+        before, after = (each._predictor.scores(each._encoder, rows, signal_of(table)) for each in (model, loaded))
+        if not np.isfinite(after).all() or not np.allclose(before, after, rtol=1e-4, atol=1e-6):
+            raise ValueError("its scores are not finite, or change when it is saved")
+    except (ValueError, OverflowError, pa.ArrowException) as error:
+        raise InputError(
+            f"The new model cannot be used, so it was not published: {error}. "
+            "Look for extreme values in the label and the weights."
+        ) from error
+
+
+def _versions() -> dict[str, str]:
+    versions = {"tnt": tnt.__version__, "python": platform.python_version()}
+    for name in _LIBRARIES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
+
+
+def record(
+    run: Run,
+    survey: Survey,
+    encoded: Encoded,
+    taught: Taught | None,
+    trained: list[Trained],
+    results: dict[str, Any],
+    model: Model,
+) -> dict[str, Any]:
+    """All that the report needs besides the model, as JSON."""
+    table, rows = _sample(encoded, "validation", _IMPORTANCE_ROWS)
+    curves = {f"teacher {i + 1}": curve for i, curve in enumerate(taught.curves if taught else ())}
+    return {
+        "format": RECORD_FORMAT,
+        "rows": {split: encoded.rows(split) for split in shards.SPLITS},
+        "fingerprint": survey.fingerprint,
+        "warnings": survey.warnings + [imported.SEEN] * bool(run.settings.forest.source),
+        "results": results,
+        "seconds": run.seconds,
+        "curves": curves | {each.name if taught else "student": each.curve for each in trained},
+        "network_share": taught.network_share if taught and taught.blueprint else None,
+        **illustrate(model, table, rows, run.settings.plan.last),
+        "settings": dataclasses.asdict(run.settings),
+        "versions": _versions(),
+    }
+
+
+def write_run(out: str, model: Model, record: dict[str, Any]) -> None:
+    # Before anything is written, so that a failure here leaves the old run whole.
+    page = render(model, record) if record["settings"]["report"] else None
+    metrics = {split: result["metrics"] for split, result in record["results"].items()}
+    if record["settings"]["columns"]["teacher"]:
+        metrics["fidelity"] = {split: result["fidelity"] for split, result in record["results"].items()}
+    version = store.write_version(model, f"{out}/model")
+    storage.write_json(f"{out}/run.json", record)
+    storage.write_json(f"{out}/metrics.json", metrics | {"seconds": record["seconds"]})
+    if page:
+        storage.write(f"{out}/report.html", page.encode())
+    else:
+        storage.remove(f"{out}/report.html")
+    store.point_to(version, f"{out}/model")

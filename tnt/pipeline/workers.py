@@ -1,0 +1,120 @@
+"""What the teacher's and the student's stages share: training on the workers, and reporting back while it lasts."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from tnt import settings
+from tnt.errors import ClusterError
+from tnt.pipeline.preparation.encode import Encoded
+from tnt.runtime import shards, storage
+from tnt.runtime.progress import Update
+from tnt.runtime.run import Run
+from tnt.runtime.shards import Shard
+
+if TYPE_CHECKING:
+    from tnt.runtime.process_group import Team
+    from tnt.training.learner import Learner
+
+Result = TypeVar("Result")
+Curve = list[dict[str, float]]
+_VALIDATION_ROWS = 500_000  # enough to stop on; the final metrics use them all
+
+
+def default_batch_size(rows: int) -> int:
+    """A power of two near twice the square root of the rows."""
+    return int(min(max(2 ** round((4 * rows).bit_length() / 2 - 0.25), 32), 8192))
+
+
+def default_epochs(rows: int, batch_size: int, steps: int) -> int:
+    """Enough for about `steps` steps, and at least two. Early stopping usually comes first."""
+    return min(max(steps * batch_size // rows, 2), 200)
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """Goes to the workers, and trains one learner after another there."""
+
+    work: str
+    folder: str
+    section: str
+    train: list[Shard]
+    validation: list[Shard]
+    batch_size: int
+    epochs: int
+    seed: int
+    training: settings.Training
+
+    def fit(
+        self, team: "Team", build: Callable[[], "Learner"], name: str, number: int, count: int
+    ) -> tuple["Learner", Curve]:
+        import torch
+
+        from tnt.training import loop
+        from tnt.training.batches import Rows
+
+        # Batches are too small for torch's threads to help, and they would spin against the student's own.
+        torch.set_num_threads(1)
+        torch.manual_seed(hash((self.seed, number)))
+        learner = build()
+        columns = (*learner.reads, "label", "weight")
+        train, validation = (
+            Rows(self.work, part, columns, team.rank, team.size, self.training.reader)
+            for part in (self.train, self.validation)
+        )
+        checkpoint = f"{self.folder}/_checkpoint-{number}.pt"
+        schedule = loop.Schedule(
+            self.section,
+            self.batch_size,
+            self.epochs,
+            (self.seed, number),
+            checkpoint,
+            self.training.checkpoint_seconds,
+        )
+
+        def progress(done: float, text: str) -> None:
+            if team.rank == 0:
+                storage.write_json(f"{self.folder}/_progress.json", [(number + done) / count, f"{name}, {text}"])
+
+        return learner, loop.fit(learner, train, validation, team, schedule, progress)
+
+
+def trainer(run: Run, encoded: Encoded, folder: str, section: str, steps: int) -> Trainer:
+    config, rows = getattr(run.settings, section), encoded.rows("train")
+    batch_size = config.batch_size or default_batch_size(rows)
+    return Trainer(
+        work=run.work,
+        folder=folder,
+        section=section,
+        train=encoded.split("train"),
+        validation=shards.heads(encoded.split("validation"), _VALIDATION_ROWS),
+        batch_size=batch_size,
+        epochs=config.epochs or default_epochs(rows, batch_size, steps),
+        seed=run.settings.seed,
+        training=run.settings.training,
+    )
+
+
+def run_job(run: Run, job: Callable[["Team"], Result], folder: str, update: Update) -> Result:
+    """Rank 0's result. Workers have no line to the driver, so their progress comes through the work folder."""
+    finished, training = threading.Event(), run.settings.training
+
+    def relay() -> None:
+        while not finished.wait(0.5):
+            with contextlib.suppress(OSError, ValueError):
+                update(*storage.read_json(f"{folder}/_progress.json"))
+
+    thread = threading.Thread(target=relay, daemon=True)
+    thread.start()
+    try:
+        for left in range(training.retries, 0, -1):
+            try:
+                return run.engine.run_workers(job, training)[0]
+            except ClusterError as error:
+                run.reporter.warn(f"The workers start again from their checkpoint ({left} tries left). {error}")
+        return run.engine.run_workers(job, training)[0]
+    finally:
+        finished.set()
+        thread.join()

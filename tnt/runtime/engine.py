@@ -1,0 +1,84 @@
+"""The few things that the pipeline asks of a cluster, and the engine that does them in this process."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from tnt import settings
+from tnt.errors import InputError
+
+if TYPE_CHECKING:
+    from tnt.runtime.process_group import Team
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Engine(Protocol):
+    """A task may run twice, so it must write the same files each time. An InputError in one reaches the caller."""
+
+    @property
+    def slots(self) -> int:
+        """How many tasks run at once."""
+
+    def check(self, training: settings.Training, work: str, networks: bool) -> None:
+        """Refuse now what would fail or hang later. `networks` says whether this application will train any."""
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]: ...
+
+    def reduce_by_key(
+        self,
+        produce: Callable[[Item], Iterable[tuple[int, bytes]]],
+        items: Sequence[Item],
+        consume: Callable[[int, Iterator[bytes]], Result],
+        keys: int,
+    ) -> dict[int, Result]:
+        """Hand `consume` all that was produced for each key below `keys`, in no fixed order."""
+
+    def run_workers(self, job: Callable[["Team"], Result], training: settings.Training) -> list[Result]:
+        """Run a job on all workers at once; results are in rank order."""
+
+
+class LocalEngine:
+    """A plain loop, for tables that fit in memory."""
+
+    slots = 1
+
+    def check(self, training: settings.Training, work: str, networks: bool) -> None:
+        if networks and (training.backend == "horovod" or training.workers > 1):
+            raise InputError(
+                "The local engine trains in one process. Use --engine spark, "
+                "or set training.backend=ddp and training.workers=1."
+            )
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        return [function(item) for item in items]
+
+    def reduce_by_key(
+        self,
+        produce: Callable[[Item], Iterable[tuple[int, bytes]]],
+        items: Sequence[Item],
+        consume: Callable[[int, Iterator[bytes]], Result],
+        keys: int,
+    ) -> dict[int, Result]:
+        groups = defaultdict(list)
+        for item in items:
+            for key, value in produce(item):
+                groups[key].append(value)
+        return {key: consume(key, iter(groups.pop(key))) for key in sorted(groups)}
+
+    def run_workers(self, job: Callable[["Team"], Result], training: settings.Training) -> list[Result]:
+        import torch
+
+        from tnt.runtime.process_group import Team
+
+        # The caller's random state and thread count are theirs.
+        with torch.random.fork_rng(devices=[]), contextlib.ExitStack() as undo:
+            undo.callback(torch.set_num_threads, torch.get_num_threads())
+            return [job(Team(gpu=0 if torch.cuda.is_available() else None))]
+
+
+def deal(items: Sequence[Any], hands: int) -> list[list[Any]]:
+    """Share items out among at most `hands` tasks."""
+    return [list(items[first::hands]) for first in range(min(hands, len(items)))]

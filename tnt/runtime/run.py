@@ -1,0 +1,97 @@
+"""One training run: its folders, and the manifests that let a rerun skip finished stages."""
+
+import contextlib
+import hashlib
+import pickle
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from importlib import resources
+from importlib.resources.abc import Traversable
+from typing import Any, Generic, TypeVar, cast
+
+from tnt.errors import InputError
+from tnt.runtime import ownership, storage
+from tnt.runtime.engine import Engine
+from tnt.runtime.progress import Reporter, Update
+from tnt.settings import Settings
+
+Value = TypeVar("Value")
+
+
+@cache
+def code_digest() -> str:
+    """Work files are scratch for one build of TNT, and no other may read them."""
+
+    def source(entry: Traversable) -> bytes:  # not a Path, since spark-submit may ship the package as a zip
+        if entry.is_dir():
+            return b"".join(map(source, sorted(entry.iterdir(), key=lambda each: each.name)))
+        return entry.read_bytes() if entry.name.endswith(".py") else b""
+
+    return hashlib.sha256(source(resources.files("tnt"))).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Shared(Generic[Value]):
+    """A large value that tasks read from the work folder, once a process, in place of getting it with every task."""
+
+    path: str
+    digest: str
+
+    @classmethod
+    def write(cls, path: str, value: Value) -> "Shared[Value]":
+        content = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        storage.write(path, content)
+        return cls(path, hashlib.sha256(content).hexdigest())
+
+    def get(self) -> Value:
+        return cast(Value, _kept(self))
+
+    def read(self) -> Value:
+        """For a value that is needed once, and should not stay in memory."""
+        with storage.open_file(self.path) as stream:
+            return cast(Value, pickle.load(stream))
+
+
+@lru_cache(maxsize=4)
+def _kept(shared: Shared[Any]) -> Any:
+    return shared.read()
+
+
+@dataclass
+class Run:
+    engine: Engine
+    settings: Settings
+    work: str
+    reporter: Reporter
+    confirm_lock: Callable[[], None] = lambda: None
+    key: str = ""  # stands for the data and every setting that the stages so far depend on
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    def stage(self, name: str, depends_on: Any, compute: Callable[[str, Update], Value]) -> Value:
+        """Run `compute(folder, update)`, unless it has finished before on the same input."""
+        folder = f"{self.work}/{name}"
+        self.key = hashlib.sha256(repr((self.key, code_digest(), self.work, depends_on)).encode()).hexdigest()
+        path = f"{folder}/_manifest.json"
+        manifest: dict[str, Any] = {}
+        with contextlib.suppress(InputError):  # A damaged manifest vouches for nothing, so the stage runs again.
+            manifest = storage.read_json(path) if storage.exists(path) else {}
+        if manifest.get("key") != self.key:
+            self.confirm_lock()
+            ownership.remove_stage(folder)
+            manifest = {"key": self.key, "depends_on": repr(depends_on)}
+            storage.write_json(path, manifest)  # without "seconds", it vouches for checkpoints only
+        if "seconds" in manifest:
+            self.reporter.say(f"{name}: kept from an earlier run", stage=name, done=1)
+            result = cast(Value, pickle.loads(storage.read(f"{folder}/_result.pickle")))
+        else:
+            started = time.monotonic()
+            with self.reporter.stage(name) as update:
+                result = compute(folder, update)
+            self.confirm_lock()
+            Shared.write(f"{folder}/_result.pickle", result)
+            manifest["seconds"] = time.monotonic() - started
+            storage.write_json(path, manifest)
+        self.seconds[name] = manifest["seconds"]
+        return result

@@ -1,0 +1,105 @@
+"""Row-aligned Parquet shards. Each stage writes its own columns for the same rows, in the same order."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tnt.runtime import storage
+
+SPLITS = ("train", "validation", "test")
+Arrays = dict[str, np.ndarray]
+FileReader = Callable[[str, list[str]], Arrays]
+# Where each column that networks read is kept, below the work folder.
+FOLDERS = {
+    **dict.fromkeys(("key", "label", "weight", "features", "bins", "fields", "signal", "moment"), "encode"),
+    **dict.fromkeys(("leaves", "out_of_bag", "group_values", "forest"), "embed"),
+    "block": "split",
+    "held_out": "embed/_packed",
+    "soft": "teacher",
+    "hidden": "student/hidden",
+}
+
+
+class Shard(NamedTuple):
+    split: str
+    number: int
+    rows: int
+
+    def path(self, folder: str) -> str:
+        return f"{folder}/{self.split}/part-{self.number:05d}.parquet"
+
+
+def to_arrow(values: np.ndarray) -> pa.Array:
+    """A matrix becomes a column of lists or, for bytes, of fixed-size binary, which reads at the speed of a copy."""
+    if values.ndim == 1:
+        return pa.array(values)
+    flat, width = np.ascontiguousarray(values).ravel(), values.shape[1]
+    if values.dtype == np.uint8:
+        return pa.Array.from_buffers(pa.binary(width), len(values), [None, pa.py_buffer(flat)])
+    return pa.ListArray.from_arrays(pa.array(np.arange(len(values) + 1) * width, pa.int32()), pa.array(flat))
+
+
+def to_numpy(column: pa.ChunkedArray) -> np.ndarray:
+    array = column.combine_chunks()
+    if pa.types.is_fixed_size_binary(array.type):
+        width = array.type.byte_width
+        return np.frombuffer(array.buffers()[1], np.uint8, len(array) * width, array.offset * width).reshape(-1, width)
+    if pa.types.is_list(array.type):
+        return np.asarray(array.flatten().to_numpy(zero_copy_only=False)).reshape(len(array), -1)
+    return np.asarray(array.to_numpy(zero_copy_only=False))
+
+
+def write_table(path: str, table: pa.Table) -> None:
+    few = ["leaves.list.element"]  # a dictionary packs these into ten bits, and halves the time to read them
+    with storage.create(path) as stream:
+        pq.write_table(
+            table, stream, compression="zstd", compression_level=1, use_dictionary=few, write_statistics=False
+        )
+
+
+def read_table(path: str, columns: Iterable[str] | None = None) -> pa.Table:
+    with storage.open_file(path) as stream:
+        return pq.ParquetFile(stream).read(None if columns is None else list(columns), use_threads=False)
+
+
+def write(path: str, arrays: Mapping[str, np.ndarray]) -> None:
+    write_table(path, pa.table({name: to_arrow(values) for name, values in arrays.items()}))
+
+
+def read_file(path: str, columns: Iterable[str] | None = None) -> Arrays:
+    table = read_table(path, columns)
+    return {name: to_numpy(table[name]) for name in table.column_names}
+
+
+def read(work: str, shard: Shard, columns: Iterable[str], read_file: FileReader = read_file) -> Arrays:
+    """Join a shard's columns from the stages that wrote them."""
+    columns = list(columns)
+    arrays: Arrays = {}
+    for folder in {FOLDERS[name] for name in columns}:
+        arrays |= read_file(shard.path(f"{work}/{folder}"), [name for name in columns if FOLDERS[name] == folder])
+    return arrays
+
+
+def concatenate(parts: list[Arrays]) -> Arrays:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def take(arrays: Arrays, rows: slice | np.ndarray) -> Arrays:
+    return {name: values[rows] for name, values in arrays.items()}
+
+
+def heads(shards: list[Shard], rows: int) -> list[Shard]:
+    """A random sample of about `rows` rows, as shards cut short. Rows fall into shards, and are ordered, by hash."""
+    taken = []
+    for shard in shards:
+        if rows > 0:
+            taken.append(shard._replace(rows=min(shard.rows, rows)))
+        rows -= shard.rows
+    return taken
+
+
+def sample(work: str, shards: list[Shard], columns: Iterable[str], rows: int) -> Arrays:
+    return concatenate([take(read(work, shard, columns), slice(shard.rows)) for shard in heads(shards, rows)])

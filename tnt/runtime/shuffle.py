@@ -1,0 +1,99 @@
+"""Sending rows to buckets through the engine's shuffle, in a number of messages that grows with the rows alone.
+
+Cutting every batch into every bucket takes batches x buckets messages, and both grow with the rows. So with many
+buckets, rows first go to a group of buckets, and from there to their own.
+"""
+
+import math
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from tnt.runtime import shards, storage
+from tnt.runtime.engine import Engine
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+MOST_IN_ONE_HOP = 512  # buckets; with more, a message would hold so few rows that its header outweighed them
+
+
+def _pack(table: pa.Table) -> bytes:
+    """A table as one value for `reduce_by_key`, which spares Spark the work of turning columns into rows."""
+    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", -1), use_threads=False)
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        writer.write_table(table)
+    return bytes(sink.getvalue())
+
+
+def _pack_by_key(table: pa.Table, keys: np.ndarray) -> Iterator[tuple[int, bytes]]:
+    """One value for each different key, with that key's rows."""
+    found, sizes = np.unique(keys, return_counts=True)
+    table = table.take(np.argsort(keys, kind="stable")) if len(found) > 1 else table
+    for key, size, stop in zip(found.tolist(), sizes, sizes.cumsum(), strict=True):
+        yield key, _pack(table.slice(stop - size, size))
+
+
+def _unpack(values: Iterable[bytes]) -> pa.Table:
+    return pa.concat_tables(pa.ipc.open_stream(value).read_all() for value in values)
+
+
+def _gathered(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """The same rows in tables of at least `rows`, but for the last."""
+    waiting, count = [], 0
+    for table in tables:
+        waiting.append(table)
+        count += len(table)
+        if count >= rows:
+            yield pa.concat_tables(waiting)
+            waiting, count = [], 0
+    if waiting:
+        yield pa.concat_tables(waiting)
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    engine: Engine
+    buckets: int
+    rows_at_once: int
+    folder: str  # where rows wait between two hops
+
+    def run(
+        self,
+        items: Sequence[Item],
+        tables: Callable[[Item], Iterable[pa.Table]],
+        place: Callable[[pa.Table], np.ndarray],
+        consume: Callable[[int, pa.Table], Result],
+    ) -> dict[int, Result]:
+        """Hand `consume` each bucket's rows, in no fixed order. A row's bucket is its `place` modulo their number."""
+        buckets, folder, rows_at_once = self.buckets, self.folder, self.rows_at_once  # the engine cannot go to a task
+
+        def scatter(parts: Iterable[pa.Table], keys: int) -> Iterator[tuple[int, bytes]]:
+            for table in _gathered(parts, rows_at_once):
+                own = (place(table) % np.uint64(buckets)).astype(np.int64)
+                yield from _pack_by_key(table, own % keys)
+
+        def finish(bucket: int, parts: Iterator[bytes]) -> Result:
+            return consume(bucket, _unpack(parts))
+
+        def hold(group: int, parts: Iterator[bytes]) -> list[str]:
+            paths = []
+            for table in _gathered((_unpack([part]) for part in parts), rows_at_once):
+                # A task that runs twice may get its rows in another order, so the two must share no file.
+                paths.append(f"{folder}/{uuid.uuid4().hex}.parquet")
+                shards.write_table(paths[-1], table)
+            return paths
+
+        if buckets <= MOST_IN_ONE_HOP:
+            return self.engine.reduce_by_key(lambda item: scatter(tables(item), buckets), items, finish, buckets)
+        groups = math.isqrt(buckets)
+        held = self.engine.reduce_by_key(lambda item: scatter(tables(item), groups), items, hold, groups)
+        paths = [path for group in held.values() for path in group]
+        results = self.engine.reduce_by_key(
+            lambda path: scatter([shards.read_table(path)], buckets), paths, finish, buckets
+        )
+        storage.remove(folder)
+        return results

@@ -1,0 +1,320 @@
+"""Every setting, one frozen dataclass per stage. `None` means "chosen from the data's size and shape"."""
+
+import dataclasses
+import difflib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter, ValidationError
+
+from tnt.errors import InputError, shown
+from tnt.plan import Plan
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str | int | float) else v)]
+Codes = Annotated[tuple[float, ...], BeforeValidator(lambda v: [v] if isinstance(v, int | float) else v)]
+
+
+class Held(str):
+    """A setting that was given as a Python object. Only its description goes into files, and to tasks."""
+
+    value: Any
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return str, (str(self),)
+
+    def __deepcopy__(self, _: Any) -> "Held":
+        return self
+
+
+def _path_or_held(value: Any) -> str | None:
+    if value is None or isinstance(value, str | os.PathLike):
+        return None if value is None else os.fspath(value)
+    held = Held(f"<{type(value).__name__} object>")
+    held.value = value
+    return held
+
+
+class _Section:
+    __pydantic_config__ = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+@dataclass(frozen=True)
+class Input(_Section):
+    """How text files are read."""
+
+    separator: Annotated[str, Field(pattern=r"^[\x01-\x7f]$")] | None = None
+    encoding: str = "utf-8"
+    decimal: Literal[".", ","] | None = None
+    date_format: str | None = None  # strptime style, for dates that are not ISO 8601
+    last_year: Annotated[int, Field(ge=100, le=9999)] | None = None  # the latest that a year of two digits can mean
+    missing: Names = ()  # cells to read as missing, beside the usual markers
+    drop_null_labels: bool = False
+
+
+@dataclass(frozen=True)
+class Columns(_Section):
+    """Roles. A column without one is an input."""
+
+    id: str | None = None
+    weight: str | None = None
+    time: str | None = None  # the latest rows validate and test, and encodings see only the past
+    group: str | None = None  # rows that share a value stay on one side of every split
+    entity: str | None = None  # the table is in long form: each entity's rows, in order of time, are a sequence
+    image: str | None = None  # holds the bytes of image files, which are then the only input
+    teacher: str | None = None  # holds another model's scores, which the student follows
+    ignore: Names = ()
+    categorical: Names = ()
+    special: dict[str, Codes] = field(default_factory=dict)  # codes that stand outside a column's order
+
+
+@dataclass(frozen=True)
+class Sequences(_Section):
+    per: Literal["entity", "row"] = "entity"  # what gets a prediction
+    steps: Annotated[int, Field(ge=1, le=4096)] = 48  # an example sees this many of its entity's latest rows
+    static: Names = ()  # number columns that do not change over time
+
+
+@dataclass(frozen=True)
+class Images(_Section):
+    backbone: str = "densenet121.ra_in1k"  # timm's name for it
+    weights: str = "pretrained"  # or "random", or the path of a file
+    size: Annotated[int, Field(ge=8, le=1024)] | None = None
+    tune: bool = False  # train the backbone too, which wants a GPU
+
+
+@dataclass(frozen=True)
+class Split(_Section):
+    validation: Annotated[float, Field(gt=0, le=0.5)] = 0.1
+    test: Annotated[float, Field(ge=0, le=0.4)] = 0.1  # unused when test data is given
+    stratify: bool = True
+
+
+@dataclass(frozen=True)
+class Features(_Section):
+    vocabulary: Count = 2_000_000  # category values kept, over all columns
+    min_count: Count = 1  # rarer values score as unseen
+    folds: Annotated[int, Field(ge=2, le=64)] = 10
+    prior_rows: Positive = 20  # how many average rows are mixed into a category's mean
+
+
+@dataclass(frozen=True)
+class Forest(_Section):
+    trees: Annotated[int, Field(ge=1, le=2000)] = 80
+    depth: Annotated[int, Field(ge=1, le=64)] | None = None
+    bins: Annotated[int, Field(ge=3, le=256)] = 64  # the bin for missing values included
+    feature_share: Share | None = None  # None is the square root of their number
+    draw_features: Literal["node", "tree"] = "node"
+    bootstrap: bool = True
+    min_leaf_rows: Positive | None = None
+    criterion: Literal["gini", "entropy", "squared-error", "regularised", "random"] | None = None
+    ties: Literal["lowest", "fair"] | None = None  # fair is a random feature, and the middle of a gap between values
+    min_gain: NonNegative = 0  # of a split, summed over rows
+    prune: NonNegative = 0  # the cost of a leaf, in mean impurity: scikit-learn's ccp_alpha
+    shrinkage: Literal["james-stein", "parent", "none"] = "james-stein"
+    strength: NonNegative = 25  # lambda of eq. 5, or the rows' worth of weight given to the parent or to zero
+    learning_rate: Share | None = None  # of boosting
+    per_class: bool = False  # each round of gradient boosting grows a tree for each class
+    purity: Share = 0.8  # the share of positives at which a cascading tree's leaf decides
+    levels: Annotated[int, Field(ge=1, le=100)] = 10  # of a deep forest, at most
+    source: Annotated[str | None, PlainValidator(_path_or_held)] = None  # another library's forest, to use as it is
+    columns: Names = ()  # those that it reads, in order, if it does not know their names
+    group_size: Count = 8  # trees that share one leaf embedding
+    memory_mb: Count = 256  # histograms that one task holds at a time
+    rows_mb: Annotated[int, Field(ge=0)] = 256  # binned rows that one task may hold, to grow whole trees by itself
+
+    @property
+    def deepest(self) -> int:
+        return self.depth or 9
+
+    @property
+    def fewest_rows(self) -> float:
+        return self.min_leaf_rows or 5
+
+
+@dataclass(frozen=True)
+class Teacher(_Section):
+    embedding: Count = 8
+    hidden: tuple[Count, ...] = (128, 64)
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    min_count: Count | None = None  # rarer values share one embedding, and get no offset in the student
+    leaves: bool = True
+    leaf_input: Literal["embedding", "one-hot"] = "embedding"
+    rank_weight: NonNegative = 1  # of the LSTM's ranking loss
+    members: Count | None = None  # networks averaged
+    blend: bool = True  # mix in boosted trees, in the share that does best on validation rows
+    learning_rate: Positive = 2e-3
+    weight_decay: NonNegative | None = None  # on embeddings
+    batch_size: Count | None = None  # over all workers
+    epochs: Count | None = None  # at most
+
+
+@dataclass(frozen=True)
+class Student(_Section):
+    trees: Annotated[int, Field(ge=1, le=5000)] | None = None  # at most
+    depth: Annotated[int, Field(ge=1, le=7)] | None = None
+    gates: Literal["column", "oblique"] | None = None
+    layer: Count | None = None  # read this hidden layer of the teacher, counted from 1, in place of the columns
+    loss: Literal["sum", "residuals"] = "sum"  # eq. 6 on the trees' sum, or Algorithm 2
+    step: Positive | None = None  # multiplies Algorithm 2's residuals; the paper has 1
+    inference: Literal["soft", "hard"] = "soft"  # of an NBDT
+    alpha: Annotated[float, Field(ge=0, le=1)] = 0.8  # the teacher's share of the loss
+    temperature: Positive = 1
+    max_features_per_tree: Count | None = None  # raw columns; 1 or 2 gives a glass box
+    monotone: dict[str, Literal[-1, 1]] = field(default_factory=dict)
+    undistilled: bool = True  # also train without the teacher, and keep whichever validates better
+    learning_rate: Positive = 0.02
+    batch_size: Count | None = None
+    epochs: Count | None = None
+    sample_rows: Count = 300_000  # for the greedy start
+
+    @property
+    def kind(self) -> str:
+        return "distilled" if self.alpha else "undistilled"
+
+
+@dataclass(frozen=True)
+class Training(_Section):
+    backend: Literal["ddp", "horovod"] = "ddp"
+    workers: Count = 1
+    reader: Literal["pyarrow", "petastorm"] = "pyarrow"
+    mixed_precision: bool | None = None  # bfloat16 in the teacher; None is on GPUs that have it
+    retries: Annotated[int, Field(ge=0)] = 2  # after a lost worker
+    start_seconds: Positive = 120  # the longest wait for the first executor; for each further one, an eighth of it
+    timeout_seconds: Positive = 600  # the longest wait later on, for other workers or for lost executors
+    checkpoint_seconds: NonNegative = 60
+
+
+@dataclass(frozen=True)
+class Gate(_Section):
+    """Bounds on the student's test metrics (validation metrics when there are no test rows)."""
+
+    min_auc: float | None = None
+    min_pr_auc: float | None = None
+    min_accuracy: float | None = None
+    max_logloss: float | None = None
+    max_rmse: float | None = None
+    no_worse_than: str | None = None  # a run's folder, whose model is scored on the same rows
+    tolerance: NonNegative = 0  # by how much AUC, accuracy or RMSE may fall short of that model's
+
+
+@dataclass(frozen=True)
+class MLflow(_Section):
+    """MLflow's own variables, such as MLFLOW_TRACKING_URI, say where the store is. They may hold secrets."""
+
+    experiment: str | None = None
+    register: str | None = None  # a registered model's name
+
+
+@dataclass(frozen=True)
+class Reasons(_Section):
+    direction: Literal["raise", "lower"] = "raise"
+    texts: dict[str, Names] = field(default_factory=dict)  # reason text -> the columns it stands for
+
+
+@dataclass(frozen=True)
+class Settings(_Section):
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    pipeline: Annotated[str, AfterValidator(lambda name: str(Plan.parse(name)))] = "jsdf-deepfm-dgbdt"
+    task: Literal["binary", "multiclass", "regression"] | None = None
+    positive: bool | int | float | str | None = None  # None is the class that sorts last
+    negative_rate: Share = 1  # the share of negatives that the training data kept
+    keep_work: bool = True
+    report: bool = True
+    log: Literal["text", "json"] = "text"
+    input: Input = Input()
+    columns: Columns = Columns()
+    sequences: Sequences = Sequences()
+    images: Images = Images()
+    split: Split = Split()
+    features: Features = Features()
+    forest: Forest = Forest()
+    teacher: Teacher = Teacher()
+    student: Student = Student()
+    training: Training = Training()
+    gate: Gate = Gate()
+    reasons: Reasons = Reasons()
+    mlflow: MLflow = MLflow()
+
+    @property
+    def plan(self) -> Plan:
+        return Plan.parse(self.pipeline)
+
+
+STAGES = ("prepare", "forest", "embed", "teacher", "student", "evaluate")
+_SECTIONS = {f.name: f.default for f in dataclasses.fields(Settings) if dataclasses.is_dataclass(f.default)}
+KEYS = [f.name for f in dataclasses.fields(Settings) if f.name not in _SECTIONS] + [
+    f"{name}.{f.name}" for name, section in _SECTIONS.items() for f in dataclasses.fields(section)
+]
+
+
+def flatten(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested sections as dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in given.items():
+        nested = key in _SECTIONS and isinstance(value, Mapping)
+        flat |= {f"{key}.{name}": inner for name, inner in value.items()} if nested else {str(key): value}
+    return flat
+
+
+def resolve(*layers: Mapping[str, Any] | None) -> Settings:
+    """Validate settings given as nested or dotted keys. Later layers win."""
+    tree: dict[str, Any] = {}
+    for key, value in (item for layer in layers for item in flatten(layer or {}).items()):
+        if key not in KEYS:
+            near = difflib.get_close_matches(key, KEYS, n=1)
+            raise InputError(
+                f"Unknown setting {key}. " + (f"Did you mean {near[0]}?" if near else "See docs/settings.md.")
+            )
+        section, _, name = key.rpartition(".")
+        (tree.setdefault(section, {}) if section else tree)[name] = value
+    try:
+        return TypeAdapter(Settings).validate_python(tree)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"][: 2 if first["loc"][0] in _SECTIONS else 1]))
+        rule = first["msg"].removeprefix("Value error, ")
+        raise InputError(f"Setting {key} cannot be {shown(first['input'])}. {rule}.") from None
+
+
+def require_plain_table(given: Mapping[str, Any]) -> None:
+    config = resolve(given)
+    if config.columns.entity or config.columns.image or config.plan.teacher == "densenet":
+        raise InputError("The estimators take one example a row. For sequences and images, use tnt.train.")
+
+
+def read_config(name: str) -> dict[str, Any]:
+    """Read a YAML file, or the shipped preset of that name."""
+    shipped = resources.files("tnt") / "presets"
+    # A wheel holds the presets inside the package. A checkout has them beside it.
+    preset = (shipped if shipped.is_dir() else Path(__file__).parents[1] / "conf") / f"{name}.yaml"
+    try:
+        text = (preset if preset.is_file() else Path(name)).read_text(encoding="utf-8-sig")
+        config = yaml.safe_load(text) or {}
+    except (OSError, UnicodeError, yaml.YAMLError) as error:
+        raise InputError(f"Cannot read the config {name}: {error}") from None
+    if not isinstance(config, dict):
+        raise InputError(f"The config {name} must be a YAML mapping, such as `forest: {{trees: 80}}`.")
+    return config
+
+
+def parse_assignments(assignments: list[str]) -> dict[str, Any]:
+    """Read `KEY=VALUE` flags, each value as YAML."""
+    values = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set takes KEY=VALUE, not {shown(assignment)}.")
+        try:
+            values[key.strip()] = yaml.safe_load(text)
+        except yaml.YAMLError:
+            raise InputError(f"The value of {key} is not YAML. Put it in quotes: --set '{key}=\"{text}\"'.") from None
+    return flatten(values)

@@ -1,0 +1,89 @@
+"""The engine's verbs as DataFrame calls, which classic Spark and Spark Connect both have."""
+
+import itertools
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, TypeVar
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+
+from tnt import settings
+from tnt.errors import ClusterError, InputError
+from tnt.spark import preflight, workers
+from tnt.spark.cluster import is_classic, task_slots
+from tnt.spark.faults import deadline
+from tnt.spark.frames import FAILED, RESULTS, as_batches, collect
+from tnt.spark.session import log_path
+
+if TYPE_CHECKING:
+    from tnt.runtime.process_group import Team
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_TASKS_PER_SLOT = 4  # enough to even out slow tasks; each one more costs a start-up
+
+
+class SparkEngine:
+    def __init__(self, spark: SparkSession, log_folder: str | None = None, patience: float = 600) -> None:
+        self.spark, self._log, self._patience = spark, log_path(log_folder), patience
+        self._slots = 0
+
+    @property
+    def slots(self) -> int:
+        if is_classic(self.spark) or not self._slots:  # over Connect, counting them takes a job
+            self._slots = max(1, task_slots(self.spark))
+        return self._slots
+
+    def check(self, training: settings.Training, work: str, networks: bool) -> None:
+        preflight.check(self.spark, training, work, networks)
+
+    def _watched(self) -> AbstractContextManager[None]:
+        """With no executor left, Spark would wait for one for ever."""
+        lost = f"Spark has had no executors for {self._patience:g} s. Restore them, or raise training.timeout_seconds."
+        spark = self.spark
+        return deadline(spark, self._patience, ClusterError(lost), lambda: is_classic(spark) and not task_slots(spark))
+
+    def _each(self, produce: Callable[[int], Iterable[tuple[int, bytes]]], count: int) -> DataFrame:
+        def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            numbers = [number for batch in batches for number in batch["id"].to_pylist()]
+            return as_batches(pair for number in numbers for pair in produce(number))
+
+        return self.spark.range(0, count, 1, min(count, _TASKS_PER_SLOT * self.slots)).mapInArrow(task, RESULTS)
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        if not items:
+            return []
+        with self._watched():
+            return list(collect(self._each(lambda i: [(i, pickle.dumps(function(items[i])))], len(items))).values())
+
+    def reduce_by_key(
+        self,
+        produce: Callable[[Item], Iterable[tuple[int, bytes]]],
+        items: Sequence[Item],
+        consume: Callable[[int, Iterator[bytes]], Result],
+        keys: int,
+    ) -> dict[int, Result]:
+        def values(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, bytes]]:
+            for batch in batches:
+                for key, value in zip(batch["key"].to_pylist(), batch["value"], strict=True):
+                    yield key, value.as_py()
+
+        def reduce(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, bytes]]:
+            for key, group in itertools.groupby(values(batches), lambda pair: pair[0]):
+                received = (value for _, value in group)
+                if key == FAILED:
+                    raise InputError(next(received).decode())
+                yield key, pickle.dumps(consume(key, received))
+
+        produced = self._each(lambda i: produce(items[i]), len(items))
+        grouped = produced.repartition(min(keys, self.slots), "key").sortWithinPartitions("key")
+        with self._watched():
+            return collect(grouped.mapInArrow(lambda batches: as_batches(reduce(batches)), RESULTS))
+
+    def run_workers(self, job: Callable[["Team"], Result], training: settings.Training) -> list[Result]:
+        if training.backend == "horovod":
+            return workers.run_horovod(self.spark, job, training, self._log)
+        with self._watched():
+            return workers.run_ddp(self.spark, job, training)

@@ -1,0 +1,209 @@
+"""TNT as Spark ML stages, for `Pipeline` and `CrossValidator`."""
+
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark import ml
+from pyspark.ml.functions import array_to_vector, vector_to_array
+from pyspark.ml.linalg import VectorUDT
+from pyspark.ml.param import Param, Params, TypeConverters
+from pyspark.ml.param.shared import HasLabelCol, HasPredictionCol, HasProbabilityCol, HasRawPredictionCol, HasWeightCol
+from pyspark.ml.util import (
+    DefaultParamsReadable,
+    DefaultParamsReader,
+    DefaultParamsWritable,
+    DefaultParamsWriter,
+    MLReader,
+    MLWriter,
+)
+from pyspark.sql import Column, DataFrame, functions, types
+
+from tnt import settings
+from tnt.errors import InputError, shown
+from tnt.features.values import bind
+from tnt.model import store
+from tnt.model.model import Model
+from tnt.model.scorer import Scorer
+from tnt.runtime import shards
+from tnt.spark.frames import positional
+from tnt.tasks import links
+
+_CHUNK = 2**20
+
+
+def _column(name: str) -> Column:
+    return functions.col("`" + name.replace("`", "``") + "`")
+
+
+def _expanded(frame: DataFrame, sizes: dict[str, int]) -> list[Column]:
+    """Element i of the vector `v` as the column `v[i]`; a vector of another length is an error."""
+    columns = []
+    for name, size in sizes.items():
+        values = vector_to_array(_column(bind(name, frame.columns)))
+        wrong = functions.raise_error(f"Column {shown(name)} has a vector whose length is not {size}.")
+        checked = functions.when(functions.size(values) != size, wrong).otherwise(values)
+        columns += [(values if i else checked)[i].alias(f"{name}[{i}]") for i in range(size)]
+    return columns
+
+
+class _Columns(
+    HasLabelCol, HasPredictionCol, HasProbabilityCol, HasRawPredictionCol, DefaultParamsReadable, DefaultParamsWritable
+):
+    def setParams(self, **values: Any) -> Any:
+        return self._set(**values)
+
+
+class _Estimator(ml.Estimator, _Columns, HasWeightCol):
+    """Takes its parameters as keywords. Inputs may be raw columns, ML vectors, or both."""
+
+    inputCols: Param[list[str]] = Param(
+        Params._dummy(),
+        "inputCols",
+        "the columns to learn from; by default `features` if there is such a vector, else all",
+        TypeConverters.toListString,
+    )
+    settings: Param[dict[str, Any]] = Param(Params._dummy(), "settings", "a dict of TNT's dotted settings")
+    out: Param[str] = Param(
+        Params._dummy(),
+        "out",
+        "a folder that all nodes share, in which each fit keeps its run; by default a temporary local one",
+        TypeConverters.toString,
+    )
+
+    def __init__(self, **values: Any) -> None:
+        super().__init__()
+        self._setDefault(inputCols=[], settings={}, out="")
+        self._set(**values)
+
+    def _fit(self, dataset: DataFrame) -> "TNTModel":
+        from tnt import api
+
+        given, label = settings.flatten(self.getOrDefault(self.settings)), self.getLabelCol()
+        settings.require_plain_table(given)
+        if self.isSet(self.weightCol):
+            given["columns.weight"] = self.getWeightCol()
+        vectors = {field.name for field in dataset.schema.fields if isinstance(field.dataType, VectorUDT)}
+        inputs = self.getOrDefault(self.inputCols) or (["features"] if "features" in vectors else dataset.columns)
+        roles = [given[f"columns.{role}"] for role in ("id", "weight", "time", "group") if given.get(f"columns.{role}")]
+        names = list(dict.fromkeys(bind(name, dataset.columns) for name in (*inputs, label, *roles)))
+        first = {name: dataset.select(_column(name).alias("v")).dropna().first() for name in names if name in vectors}
+        sizes = {name: len(row[0]) for name, row in first.items() if row}
+        frame = dataset.select(*(_column(name) for name in names if name not in vectors), *_expanded(dataset, sizes))
+        if isinstance(self, TNTRegressor):
+            given["task"] = "regression"
+        elif "task" not in given:
+            given["task"] = (
+                "multiclass"
+                if frame.select(_column(label).alias("y")).dropna().distinct().limit(3).count() > 2
+                else "binary"
+            )
+        with tempfile.TemporaryDirectory() as scratch:
+            # CrossValidator fits several at once, and holds out its own rows.
+            out = f"{self.getOrDefault(self.out) or scratch}/{self.uid}-{uuid.uuid4().hex[:8]}"
+            model = TNTModel(api.train(frame, label, out, settings={"split.test": 0, **given}, quiet=True))
+        return self._copyValues(model._set(vectorSizes=sizes))._resetUid(self.uid)
+
+
+class TNTClassifier(_Estimator):
+    __doc__ = _Estimator.__doc__
+
+
+class TNTRegressor(_Estimator):
+    __doc__ = _Estimator.__doc__
+
+
+class TNTModel(ml.Model, _Columns):
+    """Adds `prediction` and, for classes, the vectors `probability` and `rawPrediction`, in the order of
+    `model.classes`. `model` is the `tnt.Model`."""
+
+    vectorSizes: Param[dict[str, int]] = Param(Params._dummy(), "vectorSizes", "the length of each input vector")
+
+    def __init__(self, model: Model | None = None) -> None:
+        super().__init__()
+        self._setDefault(vectorSizes={})
+        self.model = model
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        assert self.model is not None
+        classes, names = self.model.classes, dataset.columns
+        outputs = [
+            self.getPredictionCol(),
+            *([self.getProbabilityCol(), self.getRawPredictionCol()] if classes else []),
+        ]
+        for name in set(outputs) & set(names):
+            raise InputError(f"Column {shown(name)} clashes with an output column of that name. Rename one of them.")
+        frame = dataset.select("*", *_expanded(dataset, self.getOrDefault(self.vectorSizes)))
+        wide = frame.columns
+        scorer = Scorer.of(self.model, wide, [], 0)
+        source = positional(frame, wide, unchecked=set(wide) - set(scorer.reads))
+        # Spark's evaluators want numeric labels back as doubles.
+        labels = (
+            pa.array(classes)
+            if classes and isinstance(classes[0], str)
+            else pa.array(map(float, classes), pa.float64())
+        )
+        kinds: list[types.DataType] = [types.StringType() if pa.types.is_string(labels.type) else types.DoubleType()]
+        kinds += [types.ArrayType(types.DoubleType())] * (len(outputs) - 1)
+        schema = types.StructType(
+            [*source.schema.fields[: len(names)], *(types.StructField(f"o{i}", kind) for i, kind in enumerate(kinds))]
+        )
+
+        def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            model = scorer.model
+            for batch in filter(len, batches):
+                scores = model._raw_scores(pa.record_batch(batch.columns, wide))
+                added = [pa.array(scores[:, 0])]
+                if classes:
+                    scores = np.hstack([-scores, scores]) if model.task == "binary" else scores
+                    lists = map(shards.to_arrow, (links.predictions(model.task, scores), scores))
+                    added = [labels.take(scores.argmax(axis=1)), *lists]
+                yield pa.record_batch([*batch.columns[: len(names)], *added], schema.names)
+
+        scored = source.mapInArrow(task, schema)
+        vectors = [array_to_vector(scored[f"o{i}"]) for i in range(1, len(outputs))]
+        return scored.select(*schema.names[: len(names) + 1], *vectors).toDF(*names, *outputs)
+
+    def write(self) -> MLWriter:
+        return _Writer(self)
+
+    @classmethod
+    def read(cls) -> Any:
+        return _Reader()
+
+
+class _Writer(MLWriter):
+    """Spark writes the model's files, so any path that Spark can reach will do."""
+
+    def __init__(self, stage: TNTModel) -> None:
+        super().__init__()
+        self.stage = stage
+
+    def saveImpl(self, path: str) -> None:
+        assert self.stage.model is not None
+        DefaultParamsWriter.saveMetadata(self.stage, path, self.sparkSession.sparkContext)
+        files = store.to_files(self.stage.model)
+        rows = [
+            (name, at, bytearray(data[at : at + _CHUNK]))
+            for name, data in files.items()
+            for at in range(0, len(data), _CHUNK)
+        ]
+        self.sparkSession.createDataFrame(rows, "file string, at long, bytes binary").coalesce(1).write.parquet(
+            f"{path}/data"
+        )
+
+
+class _Reader(MLReader):
+    def load(self, path: str) -> TNTModel:
+        metadata = DefaultParamsReader.loadMetadata(path, self.sparkSession.sparkContext)
+        rows = sorted(self.sparkSession.read.parquet(f"{path}/data").collect(), key=lambda row: row["at"])
+        files = {
+            name: b"".join(row["bytes"] for row in rows if row["file"] == name)
+            for name in (store.DESCRIPTION, store.ARRAYS)
+        }
+        stage = TNTModel(store.from_files(files, path))._resetUid(metadata["uid"])
+        DefaultParamsReader.getAndSetParams(stage, metadata)
+        return stage

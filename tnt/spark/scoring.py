@@ -1,0 +1,89 @@
+"""Scoring a Spark frame."""
+
+import uuid
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, types
+from pyspark.sql.pandas.types import from_arrow_type
+
+from tnt.data.destinations import ends_like_output
+from tnt.errors import InputError
+from tnt.model.model import Model
+from tnt.model.scorer import Scorer
+from tnt.spark.faults import explained
+from tnt.spark.frames import positional
+from tnt.zoo.sequences.windows import Sequences
+
+
+def score(model: Model, frame: DataFrame, reasons: int = 0) -> DataFrame:
+    """`frame` with the columns that `tnt score` writes. Spark sends the model to each executor once."""
+    return scored(Scorer.of(model, frame.columns, frame.columns, reasons), frame)
+
+
+def unchecked(scorer: Scorer) -> list[str]:
+    """The columns that may have any type: those that are only kept, and images."""
+    return scorer.reads if scorer.model._image_column else scorer.reads[len(scorer.model.columns) :]
+
+
+def by_sequence(scorer: Scorer, frame: DataFrame) -> DataFrame:
+    """For a model of sequences, with each entity's rows in one partition."""
+    if not isinstance(scorer.model._front, Sequences):
+        return frame
+    return frame.repartition(frame["`" + scorer.reads[0].replace("`", "``") + "`"])
+
+
+def scored(scorer: Scorer, frame: DataFrame) -> DataFrame:
+    source = positional(by_sequence(scorer, frame), scorer.reads, unchecked(scorer))
+    added = scorer.added
+    kinds = [source.schema.fields[scorer.reads.index(name)].dataType for name in scorer.keep]
+    kinds += [from_arrow_type(field.type) for field in added]
+    schema = types.StructType([types.StructField(f"o{i}", kind) for i, kind in enumerate(kinds)])
+
+    def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for table in scorer(pa.record_batch(batch.columns, scorer.reads) for batch in batches):
+            yield from table.rename_columns(schema.names).to_batches()
+
+    return source.mapInArrow(task, schema).toDF(*scorer.keep, *added.names)
+
+
+def _check_table(source: DataFrame, name: str) -> None:
+    """Only an empty table, or one of earlier scores, may be replaced."""
+    spark = source.sparkSession
+    if not spark.catalog.tableExists(name):
+        return
+    old = spark.table(name)
+    if set(old.inputFiles()) & set(source.inputFiles()):
+        raise InputError("--out is the input itself. Choose another table.")
+    if not ends_like_output(old.columns) and not old.isEmpty():
+        raise InputError(f"TNT would replace the table {name}, which it did not write. Drop it, or choose another.")
+
+
+def replace_table(scorer: Scorer, source: DataFrame, name: str) -> int:
+    """Returns the number of rows. Most catalogs drop the old table first, so all rows are scored before that."""
+    spark, suffix = source.sparkSession, f"_tnt_{uuid.uuid4().hex[:8]}"
+    draft = f"{name[:-1]}{suffix}`" if name.endswith("`") else name + suffix
+    try:
+        with explained():
+            _check_table(source, name)
+            # This also proves that the name is a name, and so safe in a statement.
+            scored(scorer, source).write.saveAsTable(draft)
+            try:
+                _require_all_rows(scorer, source.count(), spark.table(draft).count(), name)
+                spark.table(draft).write.option("overwriteSchema", "true").saveAsTable(name, mode="overwrite")
+            finally:
+                spark.sql(f"DROP TABLE {draft}")
+    except AnalysisException as error:
+        raise InputError(f"Spark cannot write the table {name}: {str(error).strip().splitlines()[0][:300]}") from None
+    return spark.table(name).count()
+
+
+def _require_all_rows(scorer: Scorer, given: int, found: int, name: str) -> None:
+    front = scorer.model._front
+    least = min(given, 1) if isinstance(front, Sequences) and front.per == "entity" else given
+    if found < least:
+        raise InputError(
+            f"Only {found:,} rows arrived of the {given:,} that were read, so the table {name} is left as it was. "
+            "Put Spark's warehouse on storage that every node sees."
+        )

@@ -1,0 +1,1 @@
+"""The dGBDT student, in torch."""

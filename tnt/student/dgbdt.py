@@ -1,0 +1,106 @@
+"""Boosted soft trees, started from greedy ones and then tuned as a whole."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from tnt import settings
+from tnt.features.bins import Bins
+from tnt.features.vocabulary import UNSEEN
+from tnt.forest.greedy import make_monotone
+from tnt.model.soft_trees import SoftTrees
+from tnt.student.base import Student
+from tnt.student.fused import FusedTrees, compiled_trees, eager_reach
+from tnt.student.softening import Start
+from tnt.training.learner import Batch
+from tnt.training.tables import Table
+
+
+class DGBDT(Student):
+    """A gate's threshold is learned in units of its starting width, and its sharpness as a logarithm, so one
+    learning rate suits every column and no gate can turn round."""
+
+    feature: torch.Tensor
+    missing: torch.Tensor
+    origin: torch.Tensor
+    width: torch.Tensor
+    seen: torch.Tensor
+
+    def __init__(
+        self, task: str, begin: Start, bins: Bins, field_starts: np.ndarray, signs: np.ndarray, config: settings.Student
+    ) -> None:
+        super().__init__(task, config, "features", "fields")
+        self.bins, self.field_starts = bins, field_starts
+        start = begin.trees
+        self.signs = signs[start.feature]
+        seen = np.ones((field_starts[-1], 1))
+        seen[field_starts[:-1] + UNSEEN] = 0
+        self.register_buffer("feature", torch.tensor(start.feature, dtype=torch.int32))
+        for name, values in {
+            "missing": start.missing_right,
+            "origin": begin.threshold,
+            "width": begin.width,
+            "seen": seen,
+        }.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
+        self.shift = nn.Parameter(torch.zeros(start.feature.shape))
+        self.log_sharpness = nn.Parameter(torch.zeros(start.feature.shape))
+        self.leaves = nn.Parameter(torch.tensor(start.leaves))
+        self.bias = nn.Parameter(torch.tensor(start.bias, dtype=torch.float32))
+        self.offsets = Table(len(seen), len(start.bias), spread=0)
+
+    def _gates(self) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.origin + self.width * self.shift, self.log_sharpness.exp() / self.width
+
+    def _start(self, fields: torch.Tensor) -> torch.Tensor:
+        return torch.as_tensor((self.offsets(fields) * self.seen[fields]).sum(dim=1) + self.bias)
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        trees = FusedTrees.apply if batch["features"].is_cpu else compiled_trees()
+        summed = trees(batch["features"], self.feature, self.missing, *self._gates(), self.leaves)
+        return torch.as_tensor(summed + self._start(batch["fields"]))
+
+    def parts(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        reach = eager_reach(batch["features"], self.feature, self.missing, *self._gates())
+        return self._start(batch["fields"]), torch.einsum("ntl,tlk->ntk", reach, self.leaves)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        rate = self.config.learning_rate
+        return [
+            {"params": [self.shift, self.log_sharpness], "lr": rate},
+            # A row meets every tree, so the more trees there are, the less each may move in one step.
+            {
+                "params": [self.leaves, self.bias],
+                "lr": 0.1 / max(len(self.leaves), 50),
+            },
+            {"params": [self.offsets.weight], "lr": 2e-3, "weight_decay": 1e-3},
+        ]
+
+    def constrain(self) -> None:
+        self.log_sharpness.data.clamp_(-6, 6)
+        if self.signs.any():
+            leaves = self.leaves.detach().cpu()
+            make_monotone(leaves.numpy(), self.signs)
+            self.leaves.data.copy_(leaves)
+
+    @torch.no_grad()
+    def arrays(self, center: float, scale: float) -> SoftTrees:
+        """The model in the user's units. Scores were learned as (score - center) / scale."""
+        self.constrain()
+        threshold, sharpness, leaves, bias, offsets = (
+            part.detach().cpu().double().numpy()
+            for part in (*self._gates(), self.leaves, self.bias, self.offsets.weight * self.seen)
+        )
+        feature = self.feature.cpu().numpy()
+        return SoftTrees(
+            feature=feature,
+            threshold=threshold * self.bins.scales[feature] + self.bins.centers[feature],
+            sharpness=sharpness / self.bins.scales[feature],
+            missing_right=self.missing.cpu().numpy() > 0,
+            leaves=leaves * scale,
+            bias=bias * scale + center,
+            offset_starts=self.field_starts,
+            offsets=offsets * scale,
+        )

@@ -1,0 +1,139 @@
+"""Soft trees forward and backward on a CPU, a block of rows at a time, with nothing kept between the two passes.
+
+Shapes, all float32: x (blocks, features, rows); threshold, sharpness and missing (trees, gates); leaves (trees, leaves,
+outputs); scores and their gradient (blocks, outputs, rows).
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from tnt.kernels.compiled import in_threads, kernel, spans
+from tnt.kernels.simd import if_nan, lanes, load, store, total
+from tnt.model.soft_trees import gate, gate_slope
+
+_BLOCK = lanes(np.float32)
+_TREES_PER_TASK = 64  # fixed, so that sums do not depend on the number of threads
+
+
+@kernel
+def _forward(
+    x: np.ndarray,
+    feature: np.ndarray,
+    missing: np.ndarray,
+    threshold: np.ndarray,
+    sharpness: np.ndarray,
+    leaves: np.ndarray,
+) -> np.ndarray:
+    gates, outputs = feature.shape[1], leaves.shape[2]
+    out, reach = np.zeros((len(x), outputs, _BLOCK), np.float32), np.ones((2 * gates + 1, _BLOCK), np.float32)
+    for block in range(len(x)):
+        for tree in range(len(feature)):
+            for g in range(gates):
+                z = (load(x, block * x.shape[1] + feature[tree, g]) - threshold[tree, g]) * sharpness[tree, g]
+                right = load(reach, g) * gate(z, missing[tree, g])
+                store(reach, 2 * g + 1, load(reach, g) - right)
+                store(reach, 2 * g + 2, right)
+            for k in range(outputs):
+                score = load(out, block * outputs + k)
+                for leaf in range(gates + 1):
+                    score = score + load(reach, gates + leaf) * leaves[tree, leaf, k]
+                store(out, block * outputs + k, score)
+    return out
+
+
+@kernel
+def _backward(
+    x: np.ndarray,
+    d_out: np.ndarray,
+    feature: np.ndarray,
+    missing: np.ndarray,
+    threshold: np.ndarray,
+    sharpness: np.ndarray,
+    leaves: np.ndarray,
+    d_threshold: np.ndarray,
+    d_sharpness: np.ndarray,
+    d_leaves: np.ndarray,
+) -> None:
+    gates, outputs = feature.shape[1], leaves.shape[2]
+    # One row for each node: first the probability of reaching it, then the derivative of the loss by that.
+    nodes = np.ones((2 * gates + 1, _BLOCK), np.float32)
+    opening, slope = np.empty((gates, _BLOCK), np.float32), np.empty((gates, _BLOCK), np.float32)
+    for block in range(len(x)):
+        for tree in range(len(feature)):
+            store(nodes, 0, 1)
+            for g in range(gates):
+                z = (load(x, block * x.shape[1] + feature[tree, g]) - threshold[tree, g]) * sharpness[tree, g]
+                reach, right = load(nodes, g), gate(z, missing[tree, g])
+                store(opening, g, right)
+                store(slope, g, reach * gate_slope(z))
+                store(nodes, 2 * g + 1, reach - reach * right)
+                store(nodes, 2 * g + 2, reach * right)
+            for leaf in range(gates + 1):
+                reach = load(nodes, gates + leaf)
+                worth = reach - reach
+                for k in range(outputs):
+                    d_score = load(d_out, block * outputs + k)
+                    worth = worth + d_score * leaves[tree, leaf, k]
+                    d_leaves[tree, leaf, k] += total(reach * d_score)
+                store(nodes, gates + leaf, worth)
+            for g in range(gates - 1, -1, -1):
+                step = load(nodes, 2 * g + 2) - load(nodes, 2 * g + 1)
+                store(nodes, g, load(nodes, 2 * g + 1) + load(opening, g) * step)
+                d_z, apart = step * load(slope, g), load(x, block * x.shape[1] + feature[tree, g]) - threshold[tree, g]
+                d_threshold[tree, g] -= total(d_z) * sharpness[tree, g]
+                d_sharpness[tree, g] += total(if_nan(apart, 0, d_z * apart))
+
+
+def _in_blocks(rows: torch.Tensor) -> np.ndarray:
+    """(n, width) to (blocks, width, _BLOCK), padded with zeros."""
+    padded = torch.nn.functional.pad(rows, (0, 0, 0, -len(rows) % _BLOCK))
+    return padded.reshape(-1, _BLOCK, rows.shape[1]).transpose(1, 2).contiguous().numpy()
+
+
+class FusedTrees(torch.autograd.Function):
+    """`apply(x, feature, missing, threshold, sharpness, leaves)`, for x (n, features), gives (n, outputs)."""
+
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor, *trees: torch.Tensor) -> torch.Tensor:
+        ctx.x, ctx.trees = _in_blocks(x), [part.detach().numpy() for part in trees]
+        ctx.tasks = [slice(*span) for span in spans(len(trees[0]), _TREES_PER_TASK)]
+        sums = in_threads(lambda task: _forward(ctx.x, *(part[task] for part in ctx.trees)), ctx.tasks)
+        return torch.from_numpy(sum(sums)).transpose(1, 2).flatten(0, 1)[: len(x)].clone()
+
+    @staticmethod
+    def backward(ctx: Any, *gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        d_out, results = _in_blocks(gradient[0]), [np.zeros_like(part) for part in ctx.trees[2:]]
+        in_threads(lambda task: _backward(ctx.x, d_out, *(part[task] for part in (*ctx.trees, *results))), ctx.tasks)
+        return None, None, None, *map(torch.from_numpy, results)
+
+
+def reach_of(opening: torch.Tensor) -> torch.Tensor:
+    """From each gate's probability of going right (..., gates), in heap order, to each leaf's (..., gates + 1)."""
+    reach = torch.ones_like(opening[..., :1])
+    while reach.shape[-1] <= opening.shape[-1]:
+        right = reach * opening[..., reach.shape[-1] - 1 : 2 * reach.shape[-1] - 1]
+        reach = torch.stack([reach - right, right], dim=-1).flatten(-2)
+    return reach
+
+
+def eager_reach(
+    x: torch.Tensor, feature: torch.Tensor, missing: torch.Tensor, threshold: torch.Tensor, sharpness: torch.Tensor
+) -> torch.Tensor:
+    values = x[:, feature.long()]
+    z = ((values.nan_to_num() - threshold) * sharpness).clamp(-1, 1)
+    return reach_of(torch.where(values.isnan(), missing, 0.5 + z * (0.75 - 0.25 * z * z)))
+
+
+def eager_trees(x: torch.Tensor, *trees: torch.Tensor) -> torch.Tensor:
+    """`FusedTrees.apply` in torch operations, for other devices."""
+    return torch.einsum("ntl,tlk->nk", eager_reach(x, *trees[:-1]), trees[-1])
+
+
+@cache
+def compiled_trees() -> Callable[..., torch.Tensor]:
+    """`eager_trees` with its many small operations fused. TORCHDYNAMO_DISABLE=1 leaves it as it is."""
+    return torch.compile(eager_trees)

@@ -1,0 +1,55 @@
+"""How soft each feature's gates should start.
+
+Blurring a gate helps where the label changes smoothly (age), and harms where single values matter (a tax
+threshold). Gradient descent is slow to find out which, so a search on validation rows settles it first.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from tnt.features.bins import Bins
+from tnt.forest.boosting import Boosted
+from tnt.runtime.shards import Arrays
+from tnt.student.fused import FusedTrees
+from tnt.tasks import links
+
+_NARROWING = (1, 3, 10, 100)  # a gate's width is the spread of values around it, over one of these
+_MOST_SEARCHED = 64  # the features with the most gates; the others start fairly sharp
+_ROWS = 8192
+
+
+class Start(NamedTuple):
+    """Greedy trees, with gates (trees, gates) in the units of `Bins.scale`."""
+
+    trees: Boosted
+    threshold: np.ndarray
+    width: np.ndarray
+
+
+def soften(task: str, trees: Boosted, bins: Bins, validation: Arrays) -> Start:
+    """Give each feature the softest gates that do not clearly raise the validation loss."""
+    x, labels, weights = (validation[name][:_ROWS] for name in ("features", "label", "weight"))
+    gates, scales = (trees.feature, trees.last_left), bins.scales[trees.feature]
+    threshold = np.clip((bins.edges[gates] - bins.centers[trees.feature]) / scales, -1e6, 1e6).astype(np.float32)
+    spread = (bins.widths[gates] / scales).astype(np.float32)
+    searched = np.argsort(-np.bincount(trees.feature.ravel()), kind="stable")[:_MOST_SEARCHED]
+    width = spread / np.where(np.isin(trees.feature, searched), _NARROWING[-1], _NARROWING[-2]).astype(np.float32)
+
+    def scores(chosen: np.ndarray, widths: np.ndarray) -> np.ndarray:
+        parts = trees.feature, trees.missing_right.astype(np.float32), threshold, 1 / widths, trees.leaves
+        return np.asarray(FusedTrees.apply(torch.tensor(x), *(torch.from_numpy(part[chosen]) for part in parts)))
+
+    current = trees.bias + scores(np.arange(len(width)), width)
+    for feature in searched[np.isin(searched, trees.feature)]:
+        chosen = (trees.feature == feature).any(axis=1)
+        others, before = current - scores(chosen, width), links.losses(task, current, labels)
+        for narrowing in _NARROWING[:-1]:
+            tried = np.where(trees.feature == feature, spread / np.float32(narrowing), width)
+            result = others + scores(chosen, tried)
+            change = weights * (links.losses(task, result, labels) - before)
+            if change.mean() <= change.std() / np.sqrt(len(change)):
+                width, current = tried, result
+                break
+    return Start(trees, threshold, width)

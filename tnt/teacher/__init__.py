@@ -1,0 +1,1 @@
+"""The teacher networks, in torch."""

@@ -1,0 +1,106 @@
+"""Logging a published run to MLflow. Logged models name this module as their loader, so it must keep its name."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import tnt
+from tnt import settings
+from tnt.errors import InputError, require
+from tnt.model import store
+from tnt.model.model import Model
+from tnt.runtime import storage
+
+_SCORING_NEEDS = ("numba", "numpy", "pandas", "pyarrow", "pydantic", "pyyaml", "safetensors")
+
+
+class _Pyfunc:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
+        return self.model.score(model_input)
+
+
+def _load_pyfunc(path: str) -> _Pyfunc:
+    return _Pyfunc(store.load(path))
+
+
+@contextlib.contextmanager
+def _refusals(consequence: str) -> Iterator[None]:
+    from mlflow.exceptions import MlflowException
+
+    try:
+        yield
+    except MlflowException as error:
+        raise InputError(f"{consequence} Check mlflow.* and MLFLOW_TRACKING_URI. {str(error)[:300]}") from None
+
+
+def _experiment_id(name: str) -> str:
+    import mlflow
+
+    found = mlflow.get_experiment_by_name(name)
+    return str(found.experiment_id if found else mlflow.create_experiment(name))
+
+
+def check(config: settings.MLflow) -> None:
+    """Reach the store before hours are spent on training."""
+    if config.register and not config.experiment:
+        raise InputError("Setting mlflow.register needs mlflow.experiment, the experiment to log the run in.")
+    if config.experiment:
+        require("mlflow", "Setting mlflow.experiment", "mlflow")
+        with _refusals("MLflow cannot be used."):
+            _experiment_id(config.experiment)
+
+
+def _signature(model: Model) -> Any:
+    from mlflow.models import ModelSignature, infer_signature
+    from mlflow.types.schema import AnyType, ColSpec, Schema
+
+    # MLflow would refuse an integer for a double, or a code for a string. TNT's own rule for types does the checking.
+    inputs = Schema([ColSpec(AnyType(), name) for name in model.columns])
+    blank = model._scored(model._reader.blank(), 0, model._reasons)
+    return ModelSignature(inputs, infer_signature(None, blank.to_pandas()).outputs)
+
+
+def log_run(config: settings.MLflow, model: Model, folder: str) -> str | None:
+    """Returns the logged model's URI, if logging was asked for."""
+    if not config.experiment:
+        return None
+    import mlflow
+
+    record = storage.read_json(f"{folder}/run.json")
+    metrics = {f"seconds.{stage}": seconds for stage, seconds in record["seconds"].items()} | {
+        f"{split}.{stage}.{name}": value
+        for split, result in record["results"].items()
+        for stage, found in result["metrics"].items()
+        for name, value in found.items()
+        if isinstance(value, int | float)
+    }
+    with (
+        _refusals(f"The model is published in {folder}, but MLflow did not take it."),
+        tempfile.TemporaryDirectory() as scratch,
+        mlflow.start_run(experiment_id=_experiment_id(config.experiment), nested=bool(mlflow.active_run())),
+    ):
+        mlflow.log_params(settings.flatten(record["settings"]))
+        mlflow.log_metrics(metrics)
+        if record["settings"]["report"]:
+            mlflow.log_text(storage.read(f"{folder}/report.html").decode(), "report.html")
+        needs = [*_SCORING_NEEDS, *["torch"] * bool(model._network), *["timm"] * model._has_maps]
+        needs += ["pillow"] * bool(model._image_column)
+        store.point_to(store.write_version(model, f"{scratch}/model"), f"{scratch}/model")
+        package = Path(tnt.__file__).parent
+        logged = mlflow.pyfunc.log_model(
+            name="model",
+            loader_module=__name__,
+            data_path=f"{scratch}/model",
+            # TNT is on no package index, so the model carries its code.
+            code_paths=[str(package)],
+            pip_requirements=[f"{name}=={metadata.version(name)}" for name in needs],
+            signature=_signature(model),
+            registered_model_name=config.register,
+        )
+    return str(logged.model_uri)

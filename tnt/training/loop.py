@@ -1,0 +1,113 @@
+"""The training loop: steps, checks on validation rows, early stopping and checkpoints."""
+
+import io
+import itertools
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from tnt.errors import InputError
+from tnt.runtime import storage
+from tnt.runtime.process_group import Team
+from tnt.training.batches import Rows, on_device
+from tnt.training.learner import Learner, row_losses
+from tnt.training.optimizer import TeamAdam
+
+Curve = list[dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    name: str  # the section of settings that it comes from
+    batch_size: int  # over all workers
+    epochs: int  # at most
+    seed: tuple[int, ...]
+    checkpoint: str
+    checkpoint_seconds: float
+    patience: int = 4  # checks without a new best; the learning rate is cut half-way there
+
+
+@torch.no_grad()
+def validation_loss(learner: Learner, rows: Rows, team: Team) -> float:
+    learner.eval()
+    totals = torch.zeros(2, dtype=torch.float64, device=team.device)
+    for batch in on_device(rows.in_order(learner.rows_at_once), team.device):
+        losses = row_losses(learner.task, learner(batch), batch["label"])
+        totals += torch.stack([losses.double() @ batch["weight"].double(), batch["weight"].double().sum()])
+    loss, weight = team.sum(totals)
+    return float(loss / weight)
+
+
+def fit(
+    learner: Learner,
+    train: Rows,
+    validation: Rows,
+    team: Team,
+    schedule: Schedule,
+    progress: Callable[[float, str], None],
+) -> Curve:
+    """Train, and leave the learner with the weights of its best check. Returns each check's epoch and loss.
+
+    Every worker must bring the same starting weights.
+    """
+    learner.to(team.device)
+    own_rows = math.ceil(schedule.batch_size / team.size)
+    per_epoch = train.steps(own_rows)
+    # Twice an epoch, and more often on a large table; but not so often that checks cost more than steps.
+    between = max(min(math.ceil(per_epoch / 2), 4000), 20)
+    last = per_epoch * schedule.epochs
+    optimizer = TeamAdam(learner, team, memory_steps=between)
+    curve: Curve = []
+    best: dict[str, torch.Tensor] = {}
+
+    def check() -> None:
+        optimizer.swap_average()
+        loss = validation_loss(learner, validation, team)
+        if not math.isfinite(loss):
+            raise InputError(f"The {schedule.name}'s loss is not finite. Lower {schedule.name}.learning_rate.")
+        if all(loss < earlier["loss"] for earlier in curve):
+            best.update({name: value.clone() for name, value in learner.state_dict().items()})
+        optimizer.swap_average()
+        curve.append({"epoch": optimizer.steps / per_epoch, "loss": loss})
+        progress(optimizer.steps / last, f"epoch {curve[-1]['epoch']:.1f}, validation loss {loss:.5f}")
+
+    if storage.exists(schedule.checkpoint):
+        state = torch.load(io.BytesIO(storage.read(schedule.checkpoint)), map_location=team.device, weights_only=True)
+        learner.load_state_dict(state["weights"])
+        optimizer.restore(state["optimizer"])
+        curve, best = state["curve"], state["best"]
+    else:
+        check()
+    epoch, done = divmod(optimizer.steps, per_epoch)
+    epochs = (train.epoch(own_rows, (*schedule.seed, number)) for number in range(epoch, schedule.epochs))
+    batches = itertools.islice(itertools.chain.from_iterable(epochs), done, None)
+    saved_at = time.monotonic()
+    while optimizer.steps < last and checks_since_best(curve) < schedule.patience:
+        if checks_since_best(curve) == schedule.patience // 2:
+            optimizer.slow_down(0.3)
+        torch.manual_seed(hash((*schedule.seed, optimizer.steps, team.rank)))  # dropout, the same after a resume
+        sample = on_device(train.epoch(own_rows, (*schedule.seed, schedule.epochs, optimizer.steps)), team.device)
+        learner.before_steps(optimizer.steps / last, sample, team.sum)
+        learner.train()
+        for batch in on_device(itertools.islice(batches, between), team.device):
+            (learner.losses(batch) @ batch["weight"] / (own_rows * team.size)).backward()
+            optimizer.step()
+            learner.constrain()
+        check()
+        if team.rank == 0 and time.monotonic() - saved_at >= schedule.checkpoint_seconds:
+            state = {"weights": learner.state_dict(), "optimizer": optimizer.state(), "curve": curve, "best": best}
+            with storage.create(schedule.checkpoint) as stream:
+                torch.save(state, stream)
+            saved_at = time.monotonic()
+    learner.load_state_dict(best)
+    learner.eval()
+    return curve
+
+
+def checks_since_best(curve: Curve) -> int:
+    """Gains of under 0.01% are kept, but do not buy more time."""
+    lowest = min(check["loss"] for check in curve)
+    return len(curve) - 1 - next(i for i, check in enumerate(curve) if check["loss"] <= lowest * 1.0001)

@@ -1,0 +1,26 @@
+"""The two ways to read some columns of a shard's file. Both give the same arrays."""
+
+import warnings
+
+import numpy as np
+
+from tnt.runtime import shards, storage
+from tnt.runtime.shards import Arrays, FileReader
+
+
+def _by_petastorm(path: str, columns: list[str]) -> Arrays:
+    url = f"file://{path}" if storage.is_local(path) else path
+    with warnings.catch_warnings(action="ignore"):  # of its own use of Arrow, and of our column called `fields`
+        from petastorm import make_batch_reader
+
+        # A shard's files are joined by position, so rows must come in order; `Rows` shuffles them afterwards.
+        fields = [f"^{name}$" for name in columns]
+        with make_batch_reader(url, fields, reader_pool_type="dummy", shuffle_row_groups=False) as reader:
+            arrays = shards.concatenate([group._asdict() for group in reader])
+    return {
+        name: np.frombuffer(b"".join(values), np.uint8).reshape(len(values), -1) if values.dtype == object else values
+        for name, values in arrays.items()
+    }
+
+
+READERS: dict[str, FileReader] = {"pyarrow": shards.read_file, "petastorm": _by_petastorm}

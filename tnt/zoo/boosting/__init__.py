@@ -1,0 +1,1 @@
+"""Trees that grow one after another: gradient boosting, AdaBoost and cascading trees."""

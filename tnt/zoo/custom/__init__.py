@@ -1,0 +1,1 @@
+"""A user's own torch module as the teacher or the student."""

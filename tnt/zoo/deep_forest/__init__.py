@@ -1,0 +1,1 @@
+"""The cascade of forests from "Deep Forest"."""

@@ -1,0 +1,1 @@
+"""Images as input, and the teacher that reads them."""

@@ -1,0 +1,1 @@
+"""Other libraries' forests as the first stage, read without importing those libraries."""

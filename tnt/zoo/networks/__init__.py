@@ -1,0 +1,1 @@
+"""A torch network as the saved model."""

@@ -1,0 +1,1 @@
+"""Trees whose gates mix all their inputs."""

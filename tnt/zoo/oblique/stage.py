@@ -1,0 +1,86 @@
+"""Training the students that mix their inputs and start at random: oblique trees, dTNT and users' own modules."""
+
+import dataclasses
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tnt import settings
+from tnt.forest.forest import Forest
+from tnt.model.predictors import Predictor
+from tnt.pipeline import workers
+from tnt.pipeline.preparation.encode import Encoded
+from tnt.pipeline.teacher import Taught, outputs_for, plan_networks
+from tnt.runtime import shards
+from tnt.runtime.progress import Update
+from tnt.runtime.run import Run
+from tnt.zoo.oblique.predictor import standard_of
+
+if TYPE_CHECKING:
+    from tnt.runtime.process_group import Team
+    from tnt.training.learner import Weights
+    from tnt.zoo.networks.predictor import Blueprint
+
+_STANDARD_ROWS = 5000
+
+
+def _write_hidden(run: Run, encoded: Encoded, taught: Taught, layer: int, folder: str) -> None:
+    """One layer of the first network. It is a job for the workers, since they have the GPUs."""
+    work, blueprint, weights, everything = run.work, taught.blueprint, taught.weights[0], encoded.shards
+    assert blueprint
+
+    def job(team: "Team") -> None:
+        from tnt.training.learner import rebuilt
+
+        network = rebuilt(blueprint.build_teacher, weights.read()).to(team.device)
+        for shard in everything[team.rank :: team.size]:
+            hidden = outputs_for(work, shard, network, lambda batch: network.run(batch).hidden[layer - 1], team.device)
+            shards.write(shard.path(f"{folder}/hidden"), {"hidden": hidden})
+
+    workers.run_job(run, job, folder, lambda *_: None)
+
+
+def _train(
+    trainer: workers.Trainer, plans: list["Blueprint"], standard: np.ndarray, team: "Team"
+) -> list[tuple["Weights", workers.Curve]]:
+    from tnt.training.learner import weights_of
+
+    fitted = [
+        trainer.fit(team, partial(plan.build_student, standard), plan.student_config.kind, number, len(plans))
+        for number, plan in enumerate(plans)
+    ]
+    return [(weights_of(student), curve) for student, curve in fitted if team.rank == 0]
+
+
+def fit(
+    run: Run,
+    encoded: Encoded,
+    forest: Forest | None,
+    taught: Taught | None,
+    configs: list[settings.Student],
+    trainer: workers.Trainer,
+    update: Update,
+) -> list[tuple[Predictor, workers.Curve]]:
+    from tnt.training.learner import rebuilt
+    from tnt.zoo.networks.predictor import Blueprint, Network, joined
+    from tnt.zoo.oblique.students import Oblique
+
+    labels, layer, teachers = encoded.labels, configs[0].layer, []
+    base = Blueprint(*plan_networks(run.settings.teacher, encoded, None))
+    if layer and taught and taught.blueprint:
+        _write_hidden(run, encoded, taught, layer, trainer.folder)
+        base, teachers = taught.blueprint, [taught.weights[0].read()]
+    column = "hidden" if layer else "features"
+    standard = standard_of(shards.sample(run.work, encoded.split("train"), [column], _STANDARD_ROWS)[column])
+    named = dataclasses.replace(base, student=run.settings.plan.student, width=standard.shape[1])
+    plans = [dataclasses.replace(named, student_config=config) for config in configs]
+
+    def predictor(plan: Blueprint, weights: "Weights") -> Predictor:
+        student = rebuilt(partial(plan.build_student, standard), weights)
+        if isinstance(student, Oblique) and not layer:
+            return student.arrays(encoded.bins, labels.center, labels.scale)
+        return Network(plan, joined(teachers, weights), forest if layer else None, labels.center, labels.scale)
+
+    fitted = workers.run_job(run, partial(_train, trainer, plans, standard), trainer.folder, update)
+    return [(predictor(plan, weights), curve) for plan, (weights, curve) in zip(plans, fitted, strict=True)]

@@ -1,0 +1,1 @@
+"""Long tables as sequences, and the teachers that read them."""
