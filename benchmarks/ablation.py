@@ -12,11 +12,11 @@ from measure import print_row
 from sklearn.metrics import roc_auc_score
 from tables import REPORTED_SEEDS, yardstick
 
-from tnt import settings
+from tnt import settings, tasks
 from tnt.pipeline import student, workers
-from tnt.pipeline.stages import load_prepared
+from tnt.pipeline.resuming import load_prepared
 from tnt.runtime.engine import LocalEngine
-from tnt.runtime.process_group import Team
+from tnt.runtime.process_group import ProcessGroup
 from tnt.runtime.progress import Reporter
 from tnt.runtime.run import Run
 from tnt.student.dgbdt import DGBDT
@@ -59,18 +59,18 @@ def gates(out, seed):
     """Test AUC of a one-column and of an oblique student, from one teacher and one greedy start."""
     config, work = settings.resolve({"seed": seed, "student.trees": GATE_TREES, "student.depth": 4}), f"{out}/work"
     run, encoded = Run(LocalEngine(), config, work, Reporter(quiet=True)), load_prepared(work).encoded
-    taught, signs = (
+    trained_teacher, signs = (
         pickle.loads((out / "work/teacher/_result.pickle").read_bytes()),
         np.zeros_like(encoded.bins.sizes, np.int8),
     )
-    (start,) = student.greedy_starts(run, encoded, taught, signs, [config.student])
-    given = "binary", start, encoded.bins, encoded.field_starts, signs, config.student
+    (start,) = student.greedy_starts(run, encoded, trained_teacher, signs, [config.student])
+    given = tasks.BINARY, start, encoded.bins, encoded.field_starts, signs, config.student
 
     def fit(kind):
         """(validation loss, test AUC)."""
         with tempfile.TemporaryDirectory() as folder:
             trainer = workers.trainer(run, encoded, folder, "student", student.STEPS)
-            learner, curve = trainer.fit(Team(), partial(kind, *given), "", 0, 1)
+            learner, curve = trainer.fit(ProcessGroup(), partial(kind, *given), "", 0, 1)
         rows = Rows(work, encoded.split("test"), (*learner.reads, "label", "weight"), 0, 1)
         batches = list(on_device(rows.in_order(1024), torch.device("cpu")))
         scores = torch.cat([learner(batch).detach() for batch in batches])

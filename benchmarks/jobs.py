@@ -18,7 +18,7 @@ from pyspark.ml.classification import GBTClassifier
 from tables import CACHE, yardstick_module
 
 from tnt import settings
-from tnt.pipeline.stages import load_prepared
+from tnt.pipeline.resuming import load_prepared
 from tnt.runtime import shards
 from tnt.runtime.engine import LocalEngine
 

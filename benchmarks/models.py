@@ -19,7 +19,7 @@ from sklearn.metrics import accuracy_score, roc_auc_score
 from tables import CACHE, REPORTED_SEEDS, TABLES, split, yardstick_module
 
 import tnt
-from tnt.pipeline.stages import load_prepared
+from tnt.pipeline.resuming import load_prepared
 from tnt.runtime import shards
 
 OUT = CACHE / "models"

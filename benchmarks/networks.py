@@ -19,14 +19,14 @@ from tnt import settings
 from tnt.pipeline.teacher import plan_networks
 from tnt.pipeline.workers import default_batch_size
 from tnt.runtime import shards
-from tnt.runtime.process_group import Team
+from tnt.runtime.process_group import ProcessGroup
 from tnt.spark.engine import SparkEngine
 from tnt.spark.session import session
 from tnt.student.fused import FusedTrees, compiled_trees, eager_trees
 from tnt.teacher.deepfm import DeepFM
 from tnt.training import loop
 from tnt.training.batches import Rows, on_device
-from tnt.training.optimizer import TeamAdam
+from tnt.training.optimizer import DistributedAdam
 
 CPU = torch.device("cpu")
 BACKENDS = "ddp", "horovod"
@@ -72,7 +72,7 @@ class Epoch:
         scores = torch.cat(list(map(network.eval(), batches)))
         return roc_auc_score(torch.cat([batch["label"] for batch in batches]), scores)
 
-    def by_tnt(self, team):
+    def by_tnt(self, process_group):
         torch.set_num_threads(1)
         first = next(on_device(Rows(self.work, self.validation, self.columns, 0, 1).in_order(64), CPU))
         DeepFM(self.inputs, self.config).losses(first).sum().backward()  # loads the kernels
@@ -85,11 +85,13 @@ class Epoch:
             spent.append(seconds * bool(checks))
             return result
 
-        team.sum, team.gather = (partial(counted, name, getattr(team, name)) for name in sent)
-        train = WaitedRows(self.work, self.train, self.columns, team.rank, team.size)
-        validation = Rows(self.work, self.validation, self.columns, team.rank, team.size)
+        process_group.sum, process_group.gather = (
+            partial(counted, name, getattr(process_group, name)) for name in sent
+        )
+        train = WaitedRows(self.work, self.train, self.columns, process_group.rank, process_group.size)
+        validation = Rows(self.work, self.validation, self.columns, process_group.rank, process_group.size)
         schedule = loop.Schedule("teacher", self.batch_size, 1, (0,), f"{self.work}/none", float("inf"))
-        loop.fit(network, train, validation, team, schedule, lambda *_: checks.append(time.perf_counter()))
+        loop.fit(network, train, validation, process_group, schedule, lambda *_: checks.append(time.perf_counter()))
         seconds, steps = checks[-1] - checks[0], self.rows / self.batch_size
         sizes = [size / steps for size in sent.values()]
         return Result(self.rows / seconds, train.waited / seconds, self.auc(network), sum(spent) / seconds, sizes)
@@ -118,7 +120,7 @@ def teacher():
             brief = Epoch(40_000, leaves)
             sparse = max((True, False), key=lambda sparse: brief.by_eager(1, sparse)[0])
             with on_one_core():
-                results = {"one core": (epoch.by_tnt(Team()), epoch.by_eager(1, sparse))}
+                results = {"one core": (epoch.by_tnt(ProcessGroup()), epoch.by_eager(1, sparse))}
             if leaves:
                 results["two cores"] = epoch.on_spark(spark, "ddp"), epoch.by_eager(2, sparse)
             for cores, ((ours, waiting, auc, *_), (theirs, their_auc)) in results.items():
@@ -138,7 +140,7 @@ def vocabulary():
         inputs = dataclasses.replace(epoch.inputs, field_starts=epoch.inputs.field_starts * spread)
         network = DeepFM(inputs, epoch.config)
 
-        def steps(network=network, optimizer=TeamAdam(network, Team(), 100), spread=spread):  # noqa: B008
+        def steps(network=network, optimizer=DistributedAdam(network, ProcessGroup(), 100), spread=spread):  # noqa: B008
             for batch in batches:
                 network.losses(batch | {"fields": batch["fields"] * spread}).mean().backward()
                 optimizer.step()
@@ -155,7 +157,7 @@ def workers():
         for batch_size in (2048, 8192):  # the defaults at 1M rows, and from 10M on
             epoch = Epoch(batch_size=batch_size)
             with on_one_core():
-                results = {"one worker": epoch.by_tnt(Team())}
+                results = {"one worker": epoch.by_tnt(ProcessGroup())}
             results |= {f"two, {backend}": epoch.on_spark(spark, backend) for backend in BACKENDS}
             if batch_size == 2048:
                 each = Epoch(batch_size=2 * batch_size)
@@ -171,7 +173,7 @@ def workers():
 def student():
     """The trees of the student that 1M rows gave, forward and backward. Gives the kernel's lead over eager torch."""
     out, work, encoded, _ = prepared(1_000_000)
-    trees, bins = tnt.load(out)._trees, encoded.bins
+    trees, bins = tnt.load(out).parts.trees, encoded.bins
     x = torch.tensor(shards.sample(work, encoded.split("train"), ["features"], 4096)["features"])
     center, scale = bins.centers[trees.feature], bins.scales[trees.feature]
     arrays = trees.missing_right, (trees.threshold - center) / scale, trees.sharpness * scale, trees.leaves

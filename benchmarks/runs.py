@@ -11,7 +11,7 @@ import generated
 from measure import Usage, run_command
 from tables import CACHE
 
-from tnt.pipeline.stages import load_prepared
+from tnt.pipeline.resuming import load_prepared
 from tnt.spark.session import session
 
 TNT = Path(sys.executable).with_name("tnt")

@@ -20,6 +20,7 @@ from tables import TABLES, split
 import tnt
 from tnt.explain.shapley import Explainer
 from tnt.features.vocabulary import Vocabulary
+from tnt.model.preprocessor import Preprocessor
 
 ROWS = 100_000
 FIRST_CALL = """
@@ -46,16 +47,18 @@ def latencies(title, model, peer, rows):
 
 def fill_vocabulary(model, peer, size):
     """Give both 2M entries, by adding made-up values to the last category column. Returns those values."""
-    encoder, name = model._encoder, model.columns[model._encoder.categories[-1]]
+    encoder, name = model.parts.encoder, model.columns[model.parts.encoder.categories[-1]]
     added = [f"v{i:08x}" for i in range(size - len(encoder.vocabulary.text))]
     columns = [encoder.vocabulary.values(i) for i in range(len(encoder.categories))]
     columns[-1] = pa.concat_arrays([columns[-1], pa.array(added, pa.large_string())])
     encodings = np.concatenate([encoder.encodings, encoder.encodings[-1:].repeat(len(added), axis=0)])
     encoder = dataclasses.replace(encoder, vocabulary=Vocabulary.of(columns), encodings=encodings)
     peer.dicts[name] |= {value: [1.0, 0.25] for value in added}
-    explainer = Explainer(model._trees, encoder, model._explainer.gate_means, model._explainer.offset_means)
-    parts = model._target, encoder, model._trees, explainer, model._forest
-    return tnt.Model(*parts, model._summary, model._reasons, ()), name, added
+    explainer = Explainer(
+        model.parts.trees, encoder, model.parts.exact_explainer().gate_means, model.parts.exact_explainer().offset_means
+    )
+    parts = dataclasses.replace(model.parts, preprocessor=Preprocessor(encoder, (), None), explainer=explainer)
+    return tnt.Model(parts), name, added
 
 
 def speed(name):
@@ -66,7 +69,7 @@ def speed(name):
     many = test.drop(columns=label).sample(ROWS, replace=True, random_state=0, ignore_index=True)
     records = many[:10_000].astype(object).where(many[:10_000].notna(), None).to_dict("records")
     np.testing.assert_allclose([peer.predict_row(row)[0] for row in records[:50]], peer.predict(many[:50]))
-    shape = f"{len(model._trees.leaves)} trees of depth {model._trees.depth}"
+    shape = f"{len(model.parts.trees.leaves)} trees of depth {model.parts.trees.depth}"
     print_row(name, f"TNT, {shape}", f"yardstick, {peer.booster.best_iteration} trees", "TNT's lead", heading=True)
     rates = (ROWS / best_seconds(partial(each.predict, many)) / 1000 for each in (model, peer))
     compare("batch of 100,000", *rates, "k rows/s", more_is_better=True)

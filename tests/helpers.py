@@ -8,13 +8,12 @@ import pandas as pd
 import pytest
 
 from tnt import settings
-from tnt.pipeline import stages as pipeline
-from tnt.pipeline.preparation import statistics as survey
+from tnt.pipeline.preparation.roles import plan_roles
+from tnt.pipeline.prepare import prepare
 from tnt.runtime import shards
 from tnt.runtime.engine import LocalEngine
 from tnt.runtime.progress import Reporter
 from tnt.runtime.run import Run
-from tnt.tasks import links
 
 QUICK = {
     "forest.trees": 6,
@@ -86,14 +85,14 @@ def hard_rows(rows=120):
 def raw_scores(model, frame):
     """(n, outputs) logits or values, from `predict`; logits of several classes only up to a constant a row."""
     predicted = model.predict(frame)
-    return links.raw_scores(model.task, predicted.reshape(len(predicted), -1))
+    return model.parts.task.scores(predicted.reshape(len(predicted), -1))
 
 
 def prepared(frame, folder, given=None, engine=None, test=None):
     """Run the first stage only; gives the run and what it encoded."""
     config = settings.resolve(given)
     run = Run(engine or LocalEngine(), config, str(folder), Reporter(quiet=True))
-    return run, pipeline.prepare(run, frame, test, survey.plan_roles(frame, test, "y", config)).encoded
+    return run, prepare(run, frame, test, plan_roles(frame, test, "y", config)).encoded
 
 
 def stored(run, encoded, split, *columns):

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from tnt import tasks
 from tnt.runtime import shards
 from tnt.runtime.shards import Shard
 from tnt.training import loop
@@ -36,7 +37,7 @@ class Small(Learner):
     """One table big enough to be exchanged sparsely, and one dense layer. It notes the rows it trains on."""
 
     def __init__(self, rate=0.05):
-        super().__init__("binary")
+        super().__init__(tasks.BINARY)
         torch.manual_seed(0)
         self.table, self.linear = Table(DENSE_LIMIT + 1, 1, 0.01), torch.nn.Linear(3, 1)
         self.rate, self.seen = rate, []
@@ -53,20 +54,22 @@ class Small(Learner):
         ]
 
 
-def train(work, parts, team, epochs=1, batch_size=50, rate=0.05, progress=lambda *_: None, name="checkpoint"):
+def train(work, parts, process_group, epochs=1, batch_size=50, rate=0.05, progress=lambda *_: None, name="checkpoint"):
     learner = Small(rate)
-    rows = [Rows(work, part, COLUMNS, team.rank, team.size) for part in parts]
-    schedule = loop.Schedule("teacher", batch_size, epochs, (0,), f"{work}/{name}", 0 if team.size == 1 else 1e9)
-    curve = loop.fit(learner, *rows, team, schedule, progress)
+    rows = [Rows(work, part, COLUMNS, process_group.rank, process_group.size) for part in parts]
+    schedule = loop.Schedule(
+        "teacher", batch_size, epochs, (0,), f"{work}/{name}", 0 if process_group.size == 1 else 1e9
+    )
+    curve = loop.fit(learner, *rows, process_group, schedule, progress)
     weights = torch.cat([learner.table.weight[:50].flatten(), learner.linear.weight.flatten(), learner.linear.bias])
     return {
         "weights": weights.detach().numpy(),
         "seen": learner.seen,
         "curve": curve,
-        "loss": loop.validation_loss(learner, rows[1], team),
+        "loss": loop.validation_loss(learner, rows[1], process_group),
     }
 
 
-def both_ways(work, parts, team):
+def both_ways(work, parts, process_group):
     """In small batches, and in one batch that holds every row."""
-    return train(work, parts, team), train(work, parts[::-1][:1] * 2, team, epochs=5, batch_size=302)
+    return train(work, parts, process_group), train(work, parts[::-1][:1] * 2, process_group, epochs=5, batch_size=302)

@@ -7,17 +7,24 @@ import pytest
 import torch
 from helpers import mixed_table, prepared, stored
 
-from tnt import settings
-from tnt.tasks import links
+from tnt import settings, tasks
+from tnt.tasks.classification import logit
 from tnt.teacher.inputs import Inputs
-from tnt.zoo.boosting import stage as series
+from tnt.zoo.boosting import ensembles, stage
 from tnt.zoo.oblique.students import Oblique
+
+KINDS = {
+    "gbdt": ensembles.Newton,
+    "xgboost": ensembles.Newton,
+    "adaboost": ensembles.AdaBoost,
+    "cdt": ensembles.Cascade,
+}
 
 
 def grown(run, encoded, kind="gbdt", **changes):
     config = settings.Forest(trees=4, depth=3, feature_share=1, shrinkage="none", strength=3, learning_rate=0.5)
     config, folder = dataclasses.replace(config, **changes), f"{run.work}/forest{len(changes)}"
-    return series.grow(run, encoded, kind, config, folder, lambda *_: None)
+    return stage.grow(run, encoded, KINDS[kind], config, folder, lambda *_: None)
 
 
 @pytest.mark.parametrize(
@@ -34,7 +41,7 @@ def test_boosting_across_tasks_gives_the_same_trees_as_in_one(tmp_path, kind, ta
 def test_each_boosted_stump_is_the_best_newton_step(tmp_path):
     run, encoded = prepared(mixed_table(800)[["age", "late", "member", "y"]], tmp_path)
     forest, rows = grown(run, encoded, depth=1, bootstrap=False), stored(run, encoded, "train", "bins", "label")
-    y, prior = rows["label"][:, 0], links.raw_scores("binary", encoded.labels.mean)
+    y, prior = rows["label"][:, 0], logit(encoded.labels.mean)
     scores = np.full(len(y), prior)
     for tree in range(4):
         p = 1 / (1 + np.exp(-scores))
@@ -49,7 +56,7 @@ def test_each_boosted_stump_is_the_best_newton_step(tmp_path):
 def oblique(trees, **given):
     torch.manual_seed(0)
     config = settings.Student(trees=trees, depth=2, loss="residuals", **given)
-    student = Oblique(Inputs("regression", np.zeros(1), *[None] * 5), config, np.array([[0.0] * 3, [1.0] * 3]))
+    student = Oblique(Inputs(tasks.REGRESSION, np.zeros(1), *[None] * 5), config, np.array([[0.0] * 3, [1.0] * 3]))
     x = torch.randn(400, 3)
     return student, {"features": x, "label": x[:, :1].tanh(), "soft": x[:, 1:2]}
 

@@ -10,11 +10,17 @@ from sklearn.metrics import roc_auc_score
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import tnt
+from tnt import tasks
 from tnt.forest import growth, sampling
-from tnt.pipeline import configuration as slots
-from tnt.pipeline import forest
-from tnt.tasks import links
-from tnt.zoo.boosting import stage as series
+from tnt.pipeline import configuration, forest
+from tnt.zoo.boosting import ensembles, stage
+
+KINDS = {
+    "gbdt": ensembles.Newton,
+    "xgboost": ensembles.Newton,
+    "adaboost": ensembles.AdaBoost,
+    "cdt": ensembles.Cascade,
+}
 
 
 def binned_table(task, rows=1500, seed=0):
@@ -30,11 +36,11 @@ def grown(tmp_path, task, pipeline, **given):
     """The first stage, and the training rows as another library takes them."""
     given = {"pipeline": pipeline, "columns.weight": "w", "forest": {"min_leaf_rows": 1e-3} | given}
     run, encoded = prepared(binned_table(task), tmp_path, given)
-    config, rest = slots.first_stage(run.settings), (f"{run.work}/forest", lambda *_: None)
+    config, rest = configuration.first_stage(run.settings), (f"{run.work}/forest", lambda *_: None)
     if pipeline == "cart":
         found = forest.grow(run.engine, run.work, encoded, config, 0, *rest)
     else:
-        found = series.grow(run, encoded, pipeline, config, *rest)
+        found = stage.grow(run, encoded, KINDS[pipeline], config, *rest)
     rows, labels = canonical_rows(run, encoded, "train"), encoded.labels
     x, y = rows[list("abcd")].to_numpy(), (rows["label"] - labels.center) / labels.scale
     return found, x, y, rows["weight"] / labels.mean_weight
@@ -97,13 +103,13 @@ def test_regularised_boosting_has_xgboosts_trees(tmp_path, task):
     }
     options["objective"] = "binary:logistic" if task == "binary" else "reg:squarederror"
     peer = xgboost.train(options, xgboost.DMatrix(x, y, weight=w), 6).predict(xgboost.DMatrix(x))
-    np.testing.assert_allclose(links.predictions(task, mean_value(found, x))[:, 0], peer, atol=1e-4)
+    np.testing.assert_allclose(tasks.TASKS[task].predictions(mean_value(found, x))[:, 0], peer, atol=1e-4)
     assert (~found.is_leaf).sum() < 6 * 7, "min_gain stopped no split"
 
 
 def test_out_of_bag_scores_come_from_the_trees_that_never_saw_the_row(tmp_path):
     frame, given = binned_table("binary").drop(columns="w"), {"pipeline": "rf", "forest.trees": 5, "report": False}
-    trees = tnt.train(frame, "y", tmp_path, settings=given, quiet=True)._forest
+    trees = tnt.train(frame, "y", tmp_path, settings=given, quiet=True).parts.forest
     run, encoded = prepared(frame, tmp_path / "again", given)
     rows = canonical_rows(run, encoded, "train").sort_values("key", key=lambda keys: keys.astype(np.int64))
     unseen = sampling.bags(stored(run, encoded, "train")["key"].astype(np.uint64), 5) == 0
@@ -122,7 +128,7 @@ def test_cascading_trees_explain_with_one_short_path(tmp_path):
     model, row = tnt.load(tmp_path / "cdt"), dict.fromkeys(frame, 0.1) | {"x4": 0.9, "x5": 0.9}
     (path,) = model.paths(row)
     assert path.tree > 0 and sorted(text[:4] for text, _ in path.steps) == ["x4 >", "x5 >"]
-    assert model.predict(row) > 0.8 and len(model._forest.value) < 10
+    assert model.predict(row) > 0.8 and len(model.parts.forest.value) < 10
 
 
 def test_a_deep_tree_stops_at_the_limit_of_nodes(tmp_path, monkeypatch):

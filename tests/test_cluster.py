@@ -95,8 +95,8 @@ def test_each_stage_as_its_own_application_with_an_executor_and_a_worker_lost(cl
     assert [event["stage"] for event in events if "seconds" in event] == ["teacher"] and not (out / "model").exists()
 
     run(*submit("evaluate", out, *flags({"training.backend": "ddp", "keep_work": False})))
-    for name, array in vars(local._forest).items():
-        np.testing.assert_array_equal(getattr(tnt.load(out)._forest, name), array)
+    for name, array in vars(local.parts.forest).items():
+        np.testing.assert_array_equal(getattr(tnt.load(out).parts.forest, name), array)
     found, expected = metrics_of(out)["test"], metrics_of(tmp_path / "local")["test"]
     assert found["forest"]["logloss"] == pytest.approx(expected["forest"]["logloss"])
     assert found["student"]["auc"] > 0.85 and not (out / "work").exists()

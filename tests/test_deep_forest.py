@@ -26,7 +26,7 @@ def test_class_vectors_are_out_of_fold_and_growth_stops_by_itself(tmp_path):
     vectors = shards.read_file(f"{tmp_path}/work/forest/vectors-0/{part}")["bins"]
     labels = shards.read_file(f"{tmp_path}/work/encode/{part}")["label"]
     assert np.abs(np.corrcoef(labels.T, vectors.T)[0, 1:]).max() < 0.2
-    assert (model.score(frame)["prediction"] == frame["y"]).mean() > 0.8 and len(model._predictor.levels) < 5
+    assert (model.score(frame)["prediction"] == frame["y"]).mean() > 0.8 and len(model.parts.predictor.levels) < 5
 
 
 def test_later_levels_help_and_random_trees_ignore_the_label(tmp_path):
@@ -34,7 +34,9 @@ def test_later_levels_help_and_random_trees_ignore_the_label(tmp_path):
     frame = pd.DataFrame(x).add_prefix("x").assign(y=x[:, 0] * x[:, 1] > 0)
     found = tnt.compare(frame, "y", tmp_path, {"one": {"forest.levels": 1}, "all": {}}, settings=BRIEF, quiet=True)
     assert found["logloss"]["all"] < 0.8 * found["logloss"]["one"]
-    greedy, random = (np.mean(v.feature[v.onward > 0] < 2) for v in tnt.load(tmp_path / "one")._predictor.levels[0])
+    greedy, random = (
+        np.mean(v.feature[v.onward > 0] < 2) for v in tnt.load(tmp_path / "one").parts.predictor.levels[0]
+    )
     assert greedy > random + 0.05 and random == pytest.approx(0.25, abs=0.03)
 
 

@@ -34,12 +34,12 @@ def test_contributions_add_up_to_the_score(runs, task):
 def test_shapley_values_and_dependence_equal_brute_force(runs, depth):
     model, random = tnt.load(runs("multiclass")), np.random.default_rng(depth)
     encoder, players = (
-        model._encoder,
+        model.parts.encoder,
         [model.columns.index(name) for name in ("income", "city", "when", "late", "shop")],
     )
     background, rows, weights = (
-        model._reader.rows(mixed_table(70)),
-        model._reader.rows(hard_rows()[:5]),
+        model.parts.preprocessor.rows(mixed_table(70)),
+        model.parts.preprocessor.rows(hard_rows()[:5]),
         random.random(70),
     )
     # With few features to choose from, paths test one column twice, and by several of its encodings.
@@ -47,7 +47,7 @@ def test_shapley_values_and_dependence_equal_brute_force(runs, depth):
         encoder.transform(background),
         random.choice(np.flatnonzero(np.isin(encoder.feature_columns, players)), (9, 2**depth - 1)),
     )
-    trees = model._trees._replace(
+    trees = model.parts.trees._replace(
         feature=feature.astype(np.int32),
         threshold=np.nanmean(x, axis=1)[feature],
         sharpness=random.lognormal(size=feature.shape) / np.nanstd(x, axis=1)[feature],

@@ -8,7 +8,7 @@ from helpers import metrics_of
 from scipy.cluster.hierarchy import linkage
 
 import tnt
-from tnt import settings
+from tnt import settings, tasks
 from tnt.teacher.base import Pass, Teacher
 from tnt.teacher.inputs import Inputs
 from tnt.zoo.neural_trees import heads, hierarchy
@@ -39,7 +39,7 @@ class Given(Teacher):
 
 def head(name, classes, **given):
     torch.manual_seed(0)
-    inputs = Inputs("multiclass", np.zeros(classes), *[None] * 5)
+    inputs = Inputs(tasks.MULTICLASS, np.zeros(classes), *[None] * 5)
     module = heads.HEADS[name](Given(inputs, 5), settings.Student(**given), inputs)
     module.begin()
     labels = torch.eye(classes)[torch.randint(classes, (60,))]

@@ -61,7 +61,7 @@ def test_an_activation_map_finds_a_planted_patch(run, teacher):
 
 def test_a_maps_mean_is_the_score_less_one_constant(run):
     model, new = tnt.load(run), patches(6, seed=2).rename(columns={"scan": "image"})
-    scores = model._raw_scores(new)[:, 0]
+    scores = model.parts.frame_scores(new)[:, 0]
     assert np.ptp(scores - model.activation_maps(new).mean(axis=(1, 2))) < 0.03 * np.ptp(scores)
 
 
@@ -85,7 +85,7 @@ def test_tuning_changes_the_backbone_and_is_saved(tmp_path):
     given = SMALL | {"pipeline": "densenet", "columns.image": "scan", "images.tune": True, "images.size": 32}
     frame = patches(60)
     model = tnt.train(frame, "label", tmp_path, frame, given | {"teacher.epochs": 3, "report": False}, quiet=True)
-    start, tuned = model._front.weights, model._predictor.weights
+    start, tuned = model.parts.featurizer.weights, model.parts.predictor.weights
     assert not np.array_equal(start["network.conv1.0.weight"], tuned["teachers.0.backbone.network.conv1.0.weight"])
     p = tnt.load(tmp_path).predict(frame)
     loss = -np.log(np.where(frame["label"] == "patch", p, 1 - p)).mean()

@@ -11,6 +11,7 @@ from helpers import QUICK, QUICK_FLAGS, metrics_of
 from sklearn import ensemble, linear_model, tree
 
 import tnt
+from tnt.model.outputs import embedded
 
 NUMBERS, INPUTS = ["net income", "age", "zeros"], ["net income", "age", "zeros", "city", "shop"]
 CITIES = [f"Zürich {i}" for i in range(40)]
@@ -49,7 +50,7 @@ def imported(source, task, out, **given):
 
 
 def agrees(model, frame, leaves, predicted):
-    found = model._embedded(model._reader.examples(frame))["leaves"].to_pylist()
+    found = embedded(model.parts, model.parts.preprocessor.dataset(frame))["leaves"].to_pylist()
     np.testing.assert_array_equal(found, np.reshape(leaves, (len(frame), -1)))
     predicted = np.asarray(predicted)
     predicted = predicted[:, 1] if model.task == "binary" and predicted.ndim == 2 else predicted

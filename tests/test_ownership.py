@@ -77,7 +77,7 @@ def test_a_run_of_the_first_release_is_replaced(train, tmp_path):
 def test_a_model_that_cannot_be_loaded_is_not_published(train, tmp_path, monkeypatch):
     assert train()[0] == 0
     before = (tmp_path / "model/current.json").read_bytes()
-    monkeypatch.setattr("tnt.model.store.FEATURES", ())
+    monkeypatch.setattr("tnt.model.serialization.FEATURES", ())
     code, _, errors = train("--set", "seed=1")
     assert code == 2 and "was not published" in errors and (tmp_path / "model/current.json").read_bytes() == before
 

@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 
 import tnt
 from tnt import settings
-from tnt.zoo.custom.modules import Own
+from tnt.zoo.custom.modules import Custom
 
 FAMILY = {
     "cart": {},
@@ -89,9 +89,9 @@ def test_every_pipeline_learns_and_scores_as_it_was_evaluated(compared, task, na
 def test_a_saved_teacher_is_the_one_that_taught(compared):
     """One is scored from raw rows and the other from training's own Parquet."""
     for task, teacher, whole in [("binary", "jsdt-mlp", "jsdt-mlp-sdt"), ("regression", "jsdt-mlp", "jsdt-mlp-sdt")]:
-        served, taught = (metrics_of(saved(compared, name, task))["test"] for name in (teacher, whole))
+        served, trained_teacher = (metrics_of(saved(compared, name, task))["test"] for name in (teacher, whole))
         key = "rmse" if task == "regression" else "logloss"
-        assert served["teacher"][key] == pytest.approx(taught["network"][key], rel=1e-5)
+        assert served["teacher"][key] == pytest.approx(trained_teacher["network"][key], rel=1e-5)
         assert set(served) == {"forest", "teacher"}
 
 
@@ -135,8 +135,8 @@ def test_what_does_not_apply_is_refused_by_name(compared, cli, tmp_path):
 
 def test_an_oblique_path_follows_the_gates(compared):
     model, row = tnt.load(saved(compared, "sdt")), mixed_table(5).iloc[[4]]
-    trees, (path,) = model._predictor, model.paths(row)
-    x = model._encoder.transform(model._reader.rows(row))[:, 0]
+    trees, (path,) = model.parts.predictor, model.paths(row)
+    x = model.parts.encoder.transform(model.parts.preprocessor.rows(row))[:, 0]
     z = np.nan_to_num(np.arcsinh((x - trees.standard[0]) / trees.standard[1]))
     node = 0
     for text, probability in path.steps:
@@ -202,7 +202,7 @@ def test_a_pipeline_that_cannot_work_is_refused(tmp_path, given, message):
 
 
 def test_an_own_module_survives_a_batch_of_one_row():
-    assert Own("own_modules:Tiny", 3, 2).train()(torch.ones(1, 3)).shape == (1, 2)
+    assert Custom("own_modules:Tiny", 3, 2).train()(torch.ones(1, 3)).shape == (1, 2)
 
 
 def test_the_papers_spellings_are_understood():

@@ -90,6 +90,10 @@ def test_a_row_of_separators_is_scored_as_missing_and_named(score):
     assert scores["probability"].to_pylist() == expected.tolist() and "Line 4 of" in errors
 
 
+def test_a_row_of_dashes_below_the_header_is_named(score):
+    assert "Line 2 of" in score(HEADER + "-,-,,,-\n" + ROW)[1]
+
+
 def test_a_cell_may_be_long_up_to_the_stated_limit(score):
     scores, _ = score(HEADER + ROW.replace("Oslo", "x" * 10_000_000) + ROW, "--keep", "city")
     assert [len(cell) for cell in scores["city"].to_pylist()] == [10_000_000, 4]

@@ -34,7 +34,7 @@ def test_windows_and_summaries_match_pandas(per, seed):
     frame = visits(12, seed).sample(frac=0.7, random_state=seed).reset_index(drop=True)
     frame.loc[frame.index % 3 == 0, "a"] = np.nan
     channels, ward = [Column(name, "number") for name in "ab"], Column("ward", "category")
-    made = Sequences("who", Column("t", "number"), channels, [ward], 4, per).examples(pa.Table.from_pandas(frame))
+    made = Sequences("who", Column("t", "number"), channels, [ward], 4, per).dataset(pa.Table.from_pandas(frame))
     lasts = frame.index if per == "row" else sorted(frame.groupby("who")["t"].idxmax())
     assert made.sources.tolist() == list(lasts)
     for found, signal, last in zip(made.table.to_pylist(), made.signal, lasts, strict=True):

@@ -41,9 +41,9 @@ def test_fused_kernel_matches_autograd(depth, outputs, rows):
 
 def test_scoring_matches_the_torch_trees(runs, task):
     model, frame = tnt.load(runs(task)), hard_rows()
-    trees, rows = model._trees, model._reader.rows(frame)
+    trees, rows = model.parts.trees, model.parts.preprocessor.rows(frame)
     arrays = (
-        model._encoder.transform(rows).T,
+        model.parts.encoder.transform(rows).T,
         trees.feature,
         1.0 * trees.missing_right,
         trees.threshold,
@@ -52,7 +52,7 @@ def test_scoring_matches_the_torch_trees(runs, task):
     )
     expected = eager_trees(*map(torch.tensor, arrays)).numpy() + trees.bias
     for column, slots in enumerate(rows.slots):
-        expected += trees.column_offsets(column, slots - model._encoder.vocabulary.starts[column])
+        expected += trees.column_offsets(column, slots - model.parts.encoder.vocabulary.starts[column])
     difference = raw_scores(model, frame) - expected
     np.testing.assert_allclose(difference - (difference[:, :1] if task == "multiclass" else 0), 0, atol=1e-8)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from tnt.runtime.process_group import Team
+from tnt.runtime.process_group import ProcessGroup
 from tnt.teacher import fused
 from tnt.teacher.base import Dropout
 from tnt.training.optimizer import RowAdam
@@ -63,7 +63,7 @@ def test_a_big_table_learns_as_with_sparse_adam():
         table(ids).sum(dim=1).square().sum().backward()
         assert len(table.weight.grad._values()) == len(ids.unique())
         with torch.no_grad():
-            ours.step(Team(), step)
+            ours.step(ProcessGroup(), step)
         theirs.zero_grad()
         (plain(ids).sum(dim=1).square().sum() + 0.1 / 2 * plain(ids.unique()).square().sum()).backward()
         theirs.step()

@@ -2,26 +2,25 @@ from functools import partial
 
 import numpy as np
 import pytest
-import team_jobs
+import worker_jobs
 from sklearn import metrics
 
-from tnt import InputError, settings
-from tnt.runtime.process_group import Team
-from tnt.tasks import links
+from tnt import InputError, settings, tasks
+from tnt.runtime.process_group import ProcessGroup
 from tnt.tasks.metrics import Tally
 from tnt.training.batches import Rows
 
 
 @pytest.fixture
 def data(tmp_path):
-    return str(tmp_path), team_jobs.write_shards(tmp_path)
+    return str(tmp_path), worker_jobs.write_shards(tmp_path)
 
 
 @pytest.mark.parametrize(("workers", "batch_size"), [(1, 64), (2, 25), (3, 1000), (7, 11)])
 def test_workers_share_out_each_row_once_in_equal_steps(data, workers, batch_size):
     work, (train, _) = data
     epochs = [
-        list(Rows(work, train, team_jobs.COLUMNS, rank, workers).epoch(batch_size, (0,))) for rank in range(workers)
+        list(Rows(work, train, worker_jobs.COLUMNS, rank, workers).epoch(batch_size, (0,))) for rank in range(workers)
     ]
     assert len({len(batches) for batches in epochs}) == 1
     assert sorted(key for batches in epochs for batch in batches for key in batch["key"][batch["weight"] > 0]) == list(
@@ -38,19 +37,19 @@ def test_two_workers_end_with_identical_weights(request, spark, data, tmp_path, 
         request.getfixturevalue("horovod")
     training = settings.Training(backend=backend, workers=2, timeout_seconds=120)
     (first, whole), (second, _) = SparkEngine(spark, str(tmp_path)).run_workers(
-        partial(team_jobs.both_ways, *data), training
+        partial(worker_jobs.both_ways, *data), training
     )
     np.testing.assert_array_equal(first["weights"], second["weights"])
     assert first["curve"] == second["curve"] and len(first["curve"]) > 1
     assert sorted(first["seen"] + second["seen"]) == list(range(1001))
     # When a batch is all the rows, two workers must take exactly the steps that one takes.
-    alone = team_jobs.train(data[0], [data[1][1]] * 2, Team(), epochs=5, batch_size=302)
+    alone = worker_jobs.train(data[0], [data[1][1]] * 2, ProcessGroup(), epochs=5, batch_size=302)
     np.testing.assert_allclose(whole["weights"], alone["weights"], atol=1e-5)
     assert whole["loss"] == pytest.approx(alone["loss"]) and whole["loss"] < whole["curve"][0]["loss"]
 
 
 def test_the_best_check_is_the_one_kept(data):
-    result = team_jobs.train(*data, Team(), epochs=30)
+    result = worker_jobs.train(*data, ProcessGroup(), epochs=30)
     losses = [check["loss"] for check in result["curve"]]
     assert result["loss"] == min(losses) < losses[-1] and result["curve"][-1]["epoch"] < 30
 
@@ -62,27 +61,28 @@ def test_a_stopped_run_resumes_to_the_same_weights(data):
         if done > 0.6:
             raise KeyboardInterrupt
 
-    expected = team_jobs.train(work, (train, train), Team(), epochs=4, batch_size=16, name="whole")
+    expected = worker_jobs.train(work, (train, train), ProcessGroup(), epochs=4, batch_size=16, name="whole")
     with pytest.raises(KeyboardInterrupt):
-        team_jobs.train(work, (train, train), Team(), epochs=4, batch_size=16, progress=stop)
-    resumed = team_jobs.train(work, (train, train), Team(), epochs=4, batch_size=16)
+        worker_jobs.train(work, (train, train), ProcessGroup(), epochs=4, batch_size=16, progress=stop)
+    resumed = worker_jobs.train(work, (train, train), ProcessGroup(), epochs=4, batch_size=16)
     np.testing.assert_array_equal(resumed["weights"], expected["weights"])
     assert 0 < len(resumed["seen"]) < 2002
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(data):
     with pytest.raises(InputError, match=r"teacher\.learning_rate"):
-        team_jobs.train(*data, Team(), rate=3e38)
+        worker_jobs.train(*data, ProcessGroup(), rate=3e38)
 
 
 def test_metrics_summed_over_pieces_match_scikit_learn(task):
     random, outputs = np.random.default_rng(0), 3 if task == "multiclass" else 1
     scores, weights = random.normal(size=(5000, outputs)) * 2, random.exponential(size=5000)
-    noisy, predicted = scores + random.logistic(size=scores.shape), links.predictions(task, scores)
+    noisy, predicted = scores + random.logistic(size=scores.shape), tasks.TASKS[task].predictions(scores)
     y = {"binary": noisy[:, 0] > 1, "multiclass": noisy.argmax(axis=1), "regression": noisy[:, 0]}[task]
     labels = np.eye(3)[y] if task == "multiclass" else y[:, None]
     first, *others = (
-        Tally.of(task, scores[rows], labels[rows], weights[rows]) for rows in np.split(np.argsort(y), [10, 3000])
+        Tally.of(tasks.TASKS[task], scores[rows], labels[rows], weights[rows])
+        for rows in np.split(np.argsort(y), [10, 3000])
     )
     found, given = sum(others, first).metrics(), {"sample_weight": weights}
     if task == "regression":
@@ -109,6 +109,6 @@ def test_the_auc_interval_is_as_wide_as_a_bootstrap_says():
     random = np.random.default_rng(0)
     y = random.random(2000) < 0.2
     scores = y + random.normal(size=2000)
-    low, high = Tally.of("binary", scores[:, None], y[:, None], np.ones(2000)).metrics()["auc_interval"]
+    low, high = Tally.of(tasks.BINARY, scores[:, None], y[:, None], np.ones(2000)).metrics()["auc_interval"]
     draws = [metrics.roc_auc_score(y[rows], scores[rows]) for rows in random.integers(0, 2000, (300, 2000))]
     assert high - low == pytest.approx(2 * 1.96 * np.std(draws), rel=0.15)

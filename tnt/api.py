@@ -1,28 +1,27 @@
 """`tnt.train`, `tnt.distill`, `tnt.compare` and `tnt.load`."""
 
 import contextlib
-import dataclasses
 import importlib.util
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from tnt import tracking
+from tnt import registry, tracking
 from tnt.data import frames
 from tnt.data.delimited import CRITEO_COLUMNS
+from tnt.data.files import Files
 from tnt.data.listing import FORMATS, normal_format
 from tnt.errors import InputError, require
 from tnt.model import store
 from tnt.model.model import Model
 from tnt.runtime import ownership, storage
-from tnt.settings import STAGES, Gate, Settings, flatten, resolve
-from tnt.zoo.images import pixels as images
+from tnt.settings import STAGES, Gate, Input, Settings, flatten, resolve
 
 if TYPE_CHECKING:
     import pandas as pd
     from pyspark.sql import SparkSession
 
-    from tnt.pipeline.stages import Prepared
+    from tnt.pipeline.prepare import ImportedForest, Prepared
     from tnt.runtime.run import Run
 
 EngineName = Literal["spark", "local"]
@@ -121,15 +120,14 @@ def compare(
     """
     require("train", "Training", *_TRAINING_MODULES)
     from tnt.pipeline import comparison
-    from tnt.pipeline import stages as pipeline
 
     pipelines = [pipelines] if isinstance(pipelines, str) else pipelines
     variants = pipelines if isinstance(pipelines, Mapping) else {name: {"pipeline": name} for name in pipelines}
     folders = comparison.folders(storage.absolute(out), list(variants))
     first = {key: value for key, value in flatten(next(iter(variants.values()))).items() if key == "pipeline"}
-    label, base = with_format_defaults(format, label, dataclasses.replace(resolve(settings, first), gate=Gate()))
-    base = dataclasses.replace(base, pipeline=resolve(settings).pipeline)
-    configs = {name: pipeline.changed_after_prepare(base, changes) for name, changes in variants.items()}
+    ungated = {key: value for key, value in resolve(settings).as_given().items() if not key.startswith("gate.")}
+    label, base = with_format_defaults(format, label, resolve(ungated, first))
+    configs = comparison.variant_settings(resolve(base.as_given(), {"pipeline": resolve(settings).pipeline}), variants)
     for folder in folders.values():
         ownership.check_run(folder, is_gated=False)
     flags = format, engine, master, quiet
@@ -157,16 +155,13 @@ def _prepared(
 ) -> Iterator[tuple["Run", "Prepared"]]:
     """A run whose data is prepared for all of `configs`, which agree on that stage."""
     require("train", "Training", *_TRAINING_MODULES)
-    from tnt.pipeline import configuration as slots
-    from tnt.pipeline import stages as pipeline
-    from tnt.pipeline.preparation import statistics as survey
-    from tnt.zoo.imported import stage as imported
-    from tnt.zoo.imported.opening import open_source
+    from tnt.pipeline import configuration, prepare
+    from tnt.pipeline.preparation.roles import plan_roles
 
     for each in configs:
-        slots.check(each)
-    if len({each.plan.teacher == "densenet" for each in configs}) > 1:
-        raise InputError("A deep forest reads pixels and densenet its own features, so train them in separate runs.")
+        configuration.check(each)
+    if len({each.plan.needs_images for each in configs}) > 1:
+        raise InputError("A deep forest reads pixels and a network its own features, so train them in separate runs.")
     config, networks = configs[0], networks and any(each.plan.last != "forest" for each in configs)
     on_spark = any(frames.is_spark(each) or (is_path(each) and needs_spark(format)) for each in (data, test))
     engine = engine or ("spark" if on_spark or master or is_path(data) else "local")
@@ -174,34 +169,41 @@ def _prepared(
         raise InputError(f"The engine cannot be {engine!r} here. Spark's frames and formats need 'spark'.")
     paths = [str(each) for each in (data, test, *(each.forest.source for each in configs)) if is_path(each)]
     ownership.check_work(folder, list(map(storage.absolute, paths)), writes_log=engine == "spark")
-    uses = [(each, open_source(each.forest, f"{folder}/work")) for each in configs]
+    uses = [(each, _imported_forest(each, folder)) for each in configs]
     if not on_spark:  # so that a slip is refused before Spark has started
         data, test = (open_table(each, format, config, None) for each in (data, test))
-        roles = survey.plan_roles(data, test, label, config)
-        imported.category_values((source for _, source in uses if source and not roles.entity), roles.inputs)
+        roles = plan_roles(data, test, label, config)
+        if not roles.entity:
+            prepare.category_values([forest for _, forest in uses if forest], roles)
     own = next((each.sparkSession for each in (data, test) if frames.is_spark(each)), None)
     with _started(config, folder, engine, master, own, networks, quiet) as (run, spark):
         data, test = (open_table(each, format, config, spark) for each in (data, test))
-        yield run, pipeline.prepare(run, data, test, survey.plan_roles(data, test, label, config), uses)
+        yield run, prepare.prepare(run, data, test, plan_roles(data, test, label, config), uses)
+
+
+def _imported_forest(config: Settings, folder: str) -> "ImportedForest | None":
+    if config.forest.source is None:
+        return None
+    forest: ImportedForest = registry.load(registry.OPEN_IMPORTED_FOREST)(config.forest, f"{folder}/work")
+    return forest
 
 
 def resume(out: str, changes: dict[str, Any], engine: EngineName | None, master: str | None, until: str) -> None:
     """Go on with a run whose data is prepared, without reading that data."""
     require("train", "Training", *_TRAINING_MODULES)
-    from tnt.pipeline import configuration as slots
-    from tnt.pipeline import stages as pipeline
+    from tnt.pipeline import configuration, resuming
 
     folder = storage.absolute(out)
     work = f"{folder}/work"
-    config = pipeline.resumed_settings(work, changes)
-    slots.check(config)
+    config = resuming.resumed_settings(work, changes)
+    configuration.check(config)
     ownership.check_run(folder, is_gated=config.gate != Gate())
     ownership.check_work(folder, [], writes_log=False)
     trained = config.plan.last == "forest" or storage.exists(f"{work}/{config.plan.last}/_result.pickle")
     networks = until in ("teacher", "student") or (until == "evaluate" and not trained)
     with _started(config, folder, engine or "spark", master, None, networks, False) as (run, _):
-        run.settings = pipeline.resumed_settings(work, changes)  # again, now that no other run can change them
-        _tidy(run, _finish(run, pipeline.load_prepared(work), folder, until))
+        run.settings = resuming.resumed_settings(work, changes)  # again, now that no other run can change them
+        _tidy(run, _finish(run, resuming.load_prepared(work), folder, until))
 
 
 @contextlib.contextmanager
@@ -236,9 +238,10 @@ def _started(
 
 
 def _finish(run: "Run", prepared: "Prepared", folder: str, until: str) -> Model | None:
-    from tnt.pipeline import stages as pipeline
 
-    model = pipeline.finish(run, prepared, folder, until)
+    from tnt.pipeline import stages
+
+    model = stages.finish(run, prepared, folder, until)
     if model is not None and (logged := tracking.log_run(run.settings.mlflow, model, folder)):
         run.reporter.say(f"MLflow: {logged}", mlflow=logged)
     return model
@@ -274,18 +277,26 @@ def open_table(data: Any, format: str | None, config: Settings, spark: "SparkSes
         from tnt.spark.frames import read
 
         return read(spark, os.fspath(data), format)
-    return images.find(os.fspath(data), format, config.input, config.columns.image)
+    return open_files(os.fspath(data), format, config.input, config.columns.image)
+
+
+def open_files(path: str, format: str | None, config: Input, image_column: str | None) -> Files:
+    if image_column is None and format != "images":
+        return Files.find(path, format, config)
+    files: Files = registry.load(registry.FIND_IMAGES)(path, format, config, image_column)
+    return files
 
 
 def with_format_defaults(format: str | None, label: str | None, config: Settings) -> tuple[str, Settings]:
     if format == "criteo":
         # Hashes such as 12345678 or 1234e567 only look like numbers.
         hashed = tuple(name for name in CRITEO_COLUMNS if name.startswith("C"))
-        columns = dataclasses.replace(config.columns, categorical=config.columns.categorical + hashed)
-        return label or "label", dataclasses.replace(config, columns=columns)
-    if (format == "images" or config.plan.teacher == "densenet") and not config.columns.image:
-        columns = dataclasses.replace(config.columns, image="image")  # as a folder of images names its columns
-        return label or "label", dataclasses.replace(config, columns=columns)
+        return label or "label", resolve(
+            config.as_given(), {"columns.categorical": config.columns.categorical + hashed}
+        )
+    if (format == "images" or config.plan.needs_images) and not config.columns.image:
+        # A folder of images names its columns so.
+        return label or "label", resolve(config.as_given(), {"columns.image": "image"})
     if (label := config.columns.teacher if label is None else label) is None:
         raise InputError("Say which column to predict, with --label.")
     return str(label), config

@@ -3,64 +3,66 @@
 import re
 from typing import NamedTuple
 
-BOOSTED = ("gbdt", "xgboost", "adaboost")
-SERIES = (*BOOSTED, "cdt")  # each tree depends on those before it
-DEEP_FOREST = "deepforest"
-FIRST_STAGES = ("cart", "jsdt", "bagging", "rf", "jsdf", *SERIES, DEEP_FOREST)
-TEACHERS = ("mlp", "widedeep", "deepfm", "lstm", "convnet", "densenet")
-HEADS = ("dndf", "nbdt")  # students that take the place of their teacher's last layer
-STUDENTS = ("odt", "sdt", "sgbm", "dgbdt", *HEADS)
-END_TO_END = "dtnt"
-# The literature's own spellings.
-_ALIASES = {
-    "rf": "random[-_ ]?forest",
-    "xgboost": "xgb",
-    DEEP_FOREST: "deep[-_ ]forest|gcforest",
-    "mlp": "dnns?",
-    "widedeep": "wide[-_ &]*(?:and[-_ ])?deep|w ?& ?d|wd",
-    "deepfm": "dfm",
-    "lstm": "r(?:ank)?[-_]?lstm",
-    "convnet": "conv",
-}
+from tnt import registry
+from tnt.registry import ModelSpec, Slot
 
-
-def is_own(part: str | None) -> bool:
-    """Whether this names a user's torch module, as `package.module:Class`."""
-    return bool(re.fullmatch(r"\w+(\.\w+)*:\w+", part or ""))
+_SLOTS: tuple[Slot, ...] = ("first", "teacher", "student")
 
 
 class Plan(NamedTuple):
-    first: str | None
-    teacher: str | None
-    student: str | None  # dTNT counts as a student, since it trains as one module
+    first: ModelSpec | None
+    teacher: ModelSpec | None
+    student: ModelSpec | None
 
     def __str__(self) -> str:
-        return "-".join(filter(None, self))
+        return "-".join(spec.name for spec in self.models)
+
+    @property
+    def models(self) -> list[ModelSpec]:
+        return [spec for spec in self if spec]
 
     @property
     def last(self) -> str:
         """The stage whose model is saved, as metrics.json calls it."""
-        return "student" if self.student else "teacher" if self.teacher else "forest"
+        if self.student:
+            return "student"
+        return "teacher" if self.teacher else "forest"
+
+    @property
+    def needs_images(self) -> bool:
+        return any(spec.needs == "images" for spec in self.models)
 
     @classmethod
     def parse(cls, name: str) -> "Plan":
-        for usual, others in _ALIASES.items():
-            name = re.sub(rf"(?<![^-])(?:{others})(?![^-])", usual, name.strip(), flags=re.IGNORECASE)
-        parts = [part if is_own(part) else part.lower() for part in name.split("-")]
-        if parts == [END_TO_END]:
-            return cls(None, None, END_TO_END)
-        if len(parts) == 1 and parts[0] in HEADS:
-            return cls(None, "mlp", parts[0])
-
-        def take(choices: tuple[str, ...], own: bool) -> str | None:
-            return parts.pop(0) if parts and (parts[0] in choices or (own and is_own(parts[0]))) else None
-
-        plan = cls(take(FIRST_STAGES, False), take(TEACHERS, True), take(STUDENTS, True))
-        if parts or (plan.first and plan.student and not plan.teacher):
+        """Raises a ValueError that says what a name may be."""
+        names = _model_names(name)
+        specs: list[ModelSpec | None] = []
+        for slot in _SLOTS:
+            specs.append(registry.find(names[0], slot) if names else None)
+            if specs[-1]:
+                names.pop(0)
+        plan = cls(*specs)
+        if names or (plan.first and plan.student and not plan.teacher):
+            first, teachers, students = (_listed(slot) for slot in _SLOTS)
             raise ValueError(
-                f"Join with hyphens a first stage ({', '.join(FIRST_STAGES)}), a teacher ({', '.join(TEACHERS)}) and "
-                f"a student ({', '.join(STUDENTS)}), or one of them, or two neighbours. Or give {END_TO_END}"
+                f"Join with hyphens a first stage ({first}), a teacher ({teachers}) and a student ({students}), "
+                "or one of them, or two neighbours"
             )
-        if plan.first == DEEP_FOREST and plan.teacher:
-            raise ValueError("A deep forest stands alone. To explain one, score with it and run tnt distill")
+        for spec in plan.models:
+            if spec.stands_alone and len(plan.models) > 1:
+                raise ValueError(f"{spec.name} stands alone. To explain it, score with it and run tnt distill")
+        if plan.student and plan.student.default_teacher and not plan.teacher:
+            return plan._replace(teacher=registry.MODELS[plan.student.default_teacher])
         return plan
+
+
+def _model_names(pipeline: str) -> list[str]:
+    pipeline = pipeline.strip()
+    for spec in registry.MODELS.values():
+        if spec.aliases:  # An alias may hold a hyphen itself, so they are replaced before the name is split.
+            pipeline = re.sub(rf"(?<![^-])(?:{spec.aliases})(?![^-])", spec.name, pipeline, flags=re.IGNORECASE)
+    return [name if registry.is_custom(name) else name.lower() for name in pipeline.split("-")]
+
+
+def _listed(slot: Slot) -> str:
+    return ", ".join(name for name, spec in registry.MODELS.items() if spec.slot == slot)

@@ -12,8 +12,10 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter, ValidationError
 
+from tnt import tasks
 from tnt.errors import InputError, shown
 from tnt.plan import Plan
+from tnt.tasks import Task
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -41,6 +43,12 @@ def _path_or_held(value: Any) -> str | None:
     held = Held(f"<{type(value).__name__} object>")
     held.value = value
     return held
+
+
+def _known_task(name: str) -> str:
+    if name not in tasks.TASKS:
+        raise ValueError(f"Choose one of {', '.join(tasks.TASKS)}")
+    return name
 
 
 class _Section:
@@ -74,6 +82,13 @@ class Columns(_Section):
     ignore: Names = ()
     categorical: Names = ()
     special: dict[str, Codes] = field(default_factory=dict)  # codes that stand outside a column's order
+
+    @property
+    def data_kind(self) -> str | None:
+        """A key of `registry.DATA_KINDS`, or None for a plain table."""
+        if self.entity:
+            return "sequences"
+        return "images" if self.image else None
 
 
 @dataclass(frozen=True)
@@ -120,7 +135,7 @@ class Forest(_Section):
     min_gain: NonNegative = 0  # of a split, summed over rows
     prune: NonNegative = 0  # the cost of a leaf, in mean impurity: scikit-learn's ccp_alpha
     shrinkage: Literal["james-stein", "parent", "none"] = "james-stein"
-    strength: NonNegative = 25  # lambda of eq. 5, or the rows' worth of weight given to the parent or to zero
+    strength: NonNegative = 25  # of James-Stein shrinkage, or the rows' worth of weight given to the parent or to zero
     learning_rate: Share | None = None  # of boosting
     per_class: bool = False  # each round of gradient boosting grows a tree for each class
     purity: Share = 0.8  # the share of positives at which a cascading tree's leaf decides
@@ -163,8 +178,8 @@ class Student(_Section):
     depth: Annotated[int, Field(ge=1, le=7)] | None = None
     gates: Literal["column", "oblique"] | None = None
     layer: Count | None = None  # read this hidden layer of the teacher, counted from 1, in place of the columns
-    loss: Literal["sum", "residuals"] = "sum"  # eq. 6 on the trees' sum, or Algorithm 2
-    step: Positive | None = None  # multiplies Algorithm 2's residuals; the paper has 1
+    loss: Literal["sum", "residuals"] = "sum"  # fit the trees' sum, or each tree to what is left
+    step: Positive | None = None  # multiplies the residuals; the paper has 1
     inference: Literal["soft", "hard"] = "soft"  # of an NBDT
     alpha: Annotated[float, Field(ge=0, le=1)] = 0.8  # the teacher's share of the loss
     temperature: Positive = 1
@@ -224,7 +239,7 @@ class Reasons(_Section):
 class Settings(_Section):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     pipeline: Annotated[str, AfterValidator(lambda name: str(Plan.parse(name)))] = "jsdf-deepfm-dgbdt"
-    task: Literal["binary", "multiclass", "regression"] | None = None
+    task: Annotated[str, AfterValidator(_known_task)] | None = None
     positive: bool | int | float | str | None = None  # None is the class that sorts last
     negative_rate: Share = 1  # the share of negatives that the training data kept
     keep_work: bool = True
@@ -243,6 +258,19 @@ class Settings(_Section):
     gate: Gate = Gate()
     reasons: Reasons = Reasons()
     mlflow: MLflow = MLflow()
+    # This is no setting. It has the keys that the user gave, which a model's own defaults must not replace.
+    given: tuple[str, ...] = field(default=(), compare=False, repr=False)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in dataclasses.asdict(self).items() if name != "given"}
+
+    def as_given(self) -> dict[str, Any]:
+        """The dotted keys and values that resolve to these settings."""
+        return {key: value for key, value in flatten(self.as_dict()).items() if key in self.given}
+
+    @property
+    def chosen_task(self) -> Task | None:
+        return tasks.TASKS[self.task] if self.task else None
 
     @property
     def plan(self) -> Plan:
@@ -251,7 +279,7 @@ class Settings(_Section):
 
 STAGES = ("prepare", "forest", "embed", "teacher", "student", "evaluate")
 _SECTIONS = {f.name: f.default for f in dataclasses.fields(Settings) if dataclasses.is_dataclass(f.default)}
-KEYS = [f.name for f in dataclasses.fields(Settings) if f.name not in _SECTIONS] + [
+KEYS = [f.name for f in dataclasses.fields(Settings) if f.name not in (*_SECTIONS, "given")] + [
     f"{name}.{f.name}" for name, section in _SECTIONS.items() for f in dataclasses.fields(section)
 ]
 
@@ -268,7 +296,8 @@ def flatten(given: Mapping[str, Any]) -> dict[str, Any]:
 def resolve(*layers: Mapping[str, Any] | None) -> Settings:
     """Validate settings given as nested or dotted keys. Later layers win."""
     tree: dict[str, Any] = {}
-    for key, value in (item for layer in layers for item in flatten(layer or {}).items()):
+    values = {key: value for layer in layers for key, value in flatten(layer or {}).items()}
+    for key, value in values.items():
         if key not in KEYS:
             near = difflib.get_close_matches(key, KEYS, n=1)
             raise InputError(
@@ -276,8 +305,9 @@ def resolve(*layers: Mapping[str, Any] | None) -> Settings:
             )
         section, _, name = key.rpartition(".")
         (tree.setdefault(section, {}) if section else tree)[name] = value
+    given = [key for key, value in values.items() if value is not None]
     try:
-        return TypeAdapter(Settings).validate_python(tree)
+        return TypeAdapter(Settings).validate_python(tree | {"given": given})
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"][: 2 if first["loc"][0] in _SECTIONS else 1]))
@@ -287,8 +317,16 @@ def resolve(*layers: Mapping[str, Any] | None) -> Settings:
 
 def require_plain_table(given: Mapping[str, Any]) -> None:
     config = resolve(given)
-    if config.columns.entity or config.columns.image or config.plan.teacher == "densenet":
+    if config.columns.data_kind or config.plan.needs_images:
         raise InputError("The estimators take one example a row. For sequences and images, use tnt.train.")
+
+
+def estimator_task(given: Mapping[str, Any], usual: Task) -> str:
+    """The name of the task for a classifier or a regressor, whose settings may ask for another of its kind."""
+    task = resolve(given).chosen_task or usual
+    if task.has_classes != usual.has_classes:
+        raise InputError(f"Setting task cannot be {task} for this estimator. Remove it, or use the other estimator.")
+    return task.name
 
 
 def read_config(name: str) -> dict[str, Any]:

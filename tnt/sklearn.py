@@ -10,8 +10,9 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_consistent_length, check_is_fitted, validate_data
 
-from tnt import api
-from tnt.settings import flatten, require_plain_table
+from tnt import api, tasks
+from tnt.settings import estimator_task, flatten, require_plain_table
+from tnt.tasks import Task
 
 __all__ = ["TNTClassifier", "TNTRegressor"]
 
@@ -45,12 +46,13 @@ class _Estimator(BaseEstimator):
     def _labels(self, y: Any) -> np.ndarray:
         return np.asarray(validate_data(self, y=y, y_numeric=isinstance(self, RegressorMixin)))
 
-    def _fit(self, X: Any, y: np.ndarray, sample_weight: Any, task: str) -> Self:
+    def _fit(self, X: Any, y: np.ndarray, sample_weight: Any, task: Task) -> Self:
         frame = self._frame(X, reset=True)
         check_consistent_length(frame, y)
         label = next(name for name in ("y", "label", "tnt label") if name not in frame)
         # Cross-validation holds out its own rows, so none are set aside for testing.
-        settings = {"seed": self.random_state or 0, "split.test": 0, **flatten(self.settings or {}), "task": task}
+        settings = {"seed": self.random_state or 0, "split.test": 0, **flatten(self.settings or {})}
+        settings["task"] = estimator_task(settings, task)
         require_plain_table(settings)
         added = {label: y}
         if sample_weight is not None:
@@ -72,7 +74,7 @@ class TNTClassifier(ClassifierMixin, _Estimator):
         y = self._labels(y)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
-        return self._fit(X, codes, sample_weight, "binary" if len(self.classes_) == 2 else "multiclass")
+        return self._fit(X, codes, sample_weight, tasks.for_classes(len(self.classes_)))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         predicted = self._predict(X)
@@ -88,7 +90,7 @@ class TNTRegressor(RegressorMixin, _Estimator):
     __doc__ = _Estimator.__doc__
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        return self._fit(X, self._labels(y), sample_weight, "regression")
+        return self._fit(X, self._labels(y), sample_weight, tasks.REGRESSION)
 
     def predict(self, X: Any) -> np.ndarray:
         return self._predict(X)

@@ -10,7 +10,7 @@ from typing import Any
 import tnt
 from tnt import settings
 from tnt.errors import InputError, require
-from tnt.model import store
+from tnt.model import outputs, store
 from tnt.model.model import Model
 from tnt.runtime import storage
 
@@ -62,7 +62,7 @@ def _signature(model: Model) -> Any:
 
     # MLflow would refuse an integer for a double, or a code for a string. TNT's own rule for types does the checking.
     inputs = Schema([ColSpec(AnyType(), name) for name in model.columns])
-    blank = model._scored(model._reader.blank(), 0, model._reasons)
+    blank = outputs.scored(model.parts, model.parts.preprocessor.blank())
     return ModelSignature(inputs, infer_signature(None, blank.to_pandas()).outputs)
 
 
@@ -89,8 +89,8 @@ def log_run(config: settings.MLflow, model: Model, folder: str) -> str | None:
         mlflow.log_metrics(metrics)
         if record["settings"]["report"]:
             mlflow.log_text(storage.read(f"{folder}/report.html").decode(), "report.html")
-        needs = [*_SCORING_NEEDS, *["torch"] * bool(model._network), *["timm"] * model._has_maps]
-        needs += ["pillow"] * bool(model._image_column)
+        featurizer = model.parts.featurizer
+        needs = sorted({*_SCORING_NEEDS, *model.parts.predictor.packages, *(featurizer.packages if featurizer else ())})
         store.point_to(store.write_version(model, f"{scratch}/model"), f"{scratch}/model")
         package = Path(tnt.__file__).parent
         logged = mlflow.pyfunc.log_model(

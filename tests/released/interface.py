@@ -63,5 +63,6 @@ def _commands():
 
 def public_interface():
     defaults = settings.flatten(dataclasses.asdict(settings.resolve()))
+    defaults.pop("given", None)
     found = {"python": dict(_python_names()), "commands": dict(_commands()), "settings": defaults}
     return json.loads(json.dumps(found))

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tnt import api
 from tnt.cli.tables import file_rows, open_files, scoring_settings
 from tnt.data import destinations, writers
-from tnt.data.datasets import numbered
+from tnt.data.datasets import Featurizer, numbered
 from tnt.data.files import BATCH_ROWS, Piece
 from tnt.errors import InputError, caught_warnings, warn_of
 from tnt.features.values import bind
@@ -19,7 +19,6 @@ from tnt.model.scorer import Scorer
 from tnt.runtime import storage
 from tnt.runtime.engine import Engine, LocalEngine
 from tnt.runtime.shuffle import Shuffle
-from tnt.zoo.sequences.windows import Sequences
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -78,9 +77,9 @@ def _score_files(scorer: Scorer, rows: FileRows, out: str, spark: "SparkSession 
         from tnt.spark.engine import SparkEngine
 
         engine = SparkEngine(spark)
-    front, pieces = scorer.model._front, rows.files.pieces()
+    preprocessor, pieces = scorer.model.parts.preprocessor, rows.files.pieces()
     # A row with no cell filled belongs to no sequence.
-    rows = dataclasses.replace(rows, keep=tuple(scorer.keep), empty_rows=not isinstance(front, Sequences))
+    rows = dataclasses.replace(rows, keep=tuple(scorer.keep), empty_rows=not preprocessor.spans_rows)
     if any(map(rows.files.is_untyped, rows.keep)):
         rows = rows.with_integers(engine.map(rows.integer_columns, pieces))
     empty = scorer.empty(rows.kept_schema)
@@ -88,16 +87,16 @@ def _score_files(scorer: Scorer, rows: FileRows, out: str, spark: "SparkSession 
         return writers.write(out, scorer(rows), empty)
 
     def score_pieces(write: Callable[..., _Part], staging: str) -> list[_Part]:
-        if isinstance(front, Sequences):
-            return _by_sequence(engine, rows, front, write, staging)
+        if preprocessor.featurizer and preprocessor.spans_rows:
+            return _by_sequence(engine, rows, preprocessor.featurizer, write, staging)
         return engine.map(lambda job: write(job[0], rows.read(job[1])), list(enumerate(pieces)))
 
     return _staged(scorer, score_pieces, out, empty)
 
 
-def _by_sequence(engine: Engine, rows: FileRows, front: Sequences, write: Any, staging: str) -> list[_Part]:
+def _by_sequence(engine: Engine, rows: FileRows, featurizer: Featurizer, write: Any, staging: str) -> list[_Part]:
     def checked(table: pa.Table) -> pa.Table:
-        front.require_keys(table)
+        featurizer.require_keys(table)
         return table
 
     def tables(piece: Piece) -> Iterable[pa.Table]:
@@ -105,7 +104,7 @@ def _by_sequence(engine: Engine, rows: FileRows, front: Sequences, write: Any, s
 
     pieces = rows.files.pieces()
     shuffle = Shuffle(engine, max(len(pieces), engine.slots), BATCH_ROWS, f"{staging}/_between")
-    return list(shuffle.run(pieces, tables, front.places, lambda bucket, table: write(bucket, [table])).values())
+    return list(shuffle.run(pieces, tables, featurizer.places, lambda bucket, table: write(bucket, [table])).values())
 
 
 def _score_frame(scorer: Scorer, frame: Any, out: str) -> int:

@@ -12,9 +12,9 @@ from tnt import api, settings
 from tnt.errors import InputError, printable
 from tnt.features.values import blank_missing
 from tnt.pipeline.preparation import checks, readings, split
-from tnt.pipeline.preparation import statistics as survey
+from tnt.pipeline.preparation.roles import Roles, plan_roles
+from tnt.pipeline.preparation.statistics import decide
 from tnt.runtime.progress import console
-from tnt.zoo.images import pixels as images
 
 _CELLS = 10_000_000
 
@@ -22,8 +22,8 @@ _CELLS = 10_000_000
 def _first_rows(
     data: str, format: str | None, label: str, config: settings.Settings, master: str | None
 ) -> tuple[Any, ...]:
-    def planned(source: Any) -> tuple[survey.Roles, int]:
-        roles = survey.plan_roles(source, None, label, config)
+    def planned(source: Any) -> tuple[Roles, int]:
+        roles = plan_roles(source, None, label, config)
         return roles, _CELLS // len(roles.used)
 
     if api.needs_spark(format):
@@ -34,7 +34,7 @@ def _first_rows(
             roles, most = planned(frame)
             batches = [blank_missing(batch, config.input.missing) for batch in head(frame, roles.used, most)]
             return frame, frame.columns, roles, batches, most, []
-    files = images.find(data, format, config.input, None)
+    files = api.open_files(data, format, config.input, None)
     roles, most = planned(files)
 
     batches, rows = [], 0
@@ -51,7 +51,7 @@ def check_table(data: str, label: str | None, format: str | None, given: dict[st
         raise InputError("tnt check reads plain tables. For sequences or images, run tnt train with --until prepare.")
     source, names, roles, batches, most, notes = _first_rows(data, format, label, config, master)
     roles, batches, counts, spelling_notes = readings.read_sample(batches, source, roles, config)
-    found = survey.decide(counts, roles, config)
+    found = decide(counts, roles, config)
     rows = pa.concat_tables(split.canonical_table(batch, found, config.seed) for batch in batches)
     if roles.id:
         split.refuse_repeated_ids(rows, roles.id)

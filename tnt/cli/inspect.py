@@ -12,17 +12,13 @@ from rich.text import Text
 
 from tnt import api
 from tnt.cli.tables import file_rows, open_files, scoring_settings
-from tnt.data import frames
 from tnt.errors import GateError, InputError, printable, require
 from tnt.explain import phrases
 from tnt.features.encoder import Rows
 from tnt.model.model import Model
-from tnt.model.predictors import describe
 from tnt.model.record import read_record
 from tnt.runtime import ownership, storage
 from tnt.runtime.progress import console
-from tnt.tasks import links
-from tnt.zoo.sequences.windows import Sequences
 
 _COLUMNS_SHOWN = 12
 _BAR_WIDTH = 24
@@ -32,8 +28,8 @@ def explain_row(run: str, data: str, row: int, format: str | None, given: dict[s
     model, seen = api.load(run), 0
     rows = file_rows(model, open_files(model, data, format, scoring_settings(model, given)))
     # Rows are counted as `tnt score` writes them.
-    rows = dataclasses.replace(rows, empty_rows=not isinstance(model._front, Sequences))
-    for batch in model._reader.whole(rows):
+    rows = dataclasses.replace(rows, empty_rows=not model.parts.preprocessor.spans_rows)
+    for batch in model.parts.preprocessor.independent(rows):
         if seen <= row < seen + len(batch):
             return show_row(model, _ending_at(model, batch, row - seen), row, console())
         seen += len(batch)
@@ -42,31 +38,34 @@ def explain_row(run: str, data: str, row: int, format: str | None, given: dict[s
 
 def _ending_at(model: Model, batch: Any, row: int) -> Any:
     """The raw rows whose last example is the one that this row belongs to."""
-    if not isinstance(front := model._front, Sequences):
-        return batch.slice(row, 1)
-    order, starts, lasts = front.ordered(frames.to_table(batch, front.names))
-    at = int(np.flatnonzero(order == row)[0])
-    return batch.take(order[starts[at] : 1 + (at if front.per == "row" else lasts[np.searchsorted(lasts, at)])])
+    featurizer = model.parts.featurizer
+    if featurizer and featurizer.spans_rows:
+        return batch.take(featurizer.history(batch, row))
+    return batch.slice(row, 1)
 
 
 def show_row(model: Model, frame: Any, number: int, out: Console) -> None:
-    examples = model._reader.examples(frame)
-    table, signal = examples.table[-1:], None if examples.signal is None else examples.signal[-1:]
-    rows = model._reader.table_rows(table)
-    paths = model._paths(rows, signal, 3)
-    predicted = links.predictions(model.task, model._predictor.scores(model._encoder, rows, signal))[0]
+    dataset = model.parts.preprocessor.dataset(frame)
+    table, signal = dataset.table[-1:], None if dataset.signal is None else dataset.signal[-1:]
+    rows = model.parts.preprocessor.table_rows(table)
+    paths = model.parts.paths(rows, signal, 3)
+    predicted = model.parts.task.predictions(model.parts.scores(rows, signal))[0]
     output = int(predicted.argmax())
-    if model.classes and not model._summary.get("unlabelled"):
-        label = model.classes[1 if model.task == "binary" else output]
+    if model.classes and model.parts.is_labelled:
+        label = model.parts.task.output_classes(model.classes)[output]
         out.print(
-            printable(f"Row {number}: the probability that {model._target.name} is {label} is {predicted[output]:.4f}")
+            printable(
+                f"Row {number}: the probability that {model.parts.target.name} is {label} is {predicted[output]:.4f}"
+            )
         )
     else:
-        out.print(printable(f"Row {number}: {model._target.name} is predicted as {phrases.number(predicted[0])}"))
-    if model._exact:
+        out.print(printable(f"Row {number}: {model.parts.target.name} is predicted as {phrases.number(predicted[0])}"))
+    if model.parts.explainer:
         out.print(_waterfall(model, table, rows, output, out.options.ascii_only))
     else:
-        out.print(f"This model is {describe(model._predictor)}, for which TNT has paths but no exact Shapley values.")
+        out.print(
+            f"This model is {model.parts.predictor.describe()}, for which TNT has paths but no exact Shapley values."
+        )
     out.print("Most probable paths, in the trees that moved this row most:")
     for path in paths:
         out.print(
@@ -77,16 +76,17 @@ def show_row(model: Model, frame: Any, number: int, out: Console) -> None:
 
 
 def _waterfall(model: Model, table: Any, rows: Rows, output: int, ascii_only: bool) -> Table:
-    values, base = model._explainer.shapley(rows)[0, :, output], model._explainer.base[output]
+    values, base = model.parts.exact_explainer().shapley(rows)[0, :, output], model.parts.exact_explainer().base[output]
     order = np.argsort(-np.abs(values), kind="stable")
     steps = [
-        (phrases.cells(model._encoder, table, rows, i, np.array([0]))[0], values[i]) for i in order[:_COLUMNS_SHOWN]
+        (phrases.cells(model.parts.encoder, table, rows, i, np.array([0]))[0], values[i])
+        for i in order[:_COLUMNS_SHOWN]
     ]
     if len(order) > _COLUMNS_SHOWN:
         steps.append((f"all other columns ({len(order) - _COLUMNS_SHOWN})", values[order[_COLUMNS_SHOWN:]].sum()))
     totals = base + np.cumsum([0, *(size for _, size in steps)])
     places = np.rint((totals - totals.min()) / (np.ptp(totals) or 1) * _BAR_WIDTH).astype(int)
-    waterfall = Table("", "adds", "log-odds" if model.classes else "value", "", box=box.SIMPLE_HEAD)
+    waterfall = Table("", "adds", model.parts.task.score_unit, "", box=box.SIMPLE_HEAD)
     waterfall.add_row("average row", "", phrases.number(base), " " * places[0] + "|")
     for (text, size), total, start, end in zip(steps, totals[1:], places, places[1:], strict=False):
         mark = "#" if ascii_only else "█"
@@ -109,7 +109,7 @@ def write_report(
         raise InputError(f"{run} has a model but no run.json, which the report is made from.")
     if data is None and (segment or compare):
         raise InputError("--segment and --compare name columns of --data, which is not given.")
-    if data is not None and model._summary.get("unlabelled"):
+    if data is not None and not model.parts.is_labelled:
         raise InputError("This model was distilled without a label, so there is none to measure it by on --data.")
     ownership.check_report(folder)
     record, measured = read_record(folder), None
@@ -124,7 +124,7 @@ def show_drift(
     run: str, data: str, threshold: float | None, as_json: bool, format: str | None, given: dict[str, Any]
 ) -> None:
     model = api.load(run)
-    result = model._drift(file_rows(model, open_files(model, data, format, scoring_settings(model, given))))
+    result = model.parts.drift(file_rows(model, open_files(model, data, format, scoring_settings(model, given))))
     ranked = [("(score)", result["score"]), *sorted(result["columns"].items(), key=lambda item: -item[1]["psi"])]
     if as_json:
         print(json.dumps(result, indent=1))

@@ -153,7 +153,7 @@ def resume(
 ) -> None:
     """Go on with a prepared run, under the settings it last had, without reading its data again."""
     from tnt import api
-    from tnt.pipeline.stages import resumed_settings
+    from tnt.pipeline.resuming import resumed_settings
     from tnt.runtime import storage
 
     given = _settings(config, assignments)

@@ -4,18 +4,17 @@ import dataclasses
 import warnings
 from typing import Any
 
-from tnt import settings
+from tnt import api, settings
 from tnt.data.files import Files
 from tnt.errors import InputError, InputWarning, shown
 from tnt.features.values import bind_all, tidy
 from tnt.model.file_rows import FileRows
 from tnt.model.model import Model
-from tnt.zoo.images import pixels as images
 
 
 def scoring_settings(model: Model, given: dict[str, Any]) -> settings.Settings:
     """Settings for reading the file and wording reasons; the latter start from those saved with the model."""
-    config = settings.resolve({"reasons": dataclasses.asdict(model._reasons)}, given)
+    config = settings.resolve({"reasons": dataclasses.asdict(model.parts.reasons)}, given)
     for key in settings.flatten(given):
         if not key.startswith(("input.", "reasons.")):
             raise InputError(f"Setting {key} is for training. A saved model takes only input.* and reasons.* settings.")
@@ -23,7 +22,7 @@ def scoring_settings(model: Model, given: dict[str, Any]) -> settings.Settings:
 
 
 def open_files(model: Model, data: str, format: str | None, config: settings.Settings) -> Files:
-    files = images.find(data, format, config.input, model._image_column)
+    files = api.open_files(data, format, config.input, model.parts.preprocessor.image_column)
     for note in files.notes:
         warnings.warn(note, InputWarning, stacklevel=1)
     return files
@@ -32,15 +31,17 @@ def open_files(model: Model, data: str, format: str | None, config: settings.Set
 def file_rows(model: Model, files: Files) -> FileRows:
     """The model's columns, from the files."""
     names = [*files.schema.names, *_absent_keys(model, files)]
-    return FileRows(files, model._reader.columns, bind_all(model.columns, names), model._reader.missing)
+    return FileRows(
+        files, model.parts.preprocessor.columns, bind_all(model.columns, names), model.parts.preprocessor.missing
+    )
 
 
 def _absent_keys(model: Model, files: Files) -> list[str]:
     """JSON writers leave out the keys of missing values, so a few rows may lack a column that training often lacked."""
-    if files.format != "json" or model._front:
+    if files.format != "json" or model.parts.featurizer:
         return []
     present, absent = {tidy(name).casefold() for name in files.schema.names}, []
-    for column, about in zip(model._encoder.columns, model._summary["columns"], strict=True):
+    for column, about in zip(model.parts.encoder.columns, model.parts.summary["columns"], strict=True):
         was_missing = about["shares"][0 if column.kind == "category" else -1] > 0
         if was_missing and present and tidy(column.name).casefold() not in present:
             absent.append(column.name)

@@ -1,7 +1,7 @@
 """Sequences and images become examples: a row of ordinary columns for the trees, and a signal for the network."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,27 +12,83 @@ from tnt.features.columns import Column
 Result = TypeVar("Result")
 
 
-class Examples(NamedTuple):
-    table: pa.Table
-    signal: np.ndarray | None = None  # (n, bytes) uint8
-    sources: np.ndarray | None = None  # the raw row that each stands for; None if each is its own
+class Dataset(NamedTuple):
+    """One row for each example to be scored."""
+
+    table: pa.Table  # The columns that the encoder reads.
+    signal: np.ndarray | None = None  # (examples, bytes) uint8: a sequence or an image, for a network.
+    sources: np.ndarray | None = None  # The raw row that each example stands for. None if each is its own.
 
 
-class Front(Protocol):
-    """What makes examples of raw rows, in training and in a saved model alike."""
+class Featurizer:
+    """Makes examples of raw rows that are no plain table, in training and in a saved model alike."""
 
-    @property
-    def names(self) -> list[str]:
-        """The raw columns that it reads."""
+    part_type: ClassVar[str]  # Its key in `registry.PARTS`.
+    packages: ClassVar[tuple[str, ...]] = ()  # What it needs beyond TNT's own requirements.
+    # Whether an example is made of several rows, which must then be read together. If so, the last three methods apply.
+    spans_rows: ClassVar[bool] = False
 
     @property
     def raw(self) -> list[Column]:
-        """Those columns, with their kinds."""
+        """The columns that it reads."""
+        raise NotImplementedError
 
     @property
-    def signal_bytes(self) -> int: ...
+    def names(self) -> list[str]:
+        return [column.name for column in self.raw]
 
-    def examples(self, table: pa.Table) -> Examples: ...
+    @property
+    def columns(self) -> list[Column]:
+        """The columns of its examples."""
+        raise NotImplementedError
+
+    @property
+    def signal_bytes(self) -> int:
+        raise NotImplementedError
+
+    def dataset(self, table: pa.Table) -> Dataset:
+        raise NotImplementedError
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        raise NotImplementedError
+
+    @classmethod
+    def restored(cls, about: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        raise NotImplementedError
+
+    def with_columns(self, change: Callable[[Column], Column]) -> Self:
+        """With `change` applied to each raw column that has a reading."""
+        return self
+
+    @property
+    def image_column(self) -> str | None:
+        return None
+
+    def thumbnail(self, content: bytes) -> bytes:
+        """A cell of the image column as a small JPEG, for the report."""
+        raise NotImplementedError
+
+    @property
+    def key_columns(self) -> list[str]:
+        """The raw columns that tell its examples apart. They go into the output, whose order is not the input's."""
+        return []
+
+    @property
+    def merges_rows(self) -> bool:
+        """Whether there are fewer examples than rows."""
+        return False
+
+    def require_keys(self, table: pa.Table) -> None:
+        """Refuse a row that belongs to no example."""
+        raise NotImplementedError
+
+    def places(self, table: pa.Table) -> np.ndarray:
+        """A hash for each row, which is equal for rows that must be read together."""
+        raise NotImplementedError
+
+    def history(self, table: pa.Table, row: int) -> np.ndarray:
+        """The positions of the rows whose last example is the one that this row belongs to."""
+        raise NotImplementedError
 
 
 class RowError(InputError):

@@ -96,9 +96,12 @@ def find_layout(path: str, config: settings.Input) -> Layout:
     text = head[start:stop].removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n") + b"\n"
     [header] = Cutter(path, separator).blocks(io.BytesIO(text), line)
     names = _names(path, header.text, separator.decode())
-    title = f"{path}: the header is on line {line}; the lines above it are taken as a title."
-    has_title = any(line.strip(separator + b' \t"') for line in bare[:at])
-    return Layout(names, separator.decode(), config.encoding, stop, [title] if has_title else [])
+    notes = []
+    if any(each.strip(separator + b' \t"') for each in bare[:at]):
+        notes.append(f"{path}: the header is on line {line}; the lines above it are taken as a title.")
+    if any(b"-" in each and not each.strip(separator + b' \t"-') for each in bare[at + 1 : at + 2]):
+        notes.append(f"Line {count_lines(head, stop) + 1} of {path} holds only dashes. If it is no row, remove it.")
+    return Layout(names, separator.decode(), config.encoding, stop, notes)
 
 
 def _names(path: str, header: bytes, separator: str) -> list[str]:

@@ -1,23 +1,16 @@
 """The way one row most probably takes through the trees that mattered most to it."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tnt.explain import phrases
-from tnt.explain.shapley import Explainer
 from tnt.features.encoder import Encoder, Rows
-from tnt.forest.forest import Cascading, Forest
-from tnt.model.soft_trees import openings
-from tnt.zoo.imported.forest import Imported
-from tnt.zoo.neural_trees import hierarchy
-from tnt.zoo.oblique.predictor import ObliqueTrees, reach_of, squash
+from tnt.forest.forest import Forest
 
-_TERMS_SHOWN = 3
-_CLASSES_SHOWN = 6
+if TYPE_CHECKING:
+    from tnt.explain.shapley import Explainer
 
 
 @dataclass(frozen=True)
@@ -38,19 +31,21 @@ def _side(
     return f"{encoder.names[column]} is {'missing' if np.isnan(raw) else f'the code {raw:g}'}"
 
 
-def _largest(values: np.ndarray, count: int) -> list[int]:
+def largest(values: np.ndarray, count: int) -> list[int]:
     return list(np.argsort(-np.abs(values), kind="stable")[:count].tolist())
 
 
-def strongest_paths(explainer: Explainer, means: list[str], row: Rows, output: int, count: int) -> list[Path]:
+def strongest_paths(
+    explainer: "Explainer", rights: np.ndarray, means: list[str], row: Rows, output: int, count: int
+) -> list[Path]:
+    """`rights` (trees, gates) is this row's probability of going right at each gate."""
     trees, encoder = explainer.trees, explainer.encoder
     values = encoder.transform(row)[:, 0]
-    rights = openings(trees, values)
     gates = rights.shape[1]
     reach = reach_of(rights)
     effects = (reach * trees.leaves[..., output]).sum(axis=1) - explainer.tree_means[:, output]
     paths = []
-    for tree in _largest(effects, count):
+    for tree in largest(effects, count):
         node, probability = gates + int(reach[tree].argmax()), float(reach[tree].max())
         # Gates that bound one feature from the same side read as one: the tightest, with their joint probability.
         bounds: dict[tuple[int, bool], list[int]] = {}
@@ -66,51 +61,15 @@ def strongest_paths(explainer: Explainer, means: list[str], row: Rows, output: i
     return paths
 
 
-def oblique_paths(
-    trees: ObliqueTrees, encoder: Encoder, means: list[str], row: Rows, output: int, count: int
-) -> list[Path]:
-    """A gate reads as the terms that are largest for this row. z(...) is a feature as `squash` standardises it."""
-    values = encoder.transform(row)
-    rights, squashed = trees.rights(values)[0], squash(values[:, 0], trees.standard)
-    reach, paths = reach_of(rights), []
-    effects = (reach * trees.leaves[..., output]).sum(axis=1)
-    for tree in _largest(effects, count):
-        node, steps = rights.shape[1] + int(reach[tree].argmax()), []
-        while node:
-            right, node = node % 2 == 0, (node - 1) // 2
-            weights, more = trees.weight[tree, node], len(squashed) - _TERMS_SHOWN
-            shown = _largest(weights * squashed, _TERMS_SHOWN)
-            terms = [f"{weights[f]:+.2g} z({phrases.feature_name(encoder, means, f)})" for f in shown]
-            text = " ".join(terms) + f" + {more:,} more" * (more > 0)
-            side = f"{text} {'>' if right else '≤'} {trees.threshold[tree, node]:.2g}"
-            steps.append((side, float(rights[tree, node] if right else 1 - rights[tree, node])))
-        paths.append(Path(tree, float(effects[tree]), float(reach[tree].max()), steps[::-1]))
-    return paths
-
-
-def _imported_side(forest: Imported, encoder: Encoder, row: Rows, feature: int, threshold: float, right: bool) -> str:
-    column = int(forest.columns[feature])
-    name, position = encoder.names[column], encoder.position[column]
-    if np.isnan(forest.inputs(encoder, row)[feature, 0]):
-        return f"{name} is missing"
-    if encoder.columns[column].kind != "category":
-        return f"{name} {'>' if right else '≤'} {phrases.number(threshold)}"
-    text = encoder.vocabulary.text[row.slots[position, 0]].as_py()
-    return f"{name} is '{text}'" if text else f"{name} is missing or unseen"
-
-
 def hard_paths(forest: Forest, encoder: Encoder, means: list[str], row: Rows, output: int, count: int) -> list[Path]:
-    """A tree's effect is its share of the trees' mean, which for a forest is a probability and not a logit.
+    """A tree's effect is its share of the trees' mean, which for a forest is a probability and not a logit."""
+    leaves, values, paths = forest.reached(encoder, row)[0], encoder.transform(row)[:, 0], []
+    shown, effects = forest.influential_trees(leaves, output, count)
 
-    Of cascading trees, only the one that decided is shown, and its effect is against the first one's root.
-    """
-    trees, leaves, paths = np.arange(len(forest.value)), forest.reached(encoder, row)[0], []
-    effects = (forest.value[trees, leaves, output] - forest.value[:, 0, output]) / len(trees)
-    shown = _largest(effects, count)
-    if isinstance(forest, Cascading):
-        shown, effects = forest.deciding(leaves[None]).tolist(), forest.value[trees, leaves, 0] - forest.value[0, 0, 0]
-    side = partial(_side, encoder, means, row, encoder.transform(row)[:, 0])
-    side = partial(_imported_side, forest, encoder, row) if isinstance(forest, Imported) else side
+    def side(feature: int, threshold: float, right: bool) -> str:
+        own_words = forest.condition(encoder, row, feature, threshold, right)
+        return own_words or _side(encoder, means, row, values, feature, threshold, right)
+
     for tree in shown:
         node, steps = leaves[tree], []
         while node:
@@ -120,19 +79,10 @@ def hard_paths(forest: Forest, encoder: Encoder, means: list[str], row: Rows, ou
     return paths
 
 
-def hierarchy_path(merges: np.ndarray, rights: np.ndarray, classes: Sequence[object], output: int) -> Path:
-    """From the root to the class `output`. `rights` is each node's probability of going right."""
-
-    def listed(chosen: np.ndarray) -> str:
-        names = [str(classes[k]) for k in np.flatnonzero(chosen).tolist()]
-        return ", ".join(names[:_CLASSES_SHOWN]) + f" and {len(names) - _CLASSES_SHOWN} more" * (
-            len(names) > _CLASSES_SHOWN
-        )
-
-    sides = hierarchy.sides_of(merges)
-    steps = [
-        (f"{listed(sides[node, side])}; not {listed(sides[node, 1 - side])}", float(abs(1 - side - rights[node])))
-        for node, side in np.argwhere(sides[..., output])[::-1]
-    ]
-    probability = math.prod(share for _, share in steps)
-    return Path(0, probability - 1 / len(classes), probability, steps)
+def reach_of(rights: np.ndarray) -> np.ndarray:
+    """From each gate's probability of going right (..., gates), in heap order, to each leaf's (..., gates + 1)."""
+    reach = np.ones((*rights.shape[:-1], 1))
+    while (width := reach.shape[-1]) <= rights.shape[-1]:
+        right = reach * rights[..., width - 1 : 2 * width - 1]
+        reach = np.stack([reach - right, right], axis=-1).reshape(*rights.shape[:-1], 2 * width)
+    return reach

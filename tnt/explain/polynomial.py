@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tnt.kernels.compiled import in_threads, inlined, kernel, spans
+from tnt.kernels.gates import BLOCK, gate
 from tnt.kernels.simd import load, store, total
-from tnt.model.soft_trees import BLOCK, SoftTrees, gate
+from tnt.model.soft_trees import SoftTrees
 
 
 class Monomials(NamedTuple):

@@ -10,8 +10,9 @@ from tnt.explain import polynomial
 from tnt.explain.polynomial import Monomials
 from tnt.features.encoder import Encoder, Rows
 from tnt.kernels.compiled import in_threads, kernel, spans, threads
+from tnt.kernels.gates import BLOCK
 from tnt.kernels.simd import load, store
-from tnt.model.soft_trees import BLOCK, SoftTrees
+from tnt.model.soft_trees import SoftTrees
 
 # The share of orderings of p players in which a given s of the others, and no more, come before one.
 _ORDERINGS = np.array([[1 / (p * math.comb(p - 1, s)) if s < p else 0.0 for s in range(9)] for p in range(9)])

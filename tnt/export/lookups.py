@@ -20,7 +20,7 @@ class Lookup(NamedTuple):
 
 def lookup(model: Model, column: int) -> Lookup:
     """Other spellings of a value are listed too, since neither ONNX nor Spark SQL can normalise text."""
-    encoder, position = model._encoder, model._encoder.position[column]
+    encoder, position = model.parts.encoder, model.parts.encoder.position[column]
     spellings = {}
     values = {value: slot for slot, value in enumerate(encoder.vocabulary.values(position).to_pylist(), FIRST_VALUE)}
     aliases, start = encoder.aliases[position], int(encoder.vocabulary.starts[position])
@@ -30,7 +30,7 @@ def lookup(model: Model, column: int) -> Lookup:
         if re.fullmatch(r"-?[0-9]+", value):
             spellings[f"{value}.0"] = spellings[f"{value}.00"] = slot
     spellings |= values
-    spellings |= dict.fromkeys(("", *model._reader.missing), MISSING)
+    spellings |= dict.fromkeys(("", *model.parts.preprocessor.missing), MISSING)
     first, stop = encoder.vocabulary.starts[position : position + 2]
-    offsets = model._trees.column_offsets(position, np.arange(stop - first))
+    offsets = model.parts.trees.column_offsets(position, np.arange(stop - first))
     return Lookup(spellings, encoder.encodings[first:stop].astype(np.float64), offsets)

@@ -18,6 +18,12 @@ from tnt.features.vocabulary import UNSEEN
 from tnt.model.model import Model
 from tnt.model.soft_trees import SoftTrees
 
+# The operator for each link, with its attributes.
+_LINKS: dict[str, tuple[str, dict[str, int]]] = {
+    "identity": ("Identity", {}),
+    "logistic": ("Sigmoid", {}),
+    "softmax": ("Softmax", {"axis": 1}),
+}
 _GATES_PER_STEP = 256  # trees are scanned in chunks, so that memory is rows x this, whatever the model's size
 
 
@@ -137,13 +143,13 @@ def _add_trees(graph: _Graph, trees: SoftTrees, x: _Value, start: _Value) -> _Va
 
 
 def to_onnx(model: Model) -> ModelProto:
-    encoder, output = model._encoder, "prediction" if model.task == "regression" else "probability"
+    encoder, output = model.parts.encoder, "probability" if model.parts.task.has_classes else "prediction"
     if output in encoder.names:
         raise InputError(
             f"Column {shown(output)} clashes with the graph's output of that name. Rename it and train again."
         )
     graph = _Graph(name for name in (f"tnt/{i}" for i in itertools.count()) if name not in encoder.names)
-    inputs, features, start = [], [], graph.value(model._trees.bias[None])
+    inputs, features, start = [], [], graph.value(model.parts.trees.bias[None])
     for i, column in enumerate(encoder.columns):
         is_category, raw = column.kind == "category", _Value(graph, column.name)
         inputs.append(
@@ -163,11 +169,11 @@ def to_onnx(model: Model) -> ModelProto:
             features += [_number_feature(graph, raw, column, feature.kind, feature.part) for feature in own]
     x = graph("Concat", *(graph("Unsqueeze", feature, [0]) for feature in features), axis=0)
     start = graph("Transpose", graph("Expand", start, graph("Concat", graph("Shape", features[0]), [1], axis=0)))
-    scores = graph("Transpose", _add_trees(graph, model._trees, x, start))
-    if model.task == "multiclass":
-        result, shape = graph("Softmax", scores, axis=1), ["rows", len(model.classes)]
-    else:
-        result, shape = graph("Squeeze", graph("Sigmoid", scores) if model.classes else scores, [1]), ["rows"]
+    scores = graph("Transpose", _add_trees(graph, model.parts.trees, x, start))
+    operator, attributes = _LINKS[model.parts.task.link]
+    result, shape = graph(operator, scores, **attributes), ["rows", len(model.classes)]
+    if not model.parts.task.has_output_per_class:
+        result, shape = graph("Squeeze", result, [1]), ["rows"]
     exported = helper.make_model(
         graph.build(inputs, result, output, shape),
         ir_version=9,

@@ -13,6 +13,7 @@ from tnt.errors import InputError, shown
 from tnt.export.dialects import DIALECTS, Spark, double
 from tnt.export.lookups import lookup
 from tnt.export.sql_columns import canonical
+from tnt.export.sql_links import LINKS
 from tnt.features.columns import Column
 from tnt.features.encoder import LARGEST
 from tnt.features.vocabulary import UNSEEN
@@ -60,34 +61,12 @@ def _tree_sums(sql: Spark, trees: SoftTrees, features: list[str]) -> str:
     )
 
 
-def _outputs(sql: Spark, model: Model) -> dict[str, str]:
-    scores = [f"tnt_score_{k}" for k in range(model._target.outputs)]
-    if model.task == "regression":
-        return {"prediction": scores[0]}
-    labels = [
-        sql.text(c) if isinstance(c, str) else double(c) if isinstance(c, float) else str(c)
-        for c in model._target.class_values.to_pylist()
-    ]
-    if model.task == "binary":
-        return {
-            "prediction": f"CASE WHEN {scores[0]} > 0 THEN {labels[1]} ELSE {labels[0]} END",
-            "probability": f"1e0 / (1e0 + exp(least(-{scores[0]}, 700e0)))",
-        }
-    best = " ".join(f"WHEN {score} THEN {label}" for score, label in zip(scores, labels, strict=True))
-    return {
-        "prediction": f"CASE tnt_top {best} END",
-        "probability": "1e0 / tnt_total",
-        **{
-            f"probability_{label}": f"exp({score} - tnt_top) / tnt_total"
-            for label, score in zip(model.classes, scores, strict=True)
-        },
-    }
-
-
 def to_sql(model: Model, dialect: str, table: str) -> tuple[str, dict[str, pa.Table]]:
     """The query, and the look-up tables that it reads, by name. Their names hold a hash of their content."""
-    sql, encoder, trees = DIALECTS[dialect], model._encoder, model._trees
-    outputs = _outputs(sql, model)
+    sql, encoder, trees = DIALECTS[dialect], model.parts.encoder, model.parts.trees
+    target = model.parts.target
+    score_names = [f"tnt_score_{k}" for k in range(target.outputs)]
+    link_steps, outputs = LINKS[target.task.link](sql, score_names, target.class_values.to_pylist())
     seen: dict[str, str] = {}
     for name in (*encoder.names, *outputs):
         if (twin := seen.setdefault(name.lower(), name)) != name and (twin in outputs) == (name in outputs):
@@ -132,7 +111,8 @@ def to_sql(model: Model, dialect: str, table: str) -> tuple[str, dict[str, pa.Ta
         for terms, offset in zip(offsets, taken[len(own) :], strict=True):
             terms.append(offset)
     columns = {
-        f"tnt_column_{i}": canonical(sql, column, model._reader.missing) for i, column in enumerate(encoder.columns)
+        f"tnt_column_{i}": canonical(sql, column, model.parts.preprocessor.missing)
+        for i, column in enumerate(encoder.columns)
     }
     sums = {
         "tnt_offsets": sql.array([" + ".join(terms) for terms in offsets]),
@@ -141,12 +121,7 @@ def to_sql(model: Model, dialect: str, table: str) -> tuple[str, dict[str, pa.Ta
     scores = {
         f"tnt_score_{k}": f"tnt_offsets[{k + sql.first}] + tnt_sums[{k + sql.first}]" for k in range(len(offsets))
     }
-    added = [columns, sums, scores]
-    if model.task == "multiclass":
-        added += [
-            {"tnt_top": f"greatest({', '.join(scores)})"},
-            {"tnt_total": " + ".join(f"exp({s} - tnt_top)" for s in scores)},
-        ]
+    added = [columns, sums, scores, *link_steps]
     source = ".".join(map(sql.name, table.split(".")))
     for number, expressions in enumerate(added):
         listed = (f",\n  {expression} AS {name}" for name, expression in expressions.items())

@@ -1,6 +1,7 @@
 """A raw input column, as a model knows it."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,11 @@ class Column:
     kind: Kind
     special: tuple[float, ...] = ()
     reading: Reading = field(default=Reading())
+
+    @classmethod
+    def restored(cls, about: dict[str, Any]) -> "Column":
+        """From its saved form. Format 1 has no reading."""
+        return cls(about["name"], about["kind"], tuple(about["special"]), Reading(**about.get("reading", {})))
 
     def rounded_codes(self, is_float32: bool = False) -> dict[float, float]:
         """The special codes that float32 cannot hold, by the value that each becomes in it.

@@ -4,20 +4,18 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tnt import tasks
 from tnt.errors import InputError, shown
 from tnt.features.profile import WITH_UNIT
 from tnt.features.spelling.reading import Reading
 from tnt.features.values import MISSING_MARKERS, NUMBER, loose_spelling, plain, tidy, to_categories, to_numbers
+from tnt.tasks import Label, Task
 
-Task = Literal["binary", "multiclass", "regression"]
-Label = bool | int | float | str
-MAX_CLASSES = 500
 _MOST_INTEGER_CLASSES = 20
 _NO_LABEL = [marker for marker in MISSING_MARKERS if marker not in ("none", "-")]
 
@@ -32,7 +30,9 @@ def _typed(text: str) -> Label:
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     if re.match(NUMBER, text.lower()) and not re.match(r"0\d", text):
-        return int(text) if text.lstrip("+-").isdigit() else int(v) if (v := float(text)).is_integer() else v
+        if text.lstrip("+-").isdigit():
+            return int(text)
+        return int(float(text)) if float(text).is_integer() else float(text)
     return text
 
 
@@ -73,7 +73,7 @@ class Target:
 
     @property
     def outputs(self) -> int:
-        return len(self.classes) if self.task == "multiclass" else 1
+        return len(self.classes) if self.task.has_output_per_class else 1
 
     def index(self, text: str) -> int | None:
         value = text if isinstance(self.classes[0], str) else _typed(text)
@@ -81,7 +81,7 @@ class Target:
 
     def encode(self, column: pa.Array | pa.ChunkedArray) -> np.ndarray:
         """Class positions or values (n,), float64, NaN where the label is null."""
-        if self.task == "regression":
+        if not self.task.has_classes:
             values = to_numbers(self.name, plain(column))
             if np.isinf(values).any():
                 raise InputError(f"Label {shown(self.name)} has infinite values. Remove those rows.")
@@ -98,9 +98,11 @@ class Target:
 
     def matrix(self, labels: np.ndarray) -> np.ndarray:
         """Encoded labels (n,) as (n, outputs)."""
-        if self.task == "multiclass":
-            return (labels[:, None] == np.arange(self.outputs)).astype(labels.dtype)
-        return labels[:, None]
+        return self.task.label_matrix(labels, self.outputs)
+
+    def squeezed(self, values: np.ndarray) -> np.ndarray:
+        """Values (..., outputs) as users get them: without the last axis, unless each class has an output."""
+        return values if self.task.has_output_per_class else values[..., 0]
 
 
 class Scores(Target):
@@ -114,7 +116,7 @@ def teacher_scores(name: str, column: pa.Array | pa.ChunkedArray, task: Task | N
     values, about = to_numbers(name, plain(column)), f"Column {shown(name)}, the teacher's scores,"
     if not np.isfinite(values).all():
         raise InputError(f"{about} has missing or infinite values. Score those rows, or remove them.")
-    for value in values[(values < 0) | (values > 1)][:1] if task == "binary" else ():
+    for value in values[(values < 0) | (values > 1)][:1] if task and task.has_positive_class else ():
         raise InputError(
             f"{about} has {value:g}, which is no probability. Give probabilities, "
             "or leave out the label and set task=regression to follow the scores as they are."
@@ -130,25 +132,21 @@ def infer_target(name: str, counts: Counter[str], numeric: bool, task: Task | No
     classes = _class_values(counts)
     if len(classes) < 2:
         raise InputError(f"{label} has only one class, {shown(classes[0])}. Training needs at least two values.")
-    if task != "multiclass":
+    if not (task and task.has_output_per_class):
         _refuse_stray_labels(label, counts, numeric)
         _refuse_amounts(label, counts, numeric)
     if task is None:
-        codes = len(classes) <= _MOST_INTEGER_CLASSES and all(isinstance(_typed(text), int) for text in counts)
-        task = "binary" if len(classes) == 2 else "regression" if numeric and not codes else "multiclass"
-    if task == "regression" and not numeric:
-        raise InputError(f"{label} holds text, so task cannot be regression. Correct the label, or unset task.")
-    if task == "binary" and len(classes) > 2:
-        raise InputError(f"{label} has more than two values, so task cannot be binary. Recode it, or unset task.")
-    if task == "multiclass" and len(classes) > MAX_CLASSES:
-        raise InputError(f"{label} has more than {MAX_CLASSES} classes, which is the limit. Merge the rare ones.")
+        are_codes = len(classes) <= _MOST_INTEGER_CLASSES and all(isinstance(_typed(text), int) for text in counts)
+        is_quantity = numeric and len(classes) > 2 and not are_codes
+        task = tasks.REGRESSION if is_quantity else tasks.for_classes(len(classes))
+    task.check_labels(label, classes, numeric)
     if positive is not None:
-        if task != "binary":
+        if not task.has_positive_class:
             raise InputError(f"Setting positive applies to binary tasks, and this one is {task}.")
         classes.sort(key=lambda value: _names_class(positive, value))
         if not _names_class(positive, classes[1]):
             raise InputError(f"Setting positive is {shown(positive)}, but the classes are {shown(classes)}.")
-    return Target(name, task, () if task == "regression" else tuple(classes))
+    return Target(name, task, tuple(classes) if task.has_classes else ())
 
 
 def _refuse_stray_labels(label: str, counts: Counter[str], numeric: bool) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tnt.forest.greedy import Limits, add_trees, grow, make_monotone
-from tnt.tasks import links
+from tnt.tasks import Task
 
 
 class Sample(NamedTuple):
@@ -41,11 +41,11 @@ class Boosted:
 
 
 def boost(
-    task: str, train: Sample, validation: Sample, sizes: np.ndarray, recipe: Recipe, limits: Limits, seed: int
+    task: Task, train: Sample, validation: Sample, sizes: np.ndarray, recipe: Recipe, limits: Limits, seed: int
 ) -> Boosted:
     """Add trees until the validation loss stops falling. There is always at least one."""
     random = np.random.default_rng(seed)
-    bias = links.raw_scores(task, np.average(train.labels, axis=0, weights=train.weights)[None])[0]
+    bias = task.scores(np.average(train.labels, axis=0, weights=train.weights)[None])[0]
     scores, held_scores = (np.tile(bias, (len(part.bins), 1)).astype(np.float32) for part in (train, validation))
     columns, held_columns = (np.ascontiguousarray(part.bins.T) for part in (train, validation))
     usable = np.flatnonzero(sizes > 1) if (sizes > 1).any() else np.zeros(1, np.int64)
@@ -56,19 +56,18 @@ def boost(
     history: list[float] = []
     patience = max(20, round(3 / recipe.rate))
     while len(trees) < recipe.most_trees and (not history or len(history) - np.argmin(history) <= patience):
-        predicted = links.predictions(task, scores)
-        terms[:, :outputs] = weights * (predicted - train.labels)
-        terms[:, outputs:] = weights if task == "regression" else weights * predicted * (1 - predicted)
+        predicted = task.predictions(scores)
+        terms[:, :outputs] = weights * task.gradients(predicted, train.labels)
+        terms[:, outputs:] = task.hessians(predicted, weights)
         rows = np.flatnonzero(random.random(len(scores), np.float32) < 0.8).astype(np.uint32)
         features = np.sort(random.choice(usable, drawn, replace=False)).astype(np.uint32)
         *gates, steps = (part[None] for part in grow(train.bins, sizes, rows, terms, features, limits))
-        # A class that is almost absent from a leaf has almost no curvature there, and a wild Newton step.
-        leaves = (recipe.rate * (steps if task == "regression" else np.clip(steps, -8, 8))).astype(np.float32)
+        leaves = (recipe.rate * np.clip(steps, -task.largest_step, task.largest_step)).astype(np.float32)
         make_monotone(leaves, limits.monotone[gates[0]])
         trees.append((*gates, leaves))
         add_trees(scores, columns, *trees[-1])
         add_trees(held_scores, held_columns, *trees[-1])
-        history.append(np.average(links.losses(task, held_scores, validation.labels), weights=validation.weights))
+        history.append(np.average(task.losses(held_scores, validation.labels), weights=validation.weights))
     # The last hundreds of trees often buy a hair's breadth, which tuning gets for nothing.
     kept = trees[: np.argmax(np.array(history) <= min(history) * 1.0005) + 1]
     feature, last_left, missing_right, leaves = map(np.concatenate, zip(*kept, strict=True))

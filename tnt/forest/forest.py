@@ -1,6 +1,7 @@
 """A grown forest, and the leaves that rows reach in it."""
 
 from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -59,6 +60,9 @@ class Forest:
     Both children of a leaf are the leaf itself, and a leaf's id is its node number.
     """
 
+    part_type: ClassVar[str] = "forest"
+    adjective: ClassVar[str] = "hard"  # For a description such as "80 hard trees".
+
     feature: np.ndarray  # int32
     threshold: np.ndarray  # float64, in the feature's units
     missing_right: np.ndarray  # bool
@@ -82,6 +86,13 @@ class Forest:
 
         arrays = {name: stacked(name) for name in vars(trees[0]) if name != "group"}
         return cls(**arrays, group=np.arange(len(trees), dtype=np.int32) // group_size)
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        return {}, vars(self)
+
+    @classmethod
+    def restored(cls, about: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        return cls(**arrays)
 
     @property
     def is_leaf(self) -> np.ndarray:
@@ -109,6 +120,15 @@ class Forest:
         sums, counts = _group_sums(leaves, np.ones(leaves.shape, bool), self.value, np.zeros_like(self.group))
         return np.asarray(sums[0] / counts[0])
 
+    def influential_trees(self, leaves: np.ndarray, output: int, count: int) -> tuple[list[int], np.ndarray]:
+        """For one row's leaves (trees,): the trees that moved it most, and every tree's effect on the mean."""
+        effects = (self.value[np.arange(len(leaves)), leaves, output] - self.value[:, 0, output]) / len(leaves)
+        return np.argsort(-np.abs(effects), kind="stable")[:count].tolist(), effects
+
+    def condition(self, encoder: Encoder, row: Rows, feature: int, threshold: float, right: bool) -> str | None:
+        """One side of a node in words, for a forest whose features are not the encoder's."""
+        return None
+
     def embedding(self, leaves: np.ndarray, usable: np.ndarray, dtype: type = np.float32) -> dict[str, np.ndarray]:
         """Leaf ids, and their mean values over the usable trees: by group (n, groups * outputs), and overall.
 
@@ -124,21 +144,3 @@ class Forest:
             "group_values": np.hstack(list(mean(sums, counts))).astype(dtype),
             "forest": mean(sums.sum(axis=0), counts.sum(axis=0)).astype(dtype),
         }
-
-
-@dataclass(frozen=True)
-class Cascading(Forest):
-    """The trees are asked in turn, and the first whose leaf `decides` gives the answer. All of the last tree's do."""
-
-    decides: np.ndarray  # (trees, nodes) bool
-
-    def deciding(self, leaves: np.ndarray) -> np.ndarray:
-        """(n,) trees."""
-        return np.asarray(self.decides[np.arange(len(self.decides)), leaves].argmax(axis=1))
-
-    def answers(self, leaves: np.ndarray) -> np.ndarray:
-        trees = self.deciding(leaves)
-        return np.asarray(self.value[trees, leaves[np.arange(len(leaves)), trees]])
-
-    def embedding(self, leaves: np.ndarray, usable: np.ndarray, dtype: type = np.float32) -> dict[str, np.ndarray]:
-        return super().embedding(leaves, usable, dtype) | {"forest": self.answers(leaves).astype(dtype)}

@@ -43,10 +43,3 @@ def inferred(column: Column, about: dict[str, Any] | None = None) -> Column:
 def upgraded(encoder: Encoder, summary: dict[str, Any]) -> Encoder:
     columns = list(map(inferred, encoder.columns, summary["columns"]))
     return with_year_ranges(dataclasses.replace(encoder, columns=columns), summary)
-
-
-def upgraded_front(front: Any) -> Any:
-    if not hasattr(front, "channels"):
-        return front
-    channels, others = (list(map(inferred, columns)) for columns in (front.channels, front.others))
-    return dataclasses.replace(front, time=inferred(front.time), channels=channels, others=others)

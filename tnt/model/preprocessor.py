@@ -1,4 +1,4 @@
-"""From what a caller passes to rows for the kernels."""
+"""From raw rows, in whatever form a caller has them, to rows for the kernels."""
 
 import itertools
 import math
@@ -11,23 +11,24 @@ import pyarrow as pa
 
 from tnt import settings
 from tnt.data import frames
-from tnt.data.datasets import Examples, Front
+from tnt.data.datasets import Dataset, Featurizer
 from tnt.errors import InputWarning, shown
 from tnt.features.columns import Column
 from tnt.features.encoder import Encoder, Rows
 from tnt.features.spelling.applying import Speller
 from tnt.features.values import blank_missing, loose_spelling, plain, tidy, to_categories
 from tnt.features.vocabulary import UNSEEN, find_each
-from tnt.zoo.sequences.windows import Sequences
 
 _NO_SETTINGS = settings.Input()
 _FEW_VALUES = 1000  # past this a column holds ids, for which letter case is no slip
 _NUMBER_TYPES = frozenset([float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32])
 
 
-class Reader:
-    def __init__(self, encoder: Encoder, missing: tuple[str, ...], front: Front | None) -> None:
-        self.encoder, self.missing, self.front = encoder, missing, front
+class Preprocessor:
+    """Scoring, explaining, drift and reports all read their rows through this, by the readings that training saved."""
+
+    def __init__(self, encoder: Encoder, missing: tuple[str, ...], featurizer: Featurizer | None) -> None:
+        self.encoder, self.missing, self.featurizer = encoder, missing, featurizer
         self._numbers = [encoder.columns[i] for i in encoder.numbers]
         self._rounded_codes = {
             i: (column.rounded_codes(), column.rounded_codes(is_float32=True))
@@ -46,37 +47,55 @@ class Reader:
     @property
     def columns(self) -> list[Column]:
         """The raw input columns."""
-        return self.front.raw if self.front else self.encoder.columns
+        return self.featurizer.raw if self.featurizer else self.encoder.columns
 
-    def parsed(self, table: pa.Table, columns: list[Column], config: settings.Input = _NO_SETTINGS) -> pa.Table:
+    @property
+    def names(self) -> list[str]:
+        return (self.featurizer or self.encoder).names
+
+    @property
+    def spans_rows(self) -> bool:
+        return self.featurizer is not None and self.featurizer.spans_rows
+
+    @property
+    def image_column(self) -> str | None:
+        return self.featurizer.image_column if self.featurizer else None
+
+    def _parsed(self, table: pa.Table, columns: list[Column], config: settings.Input = _NO_SETTINGS) -> pa.Table:
         """The table with its missing cells blanked, and with the text of numbers and dates parsed."""
         return Speller(columns, config)(blank_missing(table, (*self.missing, *config.missing)))
 
-    def examples(self, frame: Any, config: settings.Input = _NO_SETTINGS) -> Examples:
-        table = self.parsed(frames.to_table(frame, (self.front or self.encoder).names), self.columns, config)
-        return self.front.examples(table) if self.front else Examples(table)
+    def dataset(self, frame: Any, config: settings.Input = _NO_SETTINGS) -> Dataset:
+        table = self._parsed(frames.to_table(frame, self.names), self.columns, config)
+        return self.featurizer.dataset(table) if self.featurizer else Dataset(table)
 
-    def blank(self) -> Examples:
+    def blank(self) -> Dataset:
         """One example with every value missing."""
-        signal = np.zeros((1, self.front.signal_bytes), np.uint8) if self.front else None
-        return Examples(pa.table({name: pa.nulls(1) for name in self.encoder.names}), signal)
+        signal = np.zeros((1, self.featurizer.signal_bytes), np.uint8) if self.featurizer else None
+        return Dataset(pa.table({name: pa.nulls(1) for name in self.encoder.names}), signal)
 
-    def whole(self, batches: Iterable[Any]) -> Iterable[Any]:
+    def independent(self, batches: Iterable[Any]) -> Iterable[Any]:
         """Arrow batches that can each be read alone. A sequence may span any of them, so for those they become one."""
-        if not isinstance(self.front, Sequences):
+        if not self.spans_rows:
             return batches
         tables = [pa.table(batch.columns, batch.schema.names) for batch in batches]
         return [pa.concat_tables(tables, promote_options="permissive")] if tables else []
 
     def inputs(self, frame: Any) -> tuple[Rows, np.ndarray | None]:
         """The rows, and their signal."""
-        if type(frame) is dict and not self.front and (quick := self._one_row(frame)):
+        if type(frame) is dict and not self.featurizer and (quick := self._one_row(frame)):
             return quick, None
-        examples = self.examples(frame)
-        return self.table_rows(examples.table), examples.signal
+        dataset = self.dataset(frame)
+        return self.table_rows(dataset.table), dataset.signal
 
     def rows(self, frame: Any) -> Rows:
         return self.inputs(frame)[0]
+
+    def partial_rows(self, frame: Any, names: list[str]) -> Rows:
+        """Rows of which only some of the encoder's columns matter, and only those need be in the frame."""
+        table = frames.to_table(frame, names or frames.column_names(frame)[:1])
+        filled = {name: table[name] if name in names else pa.nulls(len(table)) for name in self.encoder.names}
+        return self.table_rows(self._parsed(pa.table(filled), self.encoder.columns))
 
     def table_rows(self, table: pa.Table) -> Rows:
         rows = self.encoder.read(table)

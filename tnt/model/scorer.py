@@ -8,13 +8,13 @@ from typing import Any
 import pyarrow as pa
 
 from tnt import settings
-from tnt.data.datasets import Examples, numbered
+from tnt.data.datasets import Dataset, numbered
 from tnt.errors import InputError, shown
 from tnt.features.values import bind, bind_all
 from tnt.model import store
 from tnt.model.file_rows import KEPT
 from tnt.model.model import Model
-from tnt.zoo.sequences.windows import Sequences
+from tnt.model.outputs import embedded, scored
 
 _latest: dict[str, Model] = {}
 
@@ -48,11 +48,11 @@ class Scorer:
         reasons: int | None,
         config: settings.Settings | None = None,
     ) -> "Scorer":
-        if isinstance(front := model._front, Sequences):  # the rows may come out in any order
-            keep = [*(bind(name, available) for name in front.names[: 1 + (front.per == "row")]), *keep]
+        if featurizer := model.parts.featurizer:
+            keep = [*(bind(name, available) for name in featurizer.key_columns), *keep]
         keep = list(dict.fromkeys(keep))
         reads = list(dict.fromkeys([*bind_all(model.columns, available), *keep]))
-        scorer = cls(model, reads, keep, reasons, config or settings.Settings(reasons=model._reasons))
+        scorer = cls(model, reads, keep, reasons, config or settings.Settings(reasons=model.parts.reasons))
         added = {name.lower() for name in scorer.added.names}  # Spark and SQL do not tell names apart by case
         for name in keep:
             if name.lower() in added:
@@ -66,16 +66,14 @@ class Scorer:
         digest = hashlib.sha256(b"".join(files.values())).hexdigest()
         return _rebuilt, (digest, files, self.reads, self.keep, self.reasons, self.config)
 
-    def _outputs(self, rows: Examples) -> pa.Table:
-        return (
-            self.model._embedded(rows)
-            if self.reasons is None
-            else self.model._scored(rows, self.reasons, self.config.reasons)
-        )
+    def _outputs(self, dataset: Dataset) -> pa.Table:
+        if self.reasons is None:
+            return embedded(self.model.parts, dataset)
+        return scored(self.model.parts, dataset, self.reasons, self.config.reasons)
 
     @property
     def added(self) -> pa.Schema:
-        return self._outputs(self.model._reader.blank()).schema
+        return self._outputs(self.model.parts.preprocessor.blank()).schema
 
     def empty(self, source: pa.Schema | None) -> pa.Table:
         """What to write when there are no rows."""
@@ -83,8 +81,8 @@ class Scorer:
         return pa.schema([*kept, *self.added]).empty_table()
 
     def _batch(self, batch: pa.RecordBatch | pa.Table) -> pa.Table:
-        examples = self.model._reader.examples(batch, self.config.input)
-        outputs, sources = self._outputs(examples), examples.sources
+        dataset = self.model.parts.preprocessor.dataset(batch, self.config.input)
+        outputs, sources = self._outputs(dataset), dataset.sources
         # Rows from files come with their inputs parsed, and with untouched copies of the kept columns.
         kept = [batch[KEPT + name if KEPT + name in batch.schema.names else name] for name in self.keep]
         kept = kept if sources is None else [column.take(sources) for column in kept]
@@ -92,4 +90,4 @@ class Scorer:
 
     def __call__(self, batches: Iterable[pa.RecordBatch | pa.Table]) -> Iterator[pa.Table]:
         """The batches must hold all the rows of any sequence that is in them."""
-        return numbered(self._batch, self.model._reader.whole(batches))
+        return numbered(self._batch, self.model.parts.preprocessor.independent(batches))

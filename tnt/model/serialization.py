@@ -1,106 +1,122 @@
-"""The parts of a saved model that differ between pipelines, as JSON and arrays."""
+"""A model's parts as JSON and arrays, and back. docs/model-format.md describes the result."""
 
 import dataclasses
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from tnt.data.datasets import Front
-from tnt.errors import InputError, require
+import tnt
+from tnt import registry, settings
+from tnt.errors import InputError, require, shown
+from tnt.explain.shapley import Explainer
 from tnt.features.columns import Column
+from tnt.features.encoder import Encoder, Feature
+from tnt.features.hashing import text_buffers
 from tnt.features.spelling.reading import Reading
-from tnt.forest.forest import Cascading, Forest
-from tnt.model.model import Model
-from tnt.model.predictors import Predictor, Voting
-from tnt.model.soft_trees import GATE, SoftTrees
-from tnt.zoo.deep_forest.predictor import DeepForest
-from tnt.zoo.images.pixels import Pixels
-from tnt.zoo.imported.forest import Imported
-from tnt.zoo.oblique.predictor import HardObliqueTrees, ObliqueTrees
-from tnt.zoo.sequences.windows import Sequences
+from tnt.features.target import Target
+from tnt.features.vocabulary import Vocabulary
+from tnt.kernels.gates import GATE
+from tnt.model import inferred_readings
+from tnt.model.parts import Parts
+from tnt.model.predictor import Stored
+from tnt.model.preprocessor import Preprocessor
+from tnt.tasks import TASKS
 
-Part = dict[str, Any]
-Arrays = dict[str, np.ndarray]
-FORESTS: dict[str, Any] = {"forest": Forest, "cascading-trees": Cascading, "imported-forest": Imported}
-_ARRAYS: dict[str, Any] = {
-    "soft-trees": SoftTrees,
-    "oblique-trees": ObliqueTrees,
-    "hard-oblique-trees": HardObliqueTrees,
-}
-_TYPES = {
-    "encoder": ["columns"],
-    "forest": [*FORESTS],
-    "predictor": [*_ARRAYS, "voting", "deep-forest", "network"],
-    "front": ["sequences", "pixels", "images"],
-}
+FORMAT = 2
+# What a reader must understand to score a model as it was trained. A new entry here needs no new format.
+FEATURES = ("readings",)
+Groups = dict[str, dict[str, np.ndarray]]  # Each part's arrays, by name.
 
 
-def _typed(part: Any, types: dict[str, Any]) -> Part:
-    return {"type": next(name for name, kind in types.items() if type(part) is kind)}
-
-
-def parts_of(model: Model) -> tuple[dict[str, Part], dict[str, Arrays]]:
-    predictor: Any = model._predictor
-    front: Any = model._front
-    found: dict[str, tuple[Part, Arrays]] = {}
-    if model._forest:
-        found["forest"] = _typed(model._forest, FORESTS), vars(model._forest)
-    if isinstance(predictor, SoftTrees):
-        found["predictor"] = {"type": "soft-trees", "gate": GATE}, predictor._asdict()
-    elif isinstance(predictor, ObliqueTrees):
-        found["predictor"] = _typed(predictor, _ARRAYS), predictor._asdict()
-    elif isinstance(predictor, Voting):
-        found["predictor"] = {"type": "voting", "task": predictor.task, "shift": predictor.shift}, {}
-    else:
-        about, arrays = predictor.stored()
-        found["predictor"] = (
-            {"type": "deep-forest" if isinstance(predictor, DeepForest) else "network", **about},
-            arrays,
-        )
-    if isinstance(front, Sequences):
-        found["front"] = {"type": "sequences", **dataclasses.asdict(front)}, {}
-    elif type(front) is Pixels:
-        found["front"] = {"type": "pixels", **vars(front)}, {}
-    elif front:
-        about = {name: getattr(front, name) for name in ("column", "backbone", "size", "tune")}
-        found["front"] = {"type": "images", **about}, {} if front.tune else front.weights  # else they are the teacher's
+def stored(parts: Parts) -> tuple[dict[str, Any], Groups]:
+    found: dict[str, Stored] = {}
+    for name, part in (("forest", parts.forest), ("predictor", parts.predictor), ("front", parts.featurizer)):
+        if part is not None:
+            about, arrays = part.stored()
+            found[name] = {"type": part.part_type, **about}, arrays
+    found["encoder"] = _stored_encoder(parts.preprocessor)
     groups = {name: arrays for name, (_, arrays) in found.items()}
-    if model._exact:
-        groups["background"] = {"gate_means": model._exact.gate_means, "offset_means": model._exact.offset_means}
-    return {name: part for name, (part, _) in found.items()}, groups
+    if parts.explainer:
+        groups["background"] = {"gate_means": parts.explainer.gate_means, "offset_means": parts.explainer.offset_means}
+    description = {
+        "format": FORMAT,
+        "requires": ["readings"],
+        "written_by": tnt.__version__,
+        "target": dataclasses.asdict(parts.target) | {"task": parts.task.name},
+        "link": parts.task.link,
+        "parts": {name: about for name, (about, _) in found.items()},
+        "reasons": dataclasses.asdict(parts.reasons),
+        "summary": parts.summary,
+    }
+    return description, groups
 
 
-def check_known(parts: dict[str, Part], path: str) -> None:
-    if any(part["type"] not in _TYPES.get(name, ()) or part.get("gate", GATE) != GATE for name, part in parts.items()):
-        raise InputError(f"The model in {path} has parts that this TNT does not know. Upgrade TNT.")
-    if parts.get("front", {}).get("type") == "images":
-        require("images", "A model of images", "torch", "timm", "PIL")
-    if parts.get("front", {}).get("type") == "pixels":
-        require("images", "A model of images", "PIL")
-    if parts["predictor"]["type"] == "network":
-        require("train", "A model that is a neural network", "torch")
+def _stored_encoder(preprocessor: Preprocessor) -> Stored:
+    encoder = preprocessor.encoder
+    about = {
+        "type": "columns",
+        "columns": [dataclasses.asdict(column) for column in encoder.columns],
+        "features": [dataclasses.asdict(feature) for feature in encoder.features],
+        "missing": preprocessor.missing,
+    }
+    offsets, text = text_buffers(encoder.vocabulary.text)
+    arrays = {"starts": encoder.vocabulary.starts, "text_offsets": offsets, "text": text[: offsets[-1]]}
+    return about, arrays | {"encodings": encoder.encodings}
 
 
-def restore_predictor(part: Part, arrays: Arrays, forest: Forest | None) -> Predictor:
-    if part["type"] == "network":
-        from tnt.zoo.networks.predictor import Network
-
-        return Network.restored(part, arrays, forest)
-    if part["type"] == "voting" and forest:
-        return Voting(forest, part["task"], part["shift"])
-    return DeepForest.restored(part, arrays) if part["type"] == "deep-forest" else _ARRAYS[part["type"]](**arrays)
+def check_format(found: int, where: str) -> None:
+    if found not in (1, FORMAT):
+        raise InputError(f"The model in {where} has format {found}, newer than this TNT reads ({FORMAT}). Upgrade TNT.")
 
 
-def restore_column(about: Part) -> Column:
-    return Column(about["name"], about["kind"], tuple(about["special"]), Reading(**about.get("reading", {})))
+def _check_known(description: dict[str, Any], where: str) -> None:
+    check_format(description["format"], where)
+    needed = set(description.get("requires", ())) - set(FEATURES)
+    needed |= {description["target"]["task"]} - set(TASKS)
+    for name in needed:
+        raise InputError(f"The model in {where} needs {shown(name)}, which this TNT does not know. Upgrade TNT.")
+    types = {"encoder": ["columns"], **registry.PARTS}
+    for name, about in description["parts"].items():
+        if about["type"] not in types.get(name, ()) or about.get("gate", GATE) != GATE:
+            raise InputError(f"The model in {where} has parts that this TNT does not know. Upgrade TNT.")
 
 
-def restore_front(part: Part, arrays: Arrays) -> Front:
-    if part["type"] == "images":
-        from tnt.zoo.images.features import Images
+def restored(description: dict[str, Any], groups: Groups, where: str) -> Parts:
+    """`where` names the model in messages."""
 
-        return Images(part["column"], part["size"], part["backbone"], part["tune"], arrays)
-    if part["type"] == "pixels":
-        return Pixels(part["column"], part["size"])
-    channels, others = (list(map(restore_column, part[name])) for name in ("channels", "others"))
-    return Sequences(part["entity"], restore_column(part["time"]), channels, others, part["steps"], part["per"])
+    def part(name: str, *needs: Any) -> Any:
+        if name not in description["parts"]:
+            return None
+        about = description["parts"][name]
+        entry = registry.PARTS[name][about["type"]]
+        require(entry.extra, entry.purpose, *entry.modules)
+        return registry.load(entry.code).restored(about, groups.get(name, {}), *needs)
+
+    _check_known(description, where)
+    about_encoder, summary = description["parts"]["encoder"], description["summary"]
+    encoder, featurizer, forest = _restored_encoder(about_encoder, groups["encoder"]), part("front"), part("forest")
+    if description["format"] == 1:
+        encoder = inferred_readings.upgraded(encoder, summary)
+        featurizer = featurizer and featurizer.with_columns(inferred_readings.inferred)
+    predictor, target, reasons = part("predictor", forest), description["target"], description["reasons"]
+    return Parts(
+        Target(target["name"], TASKS[target["task"]], tuple(target["classes"]), Reading(**target.get("reading", {}))),
+        Preprocessor(encoder, tuple(about_encoder["missing"]), featurizer),
+        predictor,
+        Explainer(predictor, encoder, **groups["background"]) if "background" in groups else None,
+        forest,
+        summary,
+        settings.Reasons(reasons["direction"], {text: tuple(names) for text, names in reasons["texts"].items()}),
+    )
+
+
+def _restored_encoder(about: dict[str, Any], arrays: dict[str, np.ndarray]) -> Encoder:
+    buffers = [None, pa.py_buffer(arrays["text_offsets"]), pa.py_buffer(arrays["text"])]
+    text = pa.Array.from_buffers(pa.large_string(), len(arrays["text_offsets"]) - 1, buffers)
+    return Encoder(
+        list(map(Column.restored, about["columns"])),
+        [Feature(**each) for each in about["features"]],
+        Vocabulary(arrays["starts"], text),
+        arrays["encodings"],
+    )

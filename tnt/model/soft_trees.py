@@ -1,19 +1,24 @@
 """The student as plain arrays, and the kernel that scores it."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from tnt.explain.paths import Path, strongest_paths
 from tnt.features.encoder import Encoder, Plan, Rows, expand
-from tnt.kernels.compiled import in_threads, inlined, kernel, spans
-from tnt.kernels.simd import clip, if_nan, lanes, load, store
+from tnt.forest.forest import Forest
+from tnt.kernels.compiled import in_threads, kernel, spans
+from tnt.kernels.gates import BLOCK, GATE, gate
+from tnt.kernels.simd import load, store
+from tnt.model.predictor import Predictor, Stored, count_trees
 
-GATE = "smoothstep"
-BLOCK = lanes(np.float64)
+if TYPE_CHECKING:
+    from tnt.model.parts import Parts
+
 _TREES_AT_ONCE = 32
 
 
-class SoftTrees(NamedTuple):
+class _Arrays(NamedTuple):
     """Complete trees in heap order, float64. A score is the bias, plus offsets, plus every tree's leaves weighted by
     the probability of reaching them."""
 
@@ -27,6 +32,13 @@ class SoftTrees(NamedTuple):
     offset_starts: np.ndarray
     offsets: np.ndarray  # (offset_starts[-1], outputs)
 
+
+class SoftTrees(_Arrays, Predictor):
+    """The default student. It is a tuple of arrays, which kernels can take as it is."""
+
+    __slots__ = ()
+    part_type = "soft-trees"
+
     @property
     def depth(self) -> int:
         return int(self.feature.shape[1]).bit_length()
@@ -34,30 +46,31 @@ class SoftTrees(NamedTuple):
     def scores(self, encoder: Encoder, rows: Rows, signal: np.ndarray | None = None) -> np.ndarray:
         return scores(self, encoder, rows)
 
-    def shifted(self, by: float) -> "SoftTrees":
+    def shifted(self, by: float) -> Self:
         return self._replace(bias=self.bias + by)
+
+    def describe(self) -> str:
+        return f"{count_trees(len(self.leaves), 'soft')} of {self.leaves.shape[1]} leaves"
+
+    def stored(self) -> Stored:
+        return {"gate": GATE}, self._asdict()
+
+    @classmethod
+    def restored(cls, about: dict[str, Any], arrays: dict[str, np.ndarray], forest: Forest | None) -> Self:
+        return cls(**arrays)
+
+    @property
+    def has_paths(self) -> bool:
+        return True
+
+    def paths(self, parts: "Parts", row: Rows, signal: np.ndarray | None, output: int, count: int) -> list[Path]:
+        rights = openings(self, parts.encoder.transform(row)[:, 0])
+        return strongest_paths(parts.exact_explainer(), rights, parts.mean_names, row, output, count)
 
     def column_offsets(self, column: int, slots: np.ndarray) -> np.ndarray:
         """Offsets (n, outputs) for slots counted from the start of category column `column`."""
         first, stop = self.offset_starts[column : column + 2]
         return np.where((slots < stop - first)[:, None], self.offsets[np.minimum(first + slots, stop - 1)], 0.0)
-
-
-@inlined
-def gate(z: Any, missing: Any) -> Any:
-    """The probability of going right, for z = (value - threshold) * sharpness, or `missing` where that is NaN.
-
-    A cubic from 0 at z = -1 to 1 at z = 1. It is as accurate as an S-curve with tails, needs no `exp` or division,
-    and leaves no doubt about a row that is far from the threshold.
-    """
-    z = clip(z, -1, 1)
-    return if_nan(z, missing, 0.5 + z * (0.75 - 0.25 * z * z))
-
-
-@inlined
-def gate_slope(z: Any) -> Any:
-    z = clip(z, -1, 1)
-    return if_nan(z, 0, 0.75 - 0.75 * z * z)
 
 
 @kernel

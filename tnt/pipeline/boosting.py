@@ -28,7 +28,7 @@ def as_sample(rows: Arrays) -> Sample:
 def recipes(encoded: Encoded) -> list[Recipe]:
     """One for noisy data and one for clean; validation rows choose."""
     rows = encoded.rows("train")
-    unit = 1.0 if encoded.labels.target.task == "regression" else 0.2  # about one row's hessian
+    unit = encoded.labels.target.task.typical_hessian
     rate = 0.1
     return [
         Recipe(

@@ -1,14 +1,17 @@
 """Several pipelines on one prepared table."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 
-from tnt.errors import InputError, shown
-from tnt.pipeline import configuration as slots
+from tnt.errors import InputError, shown, warn_of
+from tnt.pipeline import configuration
+from tnt.pipeline.resuming import changed_after_prepare
 from tnt.plan import Plan
 from tnt.runtime import storage
-from tnt.settings import Settings
+from tnt.settings import Settings, flatten, resolve
 
 
 def folders(out: str, names: list[str]) -> dict[str, str]:
@@ -23,12 +26,25 @@ def folders(out: str, names: list[str]) -> dict[str, str]:
     return found
 
 
+def variant_settings(shared: Settings, variants: Mapping[str, Mapping[str, Any]]) -> dict[str, Settings]:
+    """A shared setting is for the pipelines that can obey it. If none can, it stays, and is refused."""
+    configs = {name: changed_after_prepare(shared, changes) for name, changes in variants.items()}
+    unsuited = {name: set(configuration.conflicts(config)) for name, config in configs.items()}
+    unsuited_to_all = set.intersection(*unsuited.values())
+    for name, keys in unsuited.items():
+        left_out = keys - unsuited_to_all - set(flatten(variants[name]))
+        configs[name] = resolve({key: value for key, value in configs[name].as_given().items() if key not in left_out})
+        warn_of(f"Setting {key} does not apply to the pipeline {name}." for key in sorted(left_out))
+    return configs
+
+
 def in_sharing_order(configs: dict[str, Settings]) -> list[str]:
     """The work folder holds one result for each stage, so pipelines that start alike must follow each other."""
 
     def stages(name: str) -> str:
         config, plan = configs[name], configs[name].plan
-        return repr((plan.first, plan.first and slots.first_stage(config), plan.teacher, slots.teacher(config)))
+        first = plan.first and (plan.first.name, configuration.first_stage(config))
+        return repr((first, plan.teacher and plan.teacher.name, configuration.teacher(config)))
 
     return sorted(configs, key=stages)
 

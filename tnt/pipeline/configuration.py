@@ -1,147 +1,180 @@
-"""What a pipeline's name means for each stage's settings, and which combinations cannot work."""
+"""The settings that a pipeline's models train with, and the combinations that cannot work.
+
+A setting that the user gave is obeyed or refused. Only the others take the defaults of the registry.
+"""
 
 from dataclasses import replace
 from typing import Any
 
-from tnt import settings
-from tnt.errors import InputError, require
+from tnt import registry, settings, tasks
+from tnt.errors import InputError, shown
+from tnt.features.columns import Column
 from tnt.features.target import Target
-from tnt.plan import DEEP_FOREST, END_TO_END, HEADS, SERIES, is_own
+from tnt.features.values import bind
+from tnt.registry import DATA_KINDS, ModelSpec
 from tnt.settings import Settings
 
-# Of the settings that the user leaves open.
-_DEFAULTS: dict[str | None, dict[str, Any]] = {
-    "cart": {"feature_share": 1},
-    "jsdt": {"feature_share": 1},
-    "bagging": {"feature_share": 1},
-    "gbdt": {"feature_share": 0.4},
-    "xgboost": {"feature_share": 0.4, "depth": 6, "criterion": "regularised"},
-    "adaboost": {"feature_share": 1, "depth": 3, "min_leaf_rows": 1e-3},  # its rows' weights become very unequal
-    "cdt": {"feature_share": 1, "depth": 3},
-    DEEP_FOREST: {"depth": 64, "min_leaf_rows": 1},
-}
-_GRADIENTS = ("gbdt", "xgboost")
+_CRITERIA_OF_CLASSES = ("gini", "entropy")
+
+
+def _models(given: Settings) -> list[ModelSpec]:
+    """An imported forest takes the first stage's place, and so that model's rules do not apply."""
+    return [spec for spec in given.plan.models if not (spec.slot == "first" and given.forest.source)]
+
+
+def _has_teacher(given: Settings) -> bool:
+    plan = given.plan
+    return bool(plan.teacher or given.columns.teacher or (plan.student and plan.student.has_own_teacher))
+
+
+def _fixed(given: Settings) -> dict[str, Any]:
+    fixed = {key: value for spec in _models(given) for key, value in spec.fixed.items()}
+    if given.plan.student and not _has_teacher(given):
+        fixed["student.alpha"] = 0
+    return fixed
+
+
+def conflicts(given: Settings) -> list[str]:
+    """The keys of the user's settings that this pipeline cannot obey."""
+    values = settings.flatten(given.as_dict())
+    return [key for key, value in _fixed(given).items() if key in given.given and values[key] != value]
+
+
+def _section(given: Settings, name: str) -> Any:
+    defaults: dict[str, Any] = {}
+    for spec in given.plan.models:
+        defaults |= spec.defaults
+        defaults |= {} if given.plan.teacher else spec.defaults_without_teacher
+    values = {key: value for key, value in defaults.items() if key not in given.given} | _fixed(given)
+    own = {key.removeprefix(f"{name}."): value for key, value in values.items() if key.startswith(f"{name}.")}
+    return replace(getattr(given, name), **own)
 
 
 def first_stage(given: Settings) -> settings.Forest:
-    plan, config = given.plan, given.forest
-    open_ones = {name: value for name, value in _DEFAULTS.get(plan.first, {}).items() if getattr(config, name) is None}
-    config = replace(config, **open_ones, trees=1 if plan.first in ("cart", "jsdt") else config.trees)
-    if plan.first in ("cart", "jsdt", "adaboost", "cdt"):
-        # A teacher may only see the leaves of rows that the tree has not, so a tree that feeds one keeps its bag.
-        config = replace(config, bootstrap=config.bootstrap and plan.teacher is not None)
-    if plan.first in ("jsdt", "jsdf"):
-        return config
-    return replace(config, shrinkage="none", ties=config.ties or "fair")
+    config: settings.Forest = _section(given, "forest")
+    return config
+
+
+def teacher(given: Settings) -> settings.Teacher:
+    config: settings.Teacher = _section(given, "teacher")
+    return config
+
+
+def student(given: Settings) -> settings.Student:
+    config: settings.Student = _section(given, "student")
+    if config.gates is None:
+        config = replace(config, gates="oblique" if config.layer else "column")
+    if config.gates == "oblique" or config.loss == "residuals":  # These have no greedy start to choose their size.
+        config = replace(config, trees=config.trees or 20, depth=config.depth or 4)
+    return config
 
 
 def has_out_of_bag(given: Settings) -> bool:
     """Whether the saved model is a bagged forest."""
-    return given.pipeline in ("bagging", "rf", "jsdf") and given.forest.bootstrap and not given.forest.source
+    first, *later = given.plan.models
+    return first.is_bagged and not later and given.forest.bootstrap and not given.forest.source
 
 
-def teacher(given: Settings) -> settings.Teacher:
-    """An image's activation map, and a head, each belong to one network."""
-    alone = given.plan.teacher == "densenet" or given.plan.student in HEADS
-    return replace(given.teacher, members=1, blend=False) if alone else given.teacher
+def hidden_layers(given: Settings) -> int:
+    """How many layers of the teacher a student can read."""
+    teacher = given.plan.teacher
+    if teacher is None or registry.is_custom(teacher.name):
+        return 0
+    return 1 if teacher.needs == "images" else len(given.teacher.hidden)
 
 
-def student(given: Settings) -> settings.Student:
-    plan, config = given.plan, given.student
-    if plan.student in HEADS:
-        alpha = config.alpha if plan.student == "nbdt" else 0
-        return replace(config, alpha=alpha, gates="oblique", trees=config.trees or 10, depth=config.depth or 6)
-    if plan.teacher == "densenet":
-        config = replace(config, layer=config.layer or 1)
-    mixes = config.layer or plan.student in ("odt", "sdt", END_TO_END) or is_own(plan.student)
-    config = replace(config, gates=config.gates or ("oblique" if mixes else "column"))
-    if plan.student in ("odt", "sdt"):
-        config = replace(config, trees=1, depth=config.depth or 6)
-    if plan.student == "sgbm":  # it knows one target: the teacher's scores if there are any, else the labels
-        config = replace(config, loss="residuals", alpha=1, temperature=1)
-    if config.gates == "oblique" or config.loss == "residuals":
-        config = replace(config, trees=config.trees or 20, depth=config.depth or 4)
-    taught = plan.teacher or plan.student == END_TO_END or given.columns.teacher
-    return config if taught else replace(config, alpha=0)
+def check(given: Settings) -> None:
+    """Refuse what can be refused before the data is read."""
+    for key in conflicts(given):
+        value, needed = settings.flatten(given.as_dict())[key], _fixed(given)[key]
+        raise InputError(
+            f"Setting {key} cannot be {shown(value)} for the pipeline {given.plan}, which needs {shown(needed)}. "
+            "Remove it."
+        )
+    _check_data(given)
+    _check_first_stage(given)
+    for spec in given.plan.models:
+        if spec.check:
+            registry.load(spec.check)(given)
+    if given.plan.student:
+        _check_student(given)
+
+
+def _check_data(given: Settings) -> None:
+    plan, columns = given.plan, given.columns
+    for spec in plan.models:
+        if spec.needs and spec.needs != columns.data_kind:
+            raise InputError(f"The pipeline {plan} reads {spec.needs}. {DATA_KINDS[spec.needs].hint}")
+    if columns.entity and not columns.time:
+        raise InputError("Setting columns.entity needs columns.time, which orders each entity's rows.")
+    if columns.image and (columns.entity or not plan.models[0].reads_images):
+        able = " or ".join(name for name, spec in registry.MODELS.items() if spec.reads_images)
+        raise InputError(f"The pipeline {plan} cannot read images. Start it with {able}, without columns.entity.")
+    if columns.teacher and (plan.first or plan.teacher or plan.models[-1].has_own_teacher):
+        raise InputError(
+            f"The pipeline {plan} has stages before its student, whose place the teacher's column takes. Use dgbdt."
+        )
+    if columns.teacher and (columns.entity or given.negative_rate < 1):
+        raise InputError("A teacher's column cannot go with columns.entity or negative_rate. Remove that setting.")
 
 
 def _check_first_stage(given: Settings) -> None:
-    plan, config = given.plan, first_stage(given)
-    if config.source is not None:
-        if plan.first in (None, DEEP_FOREST):
-            raise InputError(f"Setting forest.source takes a forest's place, and the pipeline {plan} has none to give.")
+    spec, config = given.plan.first, first_stage(given)
+    if config.source is not None and (spec is None or spec.stands_alone):
+        raise InputError(
+            f"Setting forest.source takes a forest's place, and the pipeline {given.plan} has none to give."
+        )
+    if spec is None or config.source is not None:
         return
-    if plan.first is None:
-        return
-    if config.prune and plan.first in (*SERIES, DEEP_FOREST):
-        raise InputError(f"Setting forest.prune does not apply to {plan.first}. Use forest.min_gain.")
-    fits = {"gini": False, "entropy": False, "regularised": True}.get(str(config.criterion))
-    if fits is not None and fits != (plan.first in _GRADIENTS):
-        raise InputError(f"Setting forest.criterion cannot be {config.criterion} for {plan.first}. Remove it.")
+    unsuitable = _CRITERIA_OF_CLASSES if spec.fits_gradients else ("regularised",)
+    if config.criterion in unsuitable:
+        raise InputError(f"Setting forest.criterion cannot be {config.criterion} for {spec.name}. Remove it.")
     if config.criterion in ("entropy", "random") and config.shrinkage != "none":
         raise InputError(
-            f"Setting forest.criterion={config.criterion} knows no shrinkage. Use cart or rf, not {plan.first}."
+            f"Setting forest.criterion={config.criterion} knows no shrinkage. Use cart or rf, not {spec.name}."
         )
-    if plan.first == DEEP_FOREST and config.trees < 2:
+
+
+def _check_student(given: Settings) -> None:
+    config, layers = student(given), hidden_layers(given)
+    if config.layer and config.layer > layers:
         raise InputError(
-            "Setting forest.trees must be at least 2 for a deep forest, whose trees leave out a fold each."
+            f"Setting student.layer is {config.layer}, but {given.plan} has {layers} hidden layers to read."
         )
+    if config.layer and config.gates == "column":
+        raise InputError(
+            f"Setting student.gates cannot be column: this student of {given.plan} has no gate on a raw column."
+        )
+    for name in ("monotone", "max_features_per_tree"):
+        if getattr(config, name) and config.gates != "column":
+            raise InputError(f"Setting student.{name} needs gates on one column each. Set student.gates=column.")
 
 
 def check_task(given: Settings, target: Target) -> None:
-    """What can be refused only once the label is known."""
-    plan, classes = given.plan, ("binary", "multiclass")
-    first = None if given.forest.source else plan.first
-    tasks = {"adaboost": classes, "cdt": ("binary",), "dndf": classes, "nbdt": ("multiclass",)}
-    tasks |= {"gini": classes, "entropy": classes}
-    for part in (first, plan.student, first and given.forest.criterion):
-        if part and target.task not in tasks.get(part, [target.task]):
+    """Refuse what can be refused only once the label is known."""
+    suited = {spec.name: spec.tasks for spec in _models(given) if spec.tasks}
+    criterion = given.forest.criterion
+    if given.plan.first and not given.forest.source and criterion in _CRITERIA_OF_CLASSES:
+        suited[str(criterion)] = tuple(name for name, task in tasks.TASKS.items() if task.has_classes)
+    for name, task_names in suited.items():
+        if target.task.name not in task_names:
             raise InputError(
-                f"{part} is for {' and '.join(tasks[part])} tasks, and this one is {target.task}. "
+                f"{name} is for {' and '.join(task_names)} tasks, and this one is {target.task}. "
                 "See docs/models.md for a model that suits it."
             )
 
 
-def check(given: Settings) -> None:
-    plan, columns, config = given.plan, given.columns, student(given)
-    about = f"The pipeline {plan}"
-    if plan.teacher in ("lstm", "convnet") and not columns.entity:
-        raise InputError(f"{about} reads sequences. Set columns.entity and columns.time, for a table in long form.")
-    if columns.entity and not columns.time:
-        raise InputError("Setting columns.entity needs columns.time, which orders each entity's rows.")
-    if plan.teacher == "densenet" and not columns.image:
-        raise InputError(f"{about} reads images. Train it on a folder of them, or set columns.image.")
-    if columns.image and (plan[:2] not in ((None, "densenet"), (DEEP_FOREST, None)) or columns.entity):
-        raise InputError(
-            f"{about} cannot read images. Use pipeline=densenet, densenet-dgbdt or deepforest, without columns.entity."
-        )
-    if plan.teacher == "densenet":
-        require("images", "Reading images", "timm", "PIL")
-        if (given.images.size or 32) < 32:
-            raise InputError("Setting images.size must be at least 32 for a network.")
-    if columns.teacher and (plan.first or plan.teacher or plan.student == END_TO_END):
-        raise InputError(f"{about} has stages before its student, whose place the teacher's column takes. Use dgbdt.")
-    if columns.teacher and (columns.entity or given.negative_rate < 1):
-        raise InputError("A teacher's column cannot go with columns.entity or negative_rate. Remove that setting.")
-    _check_first_stage(given)
-    for part in filter(is_own, plan):
-        from tnt.zoo.custom.modules import own_class
-
-        own_class(str(part))
-    if not plan.student:
-        return
-    layers = 1 if columns.image else len(given.teacher.hidden) if plan.teacher and not is_own(plan.teacher) else 0
-    if plan.student in HEADS and (is_own(plan.teacher) or config.layer or (plan.student == "dndf" and not layers)):
-        raise InputError(
-            f"{about} puts trees on its teacher's last hidden layer. Use one of TNT's teachers, with teacher.hidden "
-            "and without student.layer."
-        )
-    if config.layer and config.layer > layers:
-        raise InputError(f"Setting student.layer is {config.layer}, but {plan} has {layers} hidden layers to read.")
-    if config.gates == "column" and (config.layer or plan.student in ("odt", END_TO_END) or is_own(plan.student)):
-        raise InputError(f"Setting student.gates cannot be column: this student of {plan} has no gate on a raw column.")
-    if config.loss == "residuals" and is_own(plan.student):
-        raise InputError("Setting student.loss=residuals needs trees, and this student is your own module. Remove it.")
-    for name in ("monotone", "max_features_per_tree"):
-        if getattr(config, name) and config.gates != "column":
-            raise InputError(f"Setting student.{name} needs gates on one column each. Set student.gates=column.")
+def monotone_columns(config: settings.Student, columns: list[Column], target: Target) -> dict[int, int]:
+    """The direction of each constrained column, by its position."""
+    names = [column.name for column in columns]
+    signs: dict[int, int] = {}
+    for name, sign in config.monotone.items():
+        position = names.index(bind(name, names, "Setting student.monotone: column"))
+        if columns[position].kind != "number":
+            raise InputError(
+                f"Setting student.monotone needs number columns; {shown(name)} is a {columns[position].kind}."
+            )
+        if target.task.has_output_per_class:
+            raise InputError(f"Setting student.monotone cannot hold {shown(name)} for a multiclass task. Remove it.")
+        signs[position] = sign
+    return signs

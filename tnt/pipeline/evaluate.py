@@ -1,4 +1,4 @@
-"""Scoring every stage on validation and test rows. The last is scored by the code that will serve it."""
+"""The evaluate stage: scoring every stage on validation and test rows, the last by the code that will serve it."""
 
 import functools
 import operator
@@ -9,16 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from tnt import tasks
 from tnt.features.target import Scores
-from tnt.model.predictors import Predictor
-from tnt.pipeline import configuration as slots
+from tnt.model.predictor import Predictor
+from tnt.model.voting import Voting
+from tnt.pipeline import configuration
 from tnt.pipeline.gate import Incumbent
 from tnt.pipeline.preparation.encode import Encoded, signal_of
+from tnt.pipeline.prepare import Prepared
 from tnt.runtime import shards
 from tnt.runtime.engine import deal
+from tnt.runtime.progress import Update
 from tnt.runtime.run import Run, Shared
 from tnt.runtime.shards import SPLITS, Shard
-from tnt.tasks import links
+from tnt.tasks import Task
 from tnt.tasks.metrics import Tally
 
 
@@ -34,17 +38,35 @@ class _Sums:
 
 def evaluate(
     run: Run,
+    prepared: Prepared,
+    predictors: dict[str, Predictor],
+    first_stage: Predictor | None,
+    incumbent: Incumbent | None,
+) -> dict[str, dict[str, Any]]:
+    """For each split: "metrics" by model, the saved one's score "bands", and its "fidelity" to a teacher.
+
+    A bagged forest that is saved also gets "out_of_bag".
+    """
+    encoded, settings = prepared.encoded, run.settings
+    forest_task = first_stage.task if isinstance(first_stage, Voting) else encoded.labels.target.task
+    depends_on = settings.pipeline, forest_task, settings.negative_rate, incumbent and incumbent.digest
+
+    def compute(folder: str, _: Update) -> dict[str, dict[str, Any]]:
+        return _measure(run, encoded, predictors, forest_task, incumbent, prepared.given_test, folder)
+
+    return run.stage("evaluate", depends_on, compute)
+
+
+def _measure(
+    run: Run,
     encoded: Encoded,
     predictors: dict[str, Predictor],
-    link: str,
+    forest_task: Task,
     incumbent: Incumbent | None,
     given_test: bool,
     folder: str,
 ) -> dict[str, dict[str, Any]]:
-    """For each split: "metrics" by model, the saved one's score "bands", and its "fidelity" to a teacher.
-
-    `link` is the task whose link the first stage's mean needs. A bagged forest that is saved also gets "out_of_bag".
-    """
+    """The first stage's mean, which the embed stage wrote, is a prediction of `forest_task`."""
     labels, work, rate = encoded.labels, run.work, run.settings.negative_rate
     task, shared = labels.target.task, Shared.write(f"{folder}/_predictors.pickle", predictors)
     plan = run.settings.plan
@@ -61,7 +83,7 @@ def evaluate(
             weights = weights / np.where(truth[:, 0], 1, rate)  # back to the true balance
         earlier = {}
         if plan.first and plan.teacher:
-            earlier["forest"] = links.raw_scores(link, shards.read(work, shard, ["forest"])["forest"].astype(float))
+            earlier["forest"] = forest_task.scores(shards.read(work, shard, ["forest"])["forest"].astype(float))
         if plan.teacher and plan.student:
             earlier["network"] = shards.read_file(shard.path(f"{work}/teacher/network"))["score"]
         if distilled:
@@ -74,15 +96,15 @@ def evaluate(
             scores[name] = own[id(predictor)]
         if rival:
             scores["incumbent"] = (rival.get().scores(table) - labels.center) / labels.scale
-        pair = [links.predictions(task, scores[name]).ravel() for name in followed]
+        pair = [task.predictions(scores[name]).ravel() for name in followed]
         terms = np.array([np.ones(len(pair[0])), *pair])
         kind = task
         if unlabelled:  # all that can be measured is the distance from the teacher's predictions
-            kind, scores = "regression", {k: links.predictions(task, v) for k, v in scores.items() if k != "teacher"}
+            kind, scores = tasks.REGRESSION, {k: task.predictions(v) for k, v in scores.items() if k != "teacher"}
         return _Sums({name: Tally.of(kind, values, truth, weights) for name, values in scores.items()}, terms @ terms.T)
 
-    def produce(hand: list[Shard]) -> Iterator[tuple[int, bytes]]:
-        yield SPLITS.index(hand[0].split), pickle.dumps(functools.reduce(operator.add, map(sums_of, hand)))
+    def produce(share: list[Shard]) -> Iterator[tuple[int, bytes]]:
+        yield SPLITS.index(share[0].split), pickle.dumps(functools.reduce(operator.add, map(sums_of, share)))
 
     def consume(split: int, parts: Iterator[bytes]) -> dict[str, Any]:
         sums = functools.reduce(operator.add, map(pickle.loads, parts))
@@ -98,11 +120,11 @@ def evaluate(
         metrics = {name: tally.metrics(labels.scale) for name, tally in sums.tallies.items()}
         return {"metrics": metrics, "bands": bands, "fidelity": fidelity if distilled else None}
 
-    hands = [hand for split in SPLITS[1:] for hand in deal(encoded.split(split), run.engine.slots)]
+    shares = [share for split in SPLITS[1:] for share in deal(encoded.split(split), run.engine.slots)]
     found = {
-        SPLITS[key]: result for key, result in sorted(run.engine.reduce_by_key(produce, hands, consume, 3).items())
+        SPLITS[key]: result for key, result in sorted(run.engine.reduce_by_key(produce, shares, consume, 3).items())
     }
-    if slots.has_out_of_bag(run.settings):
+    if configuration.has_out_of_bag(run.settings):
         found["out_of_bag"] = {"metrics": {"forest": _out_of_bag(run, encoded)}}
     return found
 
@@ -114,9 +136,9 @@ def _out_of_bag(run: Run, encoded: Encoded) -> dict[str, Any]:
     def tally(shard: Shard) -> Tally:
         rows = shards.read(work, shard, ["forest", "out_of_bag", "label", "weight"])
         rows = shards.take(rows, np.flatnonzero(rows["out_of_bag"].any(axis=1)))
-        scores = links.raw_scores(task, rows["forest"].astype(float)) + np.log(rate)
+        scores = task.scores(rows["forest"].astype(float)) + np.log(rate)
         return Tally.of(task, scores, rows["label"], rows["weight"] / np.where(rows["label"][:, 0], 1, rate))
 
-    hands = deal(encoded.split("train"), run.engine.slots)
-    tallies = run.engine.map(lambda hand: functools.reduce(operator.add, map(tally, hand)), hands)
+    shares = deal(encoded.split("train"), run.engine.slots)
+    tallies = run.engine.map(lambda share: functools.reduce(operator.add, map(tally, share)), shares)
     return functools.reduce(operator.add, tallies).metrics(encoded.labels.scale)

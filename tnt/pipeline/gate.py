@@ -10,15 +10,14 @@ import pyarrow as pa
 from tnt.errors import GateError, InputError, shown
 from tnt.features.encoder import Encoder
 from tnt.model import store
-from tnt.model.predictors import Predictor
+from tnt.model.predictor import Predictor
 from tnt.model.record import read_record
 from tnt.pipeline.preparation.split import inputs
-from tnt.pipeline.preparation.statistics import Survey
+from tnt.pipeline.preparation.statistics import TableStatistics
 from tnt.runtime import storage
 from tnt.runtime.progress import Reporter
 from tnt.settings import Gate, Settings, resolve
-
-_COMPARED = {"binary": "auc", "multiclass": "accuracy", "regression": "rmse"}
+from tnt.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,9 @@ class Incumbent:
         return self.predictor.scores(self.encoder, self.encoder.rows([columns[i] for i in self.places]))
 
 
-def incumbent(settings: Settings, survey: Survey, given_test: bool, out: str, reporter: Reporter) -> Incumbent | None:
+def incumbent(
+    settings: Settings, statistics: TableStatistics, given_test: bool, out: str, reporter: Reporter
+) -> Incumbent | None:
     if settings.gate.no_worse_than is None:
         return None
     folder = storage.absolute(settings.gate.no_worse_than)
@@ -43,21 +44,26 @@ def incumbent(settings: Settings, survey: Survey, given_test: bool, out: str, re
         reporter.warn(f"There is no model in {out} yet, so gate.no_worse_than has nothing to compare with.")
         return None
     model, about = store.load(folder), f"Setting gate.no_worse_than: the model in {folder}"
-    if (model.task, model.classes) != (survey.target.task, list(survey.target.classes)):
+    if (model.parts.task, model.classes) != (statistics.target.task, list(statistics.target.classes)):
         raise InputError(f"{about} has another task or other classes, so the two cannot be compared.")
-    if model._front or settings.columns.entity or settings.columns.image:
+    if model.parts.featurizer or settings.columns.entity or settings.columns.image:
         raise InputError("Setting gate.no_worse_than compares models of plain tables, not of sequences or images.")
-    places = {(column.name, column.kind): i for i, column in enumerate(survey.columns)}
-    for column in model._encoder.columns:
+    places = {(column.name, column.kind): i for i, column in enumerate(statistics.columns)}
+    for column in model.parts.encoder.columns:
         if (column.name, column.kind) not in places:
             raise InputError(f"{about} needs the {column.kind} column {shown(column.name)}, which is no input here.")
-    if not given_test and not _split_alike(settings, folder, len(model.columns) == len(survey.columns)):
+    if not given_test and not _split_alike(settings, folder, len(model.columns) == len(statistics.columns)):
         raise InputError(
             f"{about} may have been trained on this run's test rows. Give rows that neither has seen with --test, "
             "or keep its input columns and its seed, columns.* and split.* settings, with split.test above 0."
         )
     digest = hashlib.sha256(b"".join(store.to_files(model).values())).hexdigest()
-    return Incumbent(digest, model._predictor, model._encoder, [places[c.name, c.kind] for c in model._encoder.columns])
+    return Incumbent(
+        digest,
+        model.parts.predictor,
+        model.parts.encoder,
+        [places[c.name, c.kind] for c in model.parts.encoder.columns],
+    )
 
 
 def _split_alike(settings: Settings, folder: str, same_inputs: bool) -> bool:
@@ -71,7 +77,7 @@ def _split_alike(settings: Settings, folder: str, same_inputs: bool) -> bool:
     return bool(keyed and same and not old.get("given_test"))
 
 
-def check(gate: Gate, task: str, split: str, metrics: dict[str, dict[str, Any]], saved: str) -> None:
+def check(gate: Gate, task: Task, split: str, metrics: dict[str, dict[str, Any]], saved: str) -> None:
     """A metric that these rows leave undefined misses every bound."""
     bounds = [
         (*key.split("_", 1), bound, f"gate.{key}={bound:g}")
@@ -79,8 +85,8 @@ def check(gate: Gate, task: str, split: str, metrics: dict[str, dict[str, Any]],
         if key.startswith(("min_", "max_")) and bound is not None
     ]
     if "incumbent" in metrics:
-        name = _COMPARED[task]
-        theirs, (side, slack) = metrics["incumbent"][name] or 0, ("max", 1) if name == "rmse" else ("min", -1)
+        name, theirs = task.gate_metric, metrics["incumbent"][task.gate_metric] or 0
+        side, slack = ("max", 1) if task.gate_is_error else ("min", -1)
         # The same model, scored twice, must pass whatever the order of the sums.
         bound = theirs + slack * (gate.tolerance + 1e-9 * theirs)
         bounds.append((side, name, bound, f"gate.no_worse_than, whose model has {theirs:.4f}"))

@@ -1,7 +1,6 @@
 """What the report shows of a model at work on validation rows. It goes into the run's record, never into the model."""
 
 import base64
-import io
 import itertools
 from typing import Any
 
@@ -10,17 +9,16 @@ import pyarrow as pa
 
 from tnt.explain import perturbation, phrases, summary
 from tnt.features.encoder import Rows
+from tnt.model.effects import on_grid
 from tnt.model.model import Model
 from tnt.pipeline.preparation.encode import signal_of
-from tnt.tasks import links
-from tnt.zoo.images.pixels import pixels
 
 _BACKGROUND_ROWS = {1: 100, 2: 20}  # for dependence on one column, and on two
 
 
 def _interactions(model: Model, rows: Rows) -> list[dict[str, Any]]:
     """Pairs of important columns, by the spread of what they do together beyond what each does alone."""
-    explainer, names = model._explainer, model._encoder.names
+    explainer, names = model.parts.exact_explainer(), model.parts.encoder.names
     top = [names.index(name) for name in model.importance().index[:7]]
     alone = {i: explainer.dependence([i], rows) for i in top}
     pairs = [
@@ -37,16 +35,16 @@ def _dependence(model: Model, rows: Rows) -> list[dict[str, Any]]:
         background = rows.take(slice(_BACKGROUND_ROWS[len(names)]))
 
         def mean(columns: list[int], points: Rows, background: Rows = background) -> np.ndarray:
-            return perturbation.dependence(model._row_scores, model._encoder, background, columns, points)
+            return perturbation.dependence(model.parts.scores, model.parts.encoder, background, columns, points)
 
-        found.append({"columns": names, "values": model._on_grid(names, {}, mean).to_numpy().tolist()})
+        found.append({"columns": names, "values": on_grid(model.parts, names, {}, mean).to_numpy().tolist()})
     return found
 
 
 def _contributions(model: Model, table: pa.Table, rows: Rows, row: int, output: int) -> dict[str, Any]:
-    encoder, chosen = model._encoder, np.array([row])
+    encoder, chosen = model.parts.encoder, np.array([row])
     raw = pa.table([table[f"x{i}"] for i in range(len(encoder.names))], encoder.names)
-    values = model._explainer.shapley(rows.take(chosen))[0, :, output]
+    values = model.parts.exact_explainer().shapley(rows.take(chosen))[0, :, output]
     largest = np.argsort(-np.abs(values), kind="stable")[:7]
     return {
         "parts": [[phrases.cells(encoder, raw, rows, i, chosen)[0], values[i]] for i in largest],
@@ -55,33 +53,35 @@ def _contributions(model: Model, table: pa.Table, rows: Rows, row: int, output: 
 
 
 def _picture(model: Model, content: bytes, stages: list[str]) -> dict[str, Any]:
-    from PIL import Image
-
-    out = io.BytesIO()
-    Image.fromarray(pixels(content, 224)).save(out, "JPEG")
+    assert model.parts.featurizer
+    image = model.parts.featurizer.thumbnail(content)
     maps = {stage: model.activation_maps({model.columns[0]: content}, stage == "teacher")[0] for stage in stages}
-    return {"image": base64.b64encode(out.getvalue()).decode(), "maps": {k: v.tolist() for k, v in maps.items()}}
+    return {"image": base64.b64encode(image).decode(), "maps": {k: v.tolist() for k, v in maps.items()}}
 
 
 def illustrate(model: Model, table: pa.Table, rows: Rows, last: str) -> dict[str, Any]:
     """`table` holds validation rows, and `last` names the stage that the model comes from."""
-    scores, examples = model._predictor.scores(model._encoder, rows, signal_of(table)), []
+    scores, examples = model.parts.scores(rows, signal_of(table)), []
     order, signal = np.argsort(summary.score_of(scores), kind="stable"), signal_of(table)
     for row in order[[int(share * (len(order) - 1)) for share in (0.98, 0.5, 0.02)]].tolist():
         output, label = int(scores[row].argmax()), table["label"][row].as_py()
         example = {
             "output": output,
-            "label": model.classes[int(label)] if model.classes and "unlabelled" not in model._summary else label,
-            "prediction": links.predictions(model.task, scores[[row]])[0, output],
+            "label": model.classes[int(label)] if model.classes and model.parts.is_labelled else label,
+            "prediction": model.parts.task.predictions(scores[[row]])[0, output],
         }
-        if model._exact:
+        if model.parts.explainer:
             example |= _contributions(model, table, rows, row, output)
-        elif model._has_maps:
+        elif model.parts.predictor.has_activation_maps:
             example |= _picture(model, table["image"][row].as_py(), list(dict.fromkeys(("teacher", last))))
-        if model._has_paths and not model._exact:
+        if model.parts.predictor.has_paths and not model.parts.explainer:
             one = rows.take(np.array([row])), None if signal is None else signal[[row]]
-            example["path"] = vars(model._paths(*one, 1)[0])
+            example["path"] = vars(model.parts.paths(*one, 1)[0])
         examples.append(example)
-    if model._exact:
+    if model.parts.explainer:
         return {"interactions": _interactions(model, rows), "examples": examples}
-    return {"interactions": [], "examples": examples, "dependence": [] if model._opaque else _dependence(model, rows)}
+    return {
+        "interactions": [],
+        "examples": examples,
+        "dependence": [] if model.parts.predictor.reads_signal else _dependence(model, rows),
+    }

@@ -1,7 +1,6 @@
-"""Putting a run's results together, and writing them with the model last."""
+"""The publish stage: putting a run's results together, and writing them with the model last."""
 
 import contextlib
-import dataclasses
 import platform
 from importlib import metadata
 from typing import Any
@@ -10,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 import tnt
-from tnt.data.datasets import Front
-from tnt.errors import InputError
+from tnt.errors import GateError, InputError
 from tnt.explain import perturbation, summary
 from tnt.explain.shapley import Explainer
 from tnt.features.encoder import Rows
@@ -20,17 +18,21 @@ from tnt.forest.forest import Forest
 from tnt.model import store
 from tnt.model.inferred_readings import with_year_ranges
 from tnt.model.model import Model
-from tnt.model.predictors import Predictor
+from tnt.model.parts import Parts
+from tnt.model.predictor import Predictor
+from tnt.model.preprocessor import Preprocessor
 from tnt.model.soft_trees import SoftTrees
+from tnt.pipeline import gate
 from tnt.pipeline.illustrations import illustrate
+from tnt.pipeline.preparation.checks import IMPORTED_FOREST_WARNING
 from tnt.pipeline.preparation.encode import Encoded, signal_of
-from tnt.pipeline.preparation.statistics import Survey
-from tnt.pipeline.student import Trained
-from tnt.pipeline.teacher import Taught
+from tnt.pipeline.prepare import Prepared
+from tnt.pipeline.student import TrainedStudent
+from tnt.pipeline.teacher import TrainedTeacher
 from tnt.report.page import render
-from tnt.runtime import shards, storage
+from tnt.runtime import ownership, shards, storage
 from tnt.runtime.run import Run
-from tnt.zoo.imported import stage as imported
+from tnt.settings import Gate
 
 RECORD_FORMAT = 1
 _BACKGROUND_ROWS = 5000
@@ -45,11 +47,12 @@ def _sample(encoded: Encoded, split: str, rows: int) -> tuple[pa.Table, Rows]:
     return encoded.encoding.get().read(shards.heads(encoded.split(split), rows)[0])
 
 
-def assemble(run: Run, encoded: Encoded, forest: Forest | None, predictor: Predictor, front: Front | None) -> Model:
+def assemble(run: Run, prepared: Prepared, forest: Forest | None, predictor: Predictor) -> Model:
+    encoded = prepared.encoded
     encoder, labels, settings = encoded.encoding.get().encoder, encoded.labels, run.settings
     table, train = _sample(encoded, "train", _SUMMARY_ROWS)
     held_table, held_out = _sample(encoded, "validation", _SUMMARY_ROWS)
-    classes = labels.target.classes[1:] if labels.target.task == "binary" else labels.target.classes
+    classes = labels.target.task.output_classes(labels.target.classes)
     name, explainer = labels.target.name, None
     about = summary.summarise(encoder, train, held_out, predictor.scores(encoder, held_out, signal_of(held_table)))
     about |= {"unlabelled": True} if isinstance(labels.target, Scores) else {}
@@ -62,11 +65,11 @@ def assemble(run: Run, encoded: Encoded, forest: Forest | None, predictor: Predi
         sizes = np.abs(explainer.shapley(train.take(slice(_IMPORTANCE_ROWS)))).mean(axis=2)
         about["importance"] = np.average(sizes, axis=0, weights=weights[:_IMPORTANCE_ROWS]).tolist()
         about["background_rows"] = len(weights)
-    encoder, reading = with_year_ranges(encoder, about), (settings.input.missing, front)
-    model = Model(labels.target, encoder, predictor, explainer, forest, about, settings.reasons, *reading)
-    if not (explainer or model._opaque):
+    preprocessor = Preprocessor(with_year_ranges(encoder, about), settings.input.missing, prepared.featurizer)
+    model = Model(Parts(labels.target, preprocessor, predictor, explainer, forest, about, settings.reasons))
+    if not (explainer or predictor.reads_signal):
         rows = train.take(slice(min(max(_SHUFFLED_CELLS // len(encoder.columns), 10), _IMPORTANCE_ROWS)))
-        about["importance"] = perturbation.importance(model._row_scores, encoder, rows).tolist()
+        about["importance"] = perturbation.importance(model.parts.scores, encoder, rows).tolist()
     return model
 
 
@@ -75,7 +78,7 @@ def verify(model: Model, encoded: Encoded) -> None:
     table, rows = _sample(encoded, "validation", _VERIFIED_ROWS)
     try:
         loaded = store.from_files(store.to_files(model), "this run")
-        before, after = (each._predictor.scores(each._encoder, rows, signal_of(table)) for each in (model, loaded))
+        before, after = (each.parts.scores(rows, signal_of(table)) for each in (model, loaded))
         if not np.isfinite(after).all() or not np.allclose(before, after, rtol=1e-4, atol=1e-6):
             raise ValueError("its scores are not finite, or change when it is saved")
     except (ValueError, OverflowError, pa.ArrowException) as error:
@@ -95,29 +98,51 @@ def _versions() -> dict[str, str]:
 
 def record(
     run: Run,
-    survey: Survey,
-    encoded: Encoded,
-    taught: Taught | None,
-    trained: list[Trained],
+    prepared: Prepared,
+    trained_teacher: TrainedTeacher | None,
+    trained: list[TrainedStudent],
     results: dict[str, Any],
     model: Model,
 ) -> dict[str, Any]:
     """All that the report needs besides the model, as JSON."""
+    encoded, statistics = prepared.encoded, prepared.statistics
     table, rows = _sample(encoded, "validation", _IMPORTANCE_ROWS)
-    curves = {f"teacher {i + 1}": curve for i, curve in enumerate(taught.curves if taught else ())}
+    curves = {f"teacher {i + 1}": curve for i, curve in enumerate(trained_teacher.curves if trained_teacher else ())}
     return {
         "format": RECORD_FORMAT,
         "rows": {split: encoded.rows(split) for split in shards.SPLITS},
-        "fingerprint": survey.fingerprint,
-        "warnings": survey.warnings + [imported.SEEN] * bool(run.settings.forest.source),
+        "fingerprint": statistics.fingerprint,
+        "warnings": statistics.warnings + [IMPORTED_FOREST_WARNING] * bool(run.settings.forest.source),
         "results": results,
         "seconds": run.seconds,
-        "curves": curves | {each.name if taught else "student": each.curve for each in trained},
-        "network_share": taught.network_share if taught and taught.blueprint else None,
+        "curves": curves | {each.name if trained_teacher else "student": each.curve for each in trained},
+        "network_share": trained_teacher.network_share if trained_teacher and trained_teacher.blueprint else None,
         **illustrate(model, table, rows, run.settings.plan.last),
-        "settings": dataclasses.asdict(run.settings),
+        "settings": run.settings.as_dict(),
         "versions": _versions(),
+        "given_test": prepared.given_test,
     }
+
+
+def release(run: Run, model: Model, record: dict[str, Any], out: str) -> None:
+    """Show the metrics, and publish the model unless it misses a gate."""
+    settings, results = run.settings, record["results"]
+    judged = "test" if "test" in results else "validation"
+    run.reporter.closing_table(judged, results[judged]["metrics"])
+    if "out_of_bag" in results:
+        run.reporter.closing_table("out-of-bag", results["out_of_bag"]["metrics"])
+    if settings.columns.teacher:
+        run.reporter.fidelity(settings.columns.teacher, results[judged]["fidelity"])
+    run.confirm_lock()
+    ownership.check_run(out, is_gated=settings.gate != Gate())  # Again, since training may have taken hours.
+    try:
+        gate.check(settings.gate, model.parts.task, judged, results[judged]["metrics"], settings.plan.last)
+    except GateError as error:
+        write_run(f"{out}/rejected", model, record)
+        raise GateError(f"{error} It was not published; its report is in {out}/rejected.") from None
+    write_run(out, model, record)
+    ownership.remove_rejected(out)
+    run.reporter.say(f"Model: {out}/model   Report: {out}/report.html" if settings.report else f"Model: {out}/model")
 
 
 def write_run(out: str, model: Model, record: dict[str, Any]) -> None:

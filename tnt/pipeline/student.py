@@ -1,4 +1,4 @@
-"""Training the student. Gates on one column get a greedy start on a sample, then joint tuning on all rows."""
+"""The student stage. Trees with gates on one column get a greedy start on a sample, then joint tuning on all rows."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -7,35 +7,28 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tnt import settings
-from tnt.errors import InputError, shown
-from tnt.features.columns import Column
-from tnt.features.target import Target
-from tnt.features.values import bind
+from tnt import registry, settings
 from tnt.forest.boosting import Boosted, Recipe
 from tnt.forest.forest import Forest
 from tnt.kernels.compiled import in_threads
-from tnt.model.predictors import Predictor
-from tnt.pipeline import boosting, workers
-from tnt.pipeline import configuration as slots
+from tnt.model.predictor import Predictor
+from tnt.model.soft_trees import SoftTrees
+from tnt.pipeline import boosting, configuration, workers
 from tnt.pipeline.preparation.encode import Encoded
-from tnt.pipeline.teacher import Taught
-from tnt.plan import HEADS
+from tnt.pipeline.teacher import TrainedTeacher
 from tnt.runtime.progress import Update
 from tnt.runtime.run import Run
-from tnt.tasks import links
-from tnt.zoo.neural_trees import stage as heads
-from tnt.zoo.oblique import stage as mixing
 
 if TYPE_CHECKING:
-    from tnt.runtime.process_group import Team
+    from tnt.runtime.process_group import ProcessGroup
     from tnt.student.softening import Start
 
+Fitted = list[tuple[Predictor, workers.Curve]]  # One for each of the settings that a student was trained with.
 STEPS = 2000  # about this many by default, unless two epochs are more
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedStudent:
     predictor: Predictor
     curve: workers.Curve
     name: str  # distilled or undistilled
@@ -45,20 +38,64 @@ class Trained:
         return min(check["loss"] for check in self.curve)
 
 
-def monotone_columns(config: settings.Student, columns: list[Column], target: Target) -> dict[int, int]:
-    """The direction of each constrained column, by its position."""
-    names = [column.name for column in columns]
-    signs: dict[int, int] = {}
-    for name, sign in config.monotone.items():
-        position = names.index(bind(name, names, "Setting student.monotone: column"))
-        if columns[position].kind != "number":
-            raise InputError(
-                f"Setting student.monotone needs number columns; {shown(name)} is a {columns[position].kind}."
-            )
-        if target.task == "multiclass":
-            raise InputError(f"Setting student.monotone cannot hold {shown(name)} for a multiclass task. Remove it.")
-        signs[position] = sign
-    return signs
+def train(
+    run: Run, encoded: Encoded, forest: Forest | None, trained_teacher: TrainedTeacher | None
+) -> list[TrainedStudent]:
+    """The student as configured and then, unless that is turned off, the same one without a teacher.
+
+    `forest` is in the user's units.
+    """
+    settings, spec = run.settings, run.settings.plan.student
+    if spec is None:
+        return []
+    config = configuration.student(settings)
+    configs = [config]
+    if config.undistilled and config.alpha and trained_teacher:
+        configs.append(dataclasses.replace(config, alpha=0))
+
+    def compute(folder: str, update: Update) -> list[TrainedStudent]:
+        fitted = registry.load(str(spec.train))(run, encoded, forest, trained_teacher, configs, folder, update)
+        return [
+            TrainedStudent(predictor, curve, each.kind)
+            for each, (predictor, curve) in zip(configs, fitted, strict=True)
+        ]
+
+    depends_on = config, configuration.teacher(settings), workers.what_matters(settings, spec)
+    return run.stage("student", depends_on, compute)
+
+
+def train_column_trees(
+    run: Run,
+    encoded: Encoded,
+    forest: Forest | None,
+    trained_teacher: TrainedTeacher | None,
+    configs: list[settings.Student],
+    folder: str,
+    update: Update,
+) -> Fitted:
+    if configs[0].gates != "column":
+        oblique: Fitted = registry.load(registry.OBLIQUE_STAGE)(
+            run, encoded, forest, trained_teacher, configs, folder, update
+        )
+        return oblique
+    encoder = encoded.encoding.get().encoder
+    by_column = configuration.monotone_columns(configs[0], encoder.columns, encoded.labels.target)
+    signs = np.array([by_column.get(f.column, 0) * (f.kind == "value") for f in encoder.features], np.int8)
+    update(0, "greedy start")
+    plans = list(zip(configs, greedy_starts(run, encoded, trained_teacher, signs, configs), strict=True))
+    trainer = workers.trainer(run, encoded, folder, "student", STEPS)
+    return workers.run_job(run, partial(_tune, trainer, encoded, signs, plans), folder, update)
+
+
+def _suited_recipe(
+    run: Run, encoded: Encoded, trained_teacher: TrainedTeacher | None, config: settings.Student
+) -> tuple[Recipe, Boosted | None]:
+    """The shape of tree that suits the table, and the trees that it gave on the true labels, if any were grown."""
+    if trained_teacher and trained_teacher.boosted:  # The teacher's blend has already tried every recipe.
+        return trained_teacher.boosted
+    if config.depth:  # The user has chosen the shape.
+        return boosting.recipes(encoded)[0], None
+    return boosting.best(run, encoded)
 
 
 def _recipe(config: settings.Student, suited: Recipe) -> Recipe:
@@ -76,67 +113,41 @@ def _tune(
     encoded: Encoded,
     signs: np.ndarray,
     plans: list[tuple[settings.Student, "Start"]],
-    team: "Team",
-) -> list[Trained]:
+    process_group: "ProcessGroup",
+) -> Fitted:
     from tnt.student.dgbdt import DGBDT
 
-    labels, trained = encoded.labels, []
+    labels = encoded.labels
+    trained: Fitted = []
     for number, (config, start) in enumerate(plans):
         build = partial(DGBDT, labels.target.task, start, encoded.bins, encoded.field_starts, signs, config)
-        student, curve = trainer.fit(team, build, config.kind, number, len(plans))
+        student, curve = trainer.fit(process_group, build, config.kind, number, len(plans))
         assert isinstance(student, DGBDT)
-        trained.append(Trained(student.arrays(labels.center, labels.scale), curve, config.kind))
-    return trained if team.rank == 0 else []
+        trained.append((SoftTrees(**student.arrays(labels.center, labels.scale)), curve))
+    return trained if process_group.rank == 0 else []
 
 
 def greedy_starts(
-    run: Run, encoded: Encoded, taught: Taught | None, signs: np.ndarray, plans: list[settings.Student]
+    run: Run, encoded: Encoded, trained_teacher: TrainedTeacher | None, signs: np.ndarray, plans: list[settings.Student]
 ) -> list["Start"]:
     """Boosted trees on each plan's mix of soft and true labels, with their gates softened."""
     from tnt.student.softening import soften
 
     task = encoded.labels.target.task
-    rows, validation = (
-        boosting.draw(run, encoded, "train", ["soft"] if taught else []),
-        boosting.draw(run, encoded, "validation", ["features"]),
-    )
-
-    partner = (taught and taught.partner) or (None if plans[0].depth else boosting.best(run, encoded))
-    suited, boosted = partner or (boosting.recipes(encoded)[0], None)
+    rows = boosting.draw(run, encoded, "train", ["soft"] if trained_teacher else [])
+    validation = boosting.draw(run, encoded, "validation", ["features"])
+    suited, boosted = _suited_recipe(run, encoded, trained_teacher, plans[0])
 
     def start(plan: settings.Student) -> Boosted:
         recipe, labels = _recipe(plan, suited), rows["label"]
-        if boosted and not plan.alpha and recipe == suited and not plan.max_features_per_tree and not signs.any():
+        is_constrained = plan.max_features_per_tree or signs.any()
+        if boosted and recipe == suited and not plan.alpha and not is_constrained:  # They would come out the same.
             return boosted
         if plan.alpha:
-            labels = plan.alpha * links.predictions(task, rows["soft"]) + (1 - plan.alpha) * labels
+            labels = plan.alpha * task.predictions(rows["soft"]) + (1 - plan.alpha) * labels
         train = boosting.as_sample(rows | {"label": labels})
         return boosting.grow(
             run, encoded, train, boosting.as_sample(validation), recipe, plan.max_features_per_tree, signs
         )
 
     return [soften(task, trees, encoded.bins, validation) for trees in in_threads(start, plans)]
-
-
-def train_students(
-    run: Run, encoded: Encoded, forest: Forest | None, taught: Taught | None, folder: str, update: Update
-) -> list[Trained]:
-    """The student as configured and then, unless that is turned off, the same one without a teacher.
-
-    `forest` is in the user's units.
-    """
-    config, encoder = slots.student(run.settings), encoded.encoding.get().encoder
-    both = config.undistilled and config.alpha and taught
-    configs = [config, *([dataclasses.replace(config, alpha=0)] if both else [])]
-    trainer = workers.trainer(run, encoded, folder, "student", STEPS)
-    if config.gates != "column":
-        if taught and run.settings.plan.student in HEADS:
-            fitted = heads.fit(run, encoded, forest, taught, configs, folder, update)
-        else:
-            fitted = mixing.fit(run, encoded, forest, taught, configs, trainer, update)
-        return [Trained(*each, plan.kind) for plan, each in zip(configs, fitted, strict=True)]
-    by_column = monotone_columns(config, encoder.columns, encoded.labels.target)
-    signs = np.array([by_column.get(f.column, 0) * (f.kind == "value") for f in encoder.features], np.int8)
-    update(0, "greedy start")
-    plans = list(zip(configs, greedy_starts(run, encoded, taught, signs, configs), strict=True))
-    return workers.run_job(run, partial(_tune, trainer, encoded, signs, plans), folder, update)

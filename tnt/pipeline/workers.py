@@ -1,21 +1,27 @@
 """What the teacher's and the student's stages share: training on the workers, and reporting back while it lasts."""
 
 import contextlib
+import hashlib
+import sys
 import threading
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from tnt import settings
+from tnt import registry, settings
 from tnt.errors import ClusterError
 from tnt.pipeline.preparation.encode import Encoded
+from tnt.registry import ModelSpec
 from tnt.runtime import shards, storage
 from tnt.runtime.progress import Update
 from tnt.runtime.run import Run
 from tnt.runtime.shards import Shard
+from tnt.settings import Settings
 
 if TYPE_CHECKING:
-    from tnt.runtime.process_group import Team
+    from tnt.runtime.process_group import ProcessGroup
     from tnt.training.learner import Learner
 
 Result = TypeVar("Result")
@@ -48,7 +54,7 @@ class Trainer:
     training: settings.Training
 
     def fit(
-        self, team: "Team", build: Callable[[], "Learner"], name: str, number: int, count: int
+        self, process_group: "ProcessGroup", build: Callable[[], "Learner"], name: str, number: int, count: int
     ) -> tuple["Learner", Curve]:
         import torch
 
@@ -61,7 +67,7 @@ class Trainer:
         learner = build()
         columns = (*learner.reads, "label", "weight")
         train, validation = (
-            Rows(self.work, part, columns, team.rank, team.size, self.training.reader)
+            Rows(self.work, part, columns, process_group.rank, process_group.size, self.training.reader)
             for part in (self.train, self.validation)
         )
         checkpoint = f"{self.folder}/_checkpoint-{number}.pt"
@@ -75,10 +81,10 @@ class Trainer:
         )
 
         def progress(done: float, text: str) -> None:
-            if team.rank == 0:
+            if process_group.rank == 0:
                 storage.write_json(f"{self.folder}/_progress.json", [(number + done) / count, f"{name}, {text}"])
 
-        return learner, loop.fit(learner, train, validation, team, schedule, progress)
+        return learner, loop.fit(learner, train, validation, process_group, schedule, progress)
 
 
 def trainer(run: Run, encoded: Encoded, folder: str, section: str, steps: int) -> Trainer:
@@ -97,7 +103,7 @@ def trainer(run: Run, encoded: Encoded, folder: str, section: str, steps: int) -
     )
 
 
-def run_job(run: Run, job: Callable[["Team"], Result], folder: str, update: Update) -> Result:
+def run_job(run: Run, job: Callable[["ProcessGroup"], Result], folder: str, update: Update) -> Result:
     """Rank 0's result. Workers have no line to the driver, so their progress comes through the work folder."""
     finished, training = threading.Event(), run.settings.training
 
@@ -118,3 +124,15 @@ def run_job(run: Run, job: Callable[["Team"], Result], folder: str, update: Upda
     finally:
         finished.set()
         thread.join()
+
+
+def what_matters(settings: Settings, spec: ModelSpec) -> tuple[Any, ...]:
+    """What a network's trained weights depend on, beside its own settings and the rows."""
+    source = _source_digest(spec.name) if registry.is_custom(spec.name) else None
+    return spec.name, settings.training.workers, settings.training.mixed_precision, source
+
+
+def _source_digest(name: str) -> str:
+    """It changes with the file that defines a user's class. A class from a notebook has none, and is new each time."""
+    path = Path(getattr(sys.modules[registry.load(name).__module__], "__file__", None) or "")
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else uuid.uuid4().hex

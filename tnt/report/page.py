@@ -7,12 +7,14 @@ import jinja2
 import numpy as np
 import pandas as pd
 
+from tnt import tasks
 from tnt.explain import phrases
 from tnt.explain.results import Term
+from tnt.model.effects import on_grid
 from tnt.model.model import Model
-from tnt.model.predictors import describe
 from tnt.plan import Plan
 from tnt.report import plots
+from tnt.tasks import Task
 
 _MOST_TERMS = 200  # keeps the file under 5 MB
 _MODELS = {
@@ -23,11 +25,6 @@ _MODELS = {
     "distilled": "Student, distilled",
     "undistilled": "Student, undistilled",
     "incumbent": "The model to beat",
-}
-_METRICS = {
-    "binary": {"auc": "AUC", "logloss": "Log loss", "gini": "Gini", "ks": "KS", "pr_auc": "PR-AUC"},
-    "multiclass": {"accuracy": "Accuracy", "logloss": "Log loss", "auc": "Mean AUC"},
-    "regression": {"rmse": "RMSE", "mae": "MAE", "r2": "R²"},
 }
 
 
@@ -43,7 +40,7 @@ def _deciles(bands: list[dict[str, float]]) -> list[dict[str, float]]:
     return merged
 
 
-def _quality(task: str, bands: list[dict[str, float]], deciles: list[dict[str, float]]) -> dict[str, str]:
+def _quality(task: Task, bands: list[dict[str, float]], deciles: list[dict[str, float]]) -> dict[str, str]:
     predicted, actual = (np.array([band[key] for band in deciles]) for key in ("predicted", "actual"))
     ends = [min(*predicted, *actual), max(*predicted, *actual)]
     figures = {
@@ -52,11 +49,11 @@ def _quality(task: str, bands: list[dict[str, float]], deciles: list[dict[str, f
         )
     }
     share, rate, mean = (np.array([band[key] for band in bands[::-1]]) for key in ("share", "actual", "predicted"))
-    if task == "regression":
+    if not task.has_classes:
         figures["Residuals"] = plots.lines(
             {"": (mean, rate - mean)}, "prediction", "mean outcome - prediction", (ends, [0, 0])
         )
-    elif task == "binary" and 0 < share @ rate < 1:
+    elif task.has_positive_class and 0 < share @ rate < 1:
         caught, alarms = (np.append(0, (share * part).cumsum() / (share @ part)) for part in (rate, 1 - rate))
         figures["ROC"] = plots.lines(
             {"": (alarms, caught)}, "false positive rate", "true positive rate", ([0, 1], [0, 1])
@@ -68,10 +65,10 @@ def _quality(task: str, bands: list[dict[str, float]], deciles: list[dict[str, f
 
 def _effects(model: Model, record: dict[str, Any], unit: str) -> dict[str, Any]:
     """A glass box's terms in full; for any other model, partial dependence on what matters most."""
-    columns = dict(zip(model._encoder.names, model._encoder.columns, strict=True))
-    ranked = list(model.importance().index) if model._exact else []
+    columns = dict(zip(model.parts.encoder.names, model.parts.encoder.columns, strict=True))
+    ranked = list(model.importance().index) if model.parts.explainer else []
     strengths = {tuple(pair["columns"]): pair["strength"] for pair in record["interactions"]}
-    glass = model._exact and record["settings"]["student"]["max_features_per_tree"] in (1, 2)
+    glass = model.parts.explainer and record["settings"]["student"]["max_features_per_tree"] in (1, 2)
     if glass:
 
         def place(term: Term) -> tuple[int, float, int]:
@@ -79,9 +76,9 @@ def _effects(model: Model, record: dict[str, Any], unit: str) -> dict[str, Any]:
 
         terms = sorted(model.terms()[1:], key=place)
         tables = [(term.columns, term.table()) for term in terms[:_MOST_TERMS]]
-    elif not model._exact:
+    elif not model.parts.explainer:
         tables = [
-            (each["columns"], model._on_grid(each["columns"], {}, lambda *_, each=each: each["values"]))
+            (each["columns"], on_grid(model.parts, each["columns"], {}, lambda *_, each=each: each["values"]))
             for each in record["dependence"]
         ]
     else:
@@ -102,7 +99,7 @@ def _effects(model: Model, record: dict[str, Any], unit: str) -> dict[str, Any]:
 
 
 def _strongest_trees(model: Model) -> list[tuple[int, int, str]]:
-    sizes = np.abs(model._trees.leaves).mean(axis=1)
+    sizes = np.abs(model.parts.trees.leaves).mean(axis=1)
     strongest = np.argsort(-sizes.mean(axis=1), kind="stable")[:2].tolist()
     return [(tree, int(sizes[tree].argmax()), plots.tree(model, tree, sizes[tree].argmax())) for tree in strongest]
 
@@ -115,11 +112,17 @@ def _flat(settings: dict[str, Any]) -> list[tuple[str, Any]]:
 def render(model: Model, record: dict[str, Any], review: dict[str, Any] | None = None) -> str:
     """`review` holds what `tnt report --data` measured."""
     split = "test" if "test" in record["results"] else "validation"
-    result, unit = record["results"][split], "value" if model.task == "regression" else "log-odds"
-    deciles, importance = _deciles(result["bands"]), pd.Series() if model._opaque else model.importance()
-    unlabelled = "unlabelled" in model._summary
-    measured = "regression" if unlabelled else model.task
-    pairs, moved = record["interactions"][:8], "size of contribution" if model._exact else "change when shuffled"
+    result, unit = record["results"][split], model.parts.task.score_unit
+    deciles, importance = (
+        _deciles(result["bands"]),
+        pd.Series() if model.parts.predictor.reads_signal else model.importance(),
+    )
+    unlabelled = not model.parts.is_labelled
+    measured = tasks.REGRESSION if unlabelled else model.parts.task
+    pairs, moved = (
+        record["interactions"][:8],
+        "size of contribution" if model.parts.explainer else "change when shuffled",
+    )
     with plots.style():
         figures = _effects(model, record, unit) | {
             "quality": _quality(measured, result["bands"], deciles),
@@ -129,8 +132,9 @@ def render(model: Model, record: dict[str, Any], review: dict[str, Any] | None =
             and plots.bars(
                 [" & ".join(p["columns"]) for p in pairs], [p["strength"] for p in pairs], f"joint effect ({unit})"
             ),
-            "trees": _strongest_trees(model) if model._exact else [],
-            "hierarchy": model._merges is not None and plots.hierarchy(model._merges, model.classes),
+            "trees": _strongest_trees(model) if model.parts.explainer else [],
+            "hierarchy": model.parts.predictor.class_merges is not None
+            and plots.hierarchy(model.parts.predictor.class_merges, model.classes),
             "pictures": [
                 plots.activation(each["image"], each["maps"]) for each in record["examples"] if "maps" in each
             ],
@@ -158,13 +162,14 @@ def render(model: Model, record: dict[str, Any], review: dict[str, Any] | None =
     environment.filters |= {"number": phrases.number, "amount": phrases.amount}
     return environment.get_template("report.html").render(
         model=model,
-        label=model._target.name,
-        shape=describe(model._predictor),
+        task=model.parts.task,
+        label=model.parts.target.name,
+        shape=model.parts.predictor.describe(),
         last=Plan.parse(record["settings"]["pipeline"]).last,
-        of_images=bool(model._image_column),
-        exact=bool(model._exact),
-        base=model._exact and model._exact.base.tolist(),
-        background_rows=model._summary.get("background_rows"),
+        of_images=bool(model.parts.preprocessor.image_column),
+        exact=bool(model.parts.explainer),
+        base=model.parts.explainer and model.parts.explainer.base.tolist(),
+        background_rows=model.parts.summary.get("background_rows"),
         record=record,
         split=split,
         result=result,
@@ -172,7 +177,7 @@ def render(model: Model, record: dict[str, Any], review: dict[str, Any] | None =
         deciles=deciles,
         top=list(importance.index[:3]),
         models=_MODELS,
-        headings=_METRICS[measured],
+        headings=measured.report_metrics,
         unlabelled=unlabelled,
         settings=_flat(record["settings"]),
         review=review,

@@ -165,7 +165,7 @@ def heat_map(across: Column, up: Column, table: pd.DataFrame) -> str:
 
 def tree(model: Model, number: int, output: int) -> str:
     """The first four levels, left to right. Each branch carries its condition, and ends in its leaf or their range."""
-    trees, depth = model._trees, min(model._trees.depth, 4)
+    trees, depth = model.parts.trees, min(model.parts.trees.depth, 4)
     axes = _axes(10.8, 0.3 + 0.3 * 2**depth, 0.05, 0.05)
 
     def height(node: int) -> float:
@@ -175,7 +175,7 @@ def tree(model: Model, number: int, output: int) -> str:
     for node in range(1, 2 ** (depth + 1) - 1):
         parent, level = (node - 1) // 2, (node + 1).bit_length() - 1
         gate = trees.feature[number, parent], trees.threshold[number, parent]
-        text = phrases.condition(model._encoder, model._summary["means"], *gate, right=node % 2 == 0)
+        text = phrases.condition(model.parts.encoder, model.parts.mean_names, *gate, right=node % 2 == 0)
         axes.plot(
             [level - 1, level - 1, level], [height(parent), height(node), height(node)], color=GREY, linewidth=0.8
         )

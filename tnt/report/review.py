@@ -11,9 +11,7 @@ from tnt.features.columns import Column
 from tnt.features.values import bind, canonical
 from tnt.model.file_rows import KEPT, FileRows
 from tnt.model.model import Model
-from tnt.tasks import links
 from tnt.tasks.metrics import Tally
-from tnt.zoo.sequences.windows import Sequences
 
 MAX_SEGMENTS = 100
 _CALIBRATED = ("logloss", "logloss_interval")
@@ -21,10 +19,10 @@ _CALIBRATED = ("logloss", "logloss_interval")
 
 def review(model: Model, rows: FileRows, weight: str | None, segment: str | None, rival: str | None) -> dict[str, Any]:
     """`rival` is a column of probabilities or values. Scores on another scale are compared by rank alone."""
-    target, available = model._target, rows.files.schema.names
-    if rival and model.task == "multiclass":
+    target, available = model.parts.target, rows.files.schema.names
+    if rival and target.task.has_output_per_class:
         raise InputError("--compare takes one score column, so it cannot serve a multiclass model.")
-    if isinstance(model._front, Sequences):
+    if model.parts.preprocessor.spans_rows:
         raise InputError("--data needs one example a row. To measure a model of sequences, train it with --test.")
     label, segment, rival = (name and bind(name, available) for name in (target.name, segment, rival))
     weight = weight if weight in available else None
@@ -47,16 +45,16 @@ def review(model: Model, rows: FileRows, weight: str | None, segment: str | None
     low, high = np.inf, -np.inf
     for batch in rows if rival else ():
         low, high = min(low, numbers(batch, str(rival)).min()), max(high, numbers(batch, str(rival)).max())
-    by_rank = model.task == "binary" and not 0 <= low <= high <= 1
+    by_rank = target.task.has_positive_class and not 0 <= low <= high <= 1
     tallies: dict[str | None, list[Tally]] = {}
     for batch in rows:
         labels = target.encode(batch[label])
         if np.isnan(labels).any():
             raise InputError(f"Label {shown(label)} is null in some rows. Remove them.")
-        scores = [model._raw_scores(batch)]
+        scores = [model.parts.frame_scores(batch)]
         if rival:
             given = numbers(batch, rival)[:, None]
-            scores.append((given - low) / (high - low or 1) * 8 - 4 if by_rank else links.raw_scores(model.task, given))
+            scores.append((given - low) / (high - low or 1) * 8 - 4 if by_rank else target.task.scores(given))
         truth, weights = target.matrix(labels), numbers(batch, weight) if weight else np.ones(len(batch))
         groups: dict[str | None, Any] = {None: slice(None)}
         if segment:
@@ -65,7 +63,7 @@ def review(model: Model, rows: FileRows, weight: str | None, segment: str | None
                 raise InputError(f"Segment column {shown(segment)} has over {MAX_SEGMENTS} values. Group them first.")
             groups |= {value: coded.indices.to_numpy() == i for i, value in enumerate(coded.dictionary.to_pylist())}
         for key, chosen in groups.items():
-            new = [Tally.of(model.task, each[chosen], truth[chosen], weights[chosen]) for each in scores]
+            new = [Tally.of(target.task, each[chosen], truth[chosen], weights[chosen]) for each in scores]
             tallies[key] = [a + b for a, b in zip(tallies[key], new, strict=True)] if key in tallies else new
     if not tallies:
         raise InputError("The data has no rows.")

@@ -9,7 +9,7 @@ from tnt import settings
 from tnt.errors import InputError
 
 if TYPE_CHECKING:
-    from tnt.runtime.process_group import Team
+    from tnt.runtime.process_group import ProcessGroup
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -36,7 +36,7 @@ class Engine(Protocol):
     ) -> dict[int, Result]:
         """Hand `consume` all that was produced for each key below `keys`, in no fixed order."""
 
-    def run_workers(self, job: Callable[["Team"], Result], training: settings.Training) -> list[Result]:
+    def run_workers(self, job: Callable[["ProcessGroup"], Result], training: settings.Training) -> list[Result]:
         """Run a job on all workers at once; results are in rank order."""
 
 
@@ -68,17 +68,17 @@ class LocalEngine:
                 groups[key].append(value)
         return {key: consume(key, iter(groups.pop(key))) for key in sorted(groups)}
 
-    def run_workers(self, job: Callable[["Team"], Result], training: settings.Training) -> list[Result]:
+    def run_workers(self, job: Callable[["ProcessGroup"], Result], training: settings.Training) -> list[Result]:
         import torch
 
-        from tnt.runtime.process_group import Team
+        from tnt.runtime.process_group import ProcessGroup
 
         # The caller's random state and thread count are theirs.
         with torch.random.fork_rng(devices=[]), contextlib.ExitStack() as undo:
             undo.callback(torch.set_num_threads, torch.get_num_threads())
-            return [job(Team(gpu=0 if torch.cuda.is_available() else None))]
+            return [job(ProcessGroup(gpu=0 if torch.cuda.is_available() else None))]
 
 
-def deal(items: Sequence[Any], hands: int) -> list[list[Any]]:
+def deal(items: Sequence[Any], shares: int) -> list[list[Any]]:
     """Share items out among at most `hands` tasks."""
-    return [list(items[first::hands]) for first in range(min(hands, len(items)))]
+    return [list(items[first::shares]) for first in range(min(shares, len(items)))]

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 
-class Team:
+class ProcessGroup:
     """A worker on its own. Subclasses add the others."""
 
     def __init__(self, rank: int = 0, size: int = 1, gpu: int | None = None) -> None:
@@ -27,7 +27,7 @@ class Team:
         return tensor
 
 
-class _ProcessGroup(Team):
+class _TorchGroup(ProcessGroup):
     def sum(self, tensor: torch.Tensor) -> torch.Tensor:
         dist.all_reduce(tensor)
         return tensor
@@ -44,9 +44,9 @@ class _ProcessGroup(Team):
 
 
 @contextlib.contextmanager
-def ddp_team(
+def ddp_group(
     rank: int, size: int, host: str, share: Callable[[str], str], timeout: float, gpu: int | None
-) -> Iterator[Team]:
+) -> Iterator[ProcessGroup]:
     """`host` is rank 0's address, and `share` returns to every worker the text that rank 0 gave it."""
     limit, address = timedelta(seconds=timeout), socket.gethostbyname(host)
     if address.startswith("127."):
@@ -57,16 +57,18 @@ def ddp_team(
     store = dist.TCPStore(
         address, port, size, rank == 0, limit, master_listen_fd=listener.detach() if listener else None
     )
-    team = _ProcessGroup(rank, size, gpu)
+    process_group = _TorchGroup(rank, size, gpu)
     dist.init_process_group("gloo" if gpu is None else "nccl", store=store, rank=rank, world_size=size, timeout=limit)
     try:
-        yield team
-        team.sum(torch.zeros(1, device=team.device))  # rank 0 holds the store, so it must not leave first
+        yield process_group
+        process_group.sum(
+            torch.zeros(1, device=process_group.device)
+        )  # rank 0 holds the store, so it must not leave first
     finally:
         dist.destroy_process_group()
 
 
-class HorovodTeam(Team):
+class HorovodTeam(ProcessGroup):
     def __init__(self, gpu: int | None) -> None:
         import horovod.torch as hvd
 

@@ -20,16 +20,27 @@ from tnt.settings import Settings
 Value = TypeVar("Value")
 
 
+# These only read finished models, or say where the work runs. Nothing in a work file depends on them.
+_AFTER_THE_WORK = ("api.py", "cli", "explain", "export", "report", "sklearn.py", "spark", "tracking.py")
+
+
+def _source(entry: Traversable) -> bytes:
+    """`entry` is no Path, since spark-submit may ship the package as a zip."""
+    if entry.is_dir():
+        return b"".join(map(_source, sorted(entry.iterdir(), key=lambda each: each.name)))
+    return entry.read_bytes() if entry.name.endswith(".py") else b""
+
+
 @cache
-def code_digest() -> str:
-    """Work files are scratch for one build of TNT, and no other may read them."""
+def code_digest(without: tuple[str, ...] = ()) -> str:
+    """Tells one build of TNT from another."""
+    entries = sorted(resources.files("tnt").iterdir(), key=lambda each: each.name)
+    return hashlib.sha256(b"".join(_source(each) for each in entries if each.name not in without)).hexdigest()[:16]
 
-    def source(entry: Traversable) -> bytes:  # not a Path, since spark-submit may ship the package as a zip
-        if entry.is_dir():
-            return b"".join(map(source, sorted(entry.iterdir(), key=lambda each: each.name)))
-        return entry.read_bytes() if entry.name.endswith(".py") else b""
 
-    return hashlib.sha256(source(resources.files("tnt"))).hexdigest()[:16]
+def work_digest() -> str:
+    """Work files hold pickles and results of this code, so they are reused only while it is unchanged."""
+    return code_digest(_AFTER_THE_WORK)
 
 
 @dataclass(frozen=True)
@@ -72,7 +83,7 @@ class Run:
     def stage(self, name: str, depends_on: Any, compute: Callable[[str, Update], Value]) -> Value:
         """Run `compute(folder, update)`, unless it has finished before on the same input."""
         folder = f"{self.work}/{name}"
-        self.key = hashlib.sha256(repr((self.key, code_digest(), self.work, depends_on)).encode()).hexdigest()
+        self.key = hashlib.sha256(repr((self.key, work_digest(), self.work, depends_on)).encode()).hexdigest()
         path = f"{folder}/_manifest.json"
         manifest: dict[str, Any] = {}
         with contextlib.suppress(InputError):  # A damaged manifest vouches for nothing, so the stage runs again.

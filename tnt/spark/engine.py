@@ -18,7 +18,7 @@ from tnt.spark.frames import FAILED, RESULTS, as_batches, collect
 from tnt.spark.session import log_path
 
 if TYPE_CHECKING:
-    from tnt.runtime.process_group import Team
+    from tnt.runtime.process_group import ProcessGroup
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -82,7 +82,7 @@ class SparkEngine:
         with self._watched():
             return collect(grouped.mapInArrow(lambda batches: as_batches(reduce(batches)), RESULTS))
 
-    def run_workers(self, job: Callable[["Team"], Result], training: settings.Training) -> list[Result]:
+    def run_workers(self, job: Callable[["ProcessGroup"], Result], training: settings.Training) -> list[Result]:
         if training.backend == "horovod":
             return workers.run_horovod(self.spark, job, training, self._log)
         with self._watched():

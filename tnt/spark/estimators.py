@@ -22,7 +22,7 @@ from pyspark.ml.util import (
 )
 from pyspark.sql import Column, DataFrame, functions, types
 
-from tnt import settings
+from tnt import settings, tasks
 from tnt.errors import InputError, shown
 from tnt.features.values import bind
 from tnt.model import store
@@ -30,7 +30,6 @@ from tnt.model.model import Model
 from tnt.model.scorer import Scorer
 from tnt.runtime import shards
 from tnt.spark.frames import positional
-from tnt.tasks import links
 
 _CHUNK = 2**20
 
@@ -94,13 +93,10 @@ class _Estimator(ml.Estimator, _Columns, HasWeightCol):
         sizes = {name: len(row[0]) for name, row in first.items() if row}
         frame = dataset.select(*(_column(name) for name in names if name not in vectors), *_expanded(dataset, sizes))
         if isinstance(self, TNTRegressor):
-            given["task"] = "regression"
+            given["task"] = settings.estimator_task(given, tasks.REGRESSION)
         elif "task" not in given:
-            given["task"] = (
-                "multiclass"
-                if frame.select(_column(label).alias("y")).dropna().distinct().limit(3).count() > 2
-                else "binary"
-            )
+            classes = frame.select(_column(label).alias("y")).dropna().distinct().limit(3).count()
+            given["task"] = tasks.for_classes(classes).name
         with tempfile.TemporaryDirectory() as scratch:
             # CrossValidator fits several at once, and holds out its own rows.
             out = f"{self.getOrDefault(self.out) or scratch}/{self.uid}-{uuid.uuid4().hex[:8]}"
@@ -155,11 +151,11 @@ class TNTModel(ml.Model, _Columns):
         def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             model = scorer.model
             for batch in filter(len, batches):
-                scores = model._raw_scores(pa.record_batch(batch.columns, wide))
+                scores = model.parts.frame_scores(pa.record_batch(batch.columns, wide))
                 added = [pa.array(scores[:, 0])]
                 if classes:
-                    scores = np.hstack([-scores, scores]) if model.task == "binary" else scores
-                    lists = map(shards.to_arrow, (links.predictions(model.task, scores), scores))
+                    scores = np.hstack([-scores, scores]) if model.parts.task.has_positive_class else scores
+                    lists = map(shards.to_arrow, (model.parts.task.predictions(scores), scores))
                     added = [labels.take(scores.argmax(axis=1)), *lists]
                 yield pa.record_batch([*batch.columns[: len(names)], *added], schema.names)
 

@@ -14,7 +14,6 @@ from tnt.model.model import Model
 from tnt.model.scorer import Scorer
 from tnt.spark.faults import explained
 from tnt.spark.frames import positional
-from tnt.zoo.sequences.windows import Sequences
 
 
 def score(model: Model, frame: DataFrame, reasons: int = 0) -> DataFrame:
@@ -24,12 +23,12 @@ def score(model: Model, frame: DataFrame, reasons: int = 0) -> DataFrame:
 
 def unchecked(scorer: Scorer) -> list[str]:
     """The columns that may have any type: those that are only kept, and images."""
-    return scorer.reads if scorer.model._image_column else scorer.reads[len(scorer.model.columns) :]
+    return scorer.reads if scorer.model.parts.preprocessor.image_column else scorer.reads[len(scorer.model.columns) :]
 
 
 def by_sequence(scorer: Scorer, frame: DataFrame) -> DataFrame:
     """For a model of sequences, with each entity's rows in one partition."""
-    if not isinstance(scorer.model._front, Sequences):
+    if not scorer.model.parts.preprocessor.spans_rows:
         return frame
     return frame.repartition(frame["`" + scorer.reads[0].replace("`", "``") + "`"])
 
@@ -80,8 +79,8 @@ def replace_table(scorer: Scorer, source: DataFrame, name: str) -> int:
 
 
 def _require_all_rows(scorer: Scorer, given: int, found: int, name: str) -> None:
-    front = scorer.model._front
-    least = min(given, 1) if isinstance(front, Sequences) and front.per == "entity" else given
+    featurizer = scorer.model.parts.featurizer
+    least = min(given, 1) if featurizer and featurizer.merges_rows else given
     if found < least:
         raise InputError(
             f"Only {found:,} rows arrived of the {given:,} that were read, so the table {name} is left as it was. "

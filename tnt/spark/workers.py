@@ -17,7 +17,7 @@ from tnt.errors import ClusterError, InputError
 from tnt.spark.frames import RESULTS, as_batches, collect
 
 if TYPE_CHECKING:
-    from tnt.runtime.process_group import Team
+    from tnt.runtime.process_group import ProcessGroup
 
 Result = TypeVar("Result")
 
@@ -31,11 +31,11 @@ def device_number(gpus: list[str]) -> int | None:
     return visible.index(gpus[0]) if gpus[0] in visible else int(gpus[0])
 
 
-def run_ddp(spark: SparkSession, job: Callable[["Team"], Result], training: settings.Training) -> list[Result]:
+def run_ddp(spark: SparkSession, job: Callable[["ProcessGroup"], Result], training: settings.Training) -> list[Result]:
     size = training.workers
 
     def work(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, bytes]]:
-        from tnt.runtime.process_group import Team, ddp_team
+        from tnt.runtime.process_group import ProcessGroup, ddp_group
 
         for _ in batches:
             pass
@@ -43,12 +43,14 @@ def run_ddp(spark: SparkSession, job: Callable[["Team"], Result], training: sett
         assert task is not None
         rank, gpu = task.partitionId(), device_number(getattr(task.resources().get("gpu"), "addresses", []))
         if size == 1:
-            yield rank, pickle.dumps(job(Team(gpu=gpu)))
+            yield rank, pickle.dumps(job(ProcessGroup(gpu=gpu)))
             return
         barrier = BarrierTaskContext.get()
         host = barrier.getTaskInfos()[0].address.rpartition(":")[0]
-        with ddp_team(rank, size, host, lambda text: barrier.allGather(text)[0], training.timeout_seconds, gpu) as team:
-            result = job(team)
+        with ddp_group(
+            rank, size, host, lambda text: barrier.allGather(text)[0], training.timeout_seconds, gpu
+        ) as process_group:
+            result = job(process_group)
         yield rank, pickle.dumps(result)
 
     tasks = spark.range(0, size, 1, size).mapInArrow(
@@ -57,7 +59,7 @@ def run_ddp(spark: SparkSession, job: Callable[["Team"], Result], training: sett
     return list(collect(tasks).values())
 
 
-def _horovod_worker(job: Callable[["Team"], Result]) -> Result | InputError:
+def _horovod_worker(job: Callable[["ProcessGroup"], Result]) -> Result | InputError:
     from horovod.spark.task import get_available_devices
 
     from tnt.runtime.process_group import HorovodTeam
@@ -80,7 +82,7 @@ def _thread_errors_to(output: TextIO) -> Iterator[None]:
 
 
 def run_horovod(
-    spark: SparkSession, job: Callable[["Team"], Result], training: settings.Training, log: str
+    spark: SparkSession, job: Callable[["ProcessGroup"], Result], training: settings.Training, log: str
 ) -> list[Result]:
     import horovod.spark
 

@@ -10,10 +10,10 @@ from tnt import settings
 from tnt.features.bins import Bins
 from tnt.features.vocabulary import UNSEEN
 from tnt.forest.greedy import make_monotone
-from tnt.model.soft_trees import SoftTrees
 from tnt.student.base import Student
 from tnt.student.fused import FusedTrees, compiled_trees, eager_reach
 from tnt.student.softening import Start
+from tnt.tasks import Task
 from tnt.training.learner import Batch
 from tnt.training.tables import Table
 
@@ -29,7 +29,13 @@ class DGBDT(Student):
     seen: torch.Tensor
 
     def __init__(
-        self, task: str, begin: Start, bins: Bins, field_starts: np.ndarray, signs: np.ndarray, config: settings.Student
+        self,
+        task: Task,
+        begin: Start,
+        bins: Bins,
+        field_starts: np.ndarray,
+        signs: np.ndarray,
+        config: settings.Student,
     ) -> None:
         super().__init__(task, config, "features", "fields")
         self.bins, self.field_starts = bins, field_starts
@@ -86,21 +92,21 @@ class DGBDT(Student):
             self.leaves.data.copy_(leaves)
 
     @torch.no_grad()
-    def arrays(self, center: float, scale: float) -> SoftTrees:
-        """The model in the user's units. Scores were learned as (score - center) / scale."""
+    def arrays(self, center: float, scale: float) -> dict[str, np.ndarray]:
+        """The fields of `SoftTrees`, in the user's units. Scores were learned as (score - center) / scale."""
         self.constrain()
         threshold, sharpness, leaves, bias, offsets = (
             part.detach().cpu().double().numpy()
             for part in (*self._gates(), self.leaves, self.bias, self.offsets.weight * self.seen)
         )
         feature = self.feature.cpu().numpy()
-        return SoftTrees(
-            feature=feature,
-            threshold=threshold * self.bins.scales[feature] + self.bins.centers[feature],
-            sharpness=sharpness / self.bins.scales[feature],
-            missing_right=self.missing.cpu().numpy() > 0,
-            leaves=leaves * scale,
-            bias=bias * scale + center,
-            offset_starts=self.field_starts,
-            offsets=offsets * scale,
-        )
+        return {
+            "feature": feature,
+            "threshold": threshold * self.bins.scales[feature] + self.bins.centers[feature],
+            "sharpness": sharpness / self.bins.scales[feature],
+            "missing_right": self.missing.cpu().numpy() > 0,
+            "leaves": leaves * scale,
+            "bias": bias * scale + center,
+            "offset_starts": self.field_starts,
+            "offsets": offsets * scale,
+        }

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from tnt.kernels.compiled import in_threads, kernel, spans
+from tnt.kernels.gates import gate, gate_slope
 from tnt.kernels.simd import if_nan, lanes, load, store, total
-from tnt.model.soft_trees import gate, gate_slope
 
 _BLOCK = lanes(np.float32)
 _TREES_PER_TASK = 64  # fixed, so that sums do not depend on the number of threads

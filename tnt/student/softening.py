@@ -13,7 +13,7 @@ from tnt.features.bins import Bins
 from tnt.forest.boosting import Boosted
 from tnt.runtime.shards import Arrays
 from tnt.student.fused import FusedTrees
-from tnt.tasks import links
+from tnt.tasks import Task
 
 _NARROWING = (1, 3, 10, 100)  # a gate's width is the spread of values around it, over one of these
 _MOST_SEARCHED = 64  # the features with the most gates; the others start fairly sharp
@@ -28,7 +28,7 @@ class Start(NamedTuple):
     width: np.ndarray
 
 
-def soften(task: str, trees: Boosted, bins: Bins, validation: Arrays) -> Start:
+def soften(task: Task, trees: Boosted, bins: Bins, validation: Arrays) -> Start:
     """Give each feature the softest gates that do not clearly raise the validation loss."""
     x, labels, weights = (validation[name][:_ROWS] for name in ("features", "label", "weight"))
     gates, scales = (trees.feature, trees.last_left), bins.scales[trees.feature]
@@ -44,11 +44,11 @@ def soften(task: str, trees: Boosted, bins: Bins, validation: Arrays) -> Start:
     current = trees.bias + scores(np.arange(len(width)), width)
     for feature in searched[np.isin(searched, trees.feature)]:
         chosen = (trees.feature == feature).any(axis=1)
-        others, before = current - scores(chosen, width), links.losses(task, current, labels)
+        others, before = current - scores(chosen, width), task.losses(current, labels)
         for narrowing in _NARROWING[:-1]:
             tried = np.where(trees.feature == feature, spread / np.float32(narrowing), width)
             result = others + scores(chosen, tried)
-            change = weights * (links.losses(task, result, labels) - before)
+            change = weights * (task.losses(result, labels) - before)
             if change.mean() <= change.std() / np.sqrt(len(change)):
                 width, current = tried, result
                 break

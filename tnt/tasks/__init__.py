@@ -1,1 +1,16 @@
-"""Tasks."""
+"""What a model predicts. A `Task` holds everything that differs between kinds of label."""
+
+from tnt.tasks.base import Label, Task
+from tnt.tasks.classification import Binary, Multiclass
+from tnt.tasks.regression import Regression
+
+__all__ = ["BINARY", "MULTICLASS", "REGRESSION", "TASKS", "Label", "Task", "for_classes"]
+
+BINARY, MULTICLASS, REGRESSION = Binary(), Multiclass(), Regression()
+# The setting `task` and saved models name a task by its key here.
+TASKS: dict[str, Task] = {task.name: task for task in (BINARY, MULTICLASS, REGRESSION)}
+
+
+def for_classes(count: int) -> Task:
+    """The task for a label with this many classes."""
+    return MULTICLASS if count > 2 else BINARY

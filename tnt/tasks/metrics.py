@@ -6,41 +6,54 @@ from typing import Any
 
 import numpy as np
 
-from tnt.tasks import links
+from tnt.tasks.base import Task
 
-_Z = 1.96  # 95% intervals
-_BINS = {"binary": 65_536, "multiclass": 4096, "regression": 4096}
+Z_95 = 1.96  # The half-width of a 95% interval, in standard deviations.
+
+
+@dataclass(frozen=True)
+class Means:
+    """The weighted means that a task's metrics are made of."""
+
+    positives: int
+    effective_rows: float  # As many rows of equal weight would make the means as uncertain.
+    loss: float
+    loss_interval: list[float]
+    measure: float  # The mean of `Task.row_measures`.
+    label_variance: float
+    scale: float  # Multiplies a standardised error to give it in the label's units.
+    histogram: np.ndarray
+
+    def ranking(self, output: int) -> dict[str, Any]:
+        """AUC and its kin."""
+        return _ranking(self.histogram[output, :, 0], self.histogram[output, :, 1], self.effective_rows)
 
 
 @dataclass
 class Tally:
     """Weighted sums for one model on some rows."""
 
-    task: str
-    sums: np.ndarray  # rows, positives, w, w^2, then w times: loss, loss^2, hit or |error|, label, label^2
-    histogram: np.ndarray  # (outputs, score bins, 3): w, w * label, w * prediction
+    task: Task
+    # Rows, positives, weights and squared weights. Then weights times: loss, loss^2, measure, label and label^2.
+    sums: np.ndarray
+    histogram: np.ndarray  # (outputs, score bins, 3): weights, and weights times the label and the prediction.
 
     @classmethod
-    def of(cls, task: str, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> "Tally":
+    def of(cls, task: Task, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> "Tally":
         """Scores and labels are (n, outputs); for regression both are scaled to about unit variance."""
         scores, labels, weights = (np.asarray(part, np.float64) for part in (scores, labels, weights))
-        predicted, losses, first = links.predictions(task, scores), links.losses(task, scores, labels), labels[:, 0]
-        if task == "multiclass":
-            third = labels[np.arange(len(labels)), scores.argmax(axis=1)]
-            scores = links.raw_scores("binary", predicted)
-        else:
-            third = np.abs(scores[:, 0] - first) if task == "regression" else (scores[:, 0] > 0) == first
-        weighted = [weights @ values for values in (weights, losses, losses**2, third, first, first**2)]
+        losses, measures, first = task.losses(scores, labels), task.row_measures(scores, labels), labels[:, 0]
+        weighted = [weights @ values for values in (weights, losses, losses**2, measures, first, first**2)]
+        sums = np.array([len(first), first.sum(), weights.sum(), *weighted])
+
         # Bins are finest near zero, and still tell logits of 20 and 21 apart.
-        size = _BINS[task]
-        bins = np.clip((np.arcsinh(scores / 4) / 6 + 0.5) * size, 0, size - 1).astype(np.int64)
+        size, predicted = task.score_bins, task.predictions(scores)
+        bins = np.clip((np.arcsinh(task.ranked_scores(scores) / 4) / 6 + 0.5) * size, 0, size - 1).astype(np.int64)
         histogram = [
             [np.bincount(bins[:, k], weights * values, size) for values in (1, labels[:, k], predicted[:, k])]
             for k in range(scores.shape[1])
         ]
-        return cls(
-            task, np.array([len(first), first.sum(), weights.sum(), *weighted]), np.array(histogram).transpose(0, 2, 1)
-        )
+        return cls(task, sums, np.array(histogram).transpose(0, 2, 1))
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(self.task, self.sums + other.sums, self.histogram + other.histogram)
@@ -49,25 +62,13 @@ class Tally:
         """`scale` undoes the scaling of a regression label. What these rows leave undefined is None."""
         rows, positives, weight, squares = self.sums[:4]
         with np.errstate(all="ignore"):
-            loss, loss_square, third, label, label_square = self.sums[4:] / weight
+            loss, loss_square, measure, label, label_square = self.sums[4:] / weight
             effective = weight**2 / squares
-            margin = _Z * np.sqrt(max(loss_square - loss**2, 0) / effective)
-            out: dict[str, Any] = {"rows": int(rows)}
-            if self.task == "regression":
-                out |= {"rmse": scale * np.sqrt(loss), "mae": scale * third, "r2": 1 - loss / (label_square - label**2)}
-                out["rmse_interval"] = scale * np.sqrt([max(loss - margin, 0), loss + margin])
-            else:
-                out |= {"logloss": loss, "logloss_interval": [max(loss - margin, 0), loss + margin], "accuracy": third}
-                ranked = [_ranking(each[:, 0], each[:, 1], effective) for each in self.histogram]
-                if self.task == "binary":
-                    out |= {"positives": int(positives), **ranked[0]}
-                else:
-                    defined = [each["auc"] for each in ranked if np.isfinite(each["auc"])]
-                    out["auc"] = np.mean(defined) if defined else np.nan
-                    out["accuracy_interval"] = np.clip(
-                        third + np.array([-_Z, _Z]) * np.sqrt(third * (1 - third) / effective), 0, 1
-                    )
-        return {name: _plain(value) for name, value in out.items()}
+            margin = Z_95 * np.sqrt(max(loss_square - loss**2, 0) / effective)
+            interval, variance = [max(loss - margin, 0), loss + margin], label_square - label**2
+            means = Means(int(positives), effective, loss, interval, measure, variance, scale, self.histogram)
+            found = {"rows": int(rows)} | self.task.metrics(means)
+        return {name: _plain(value) for name, value in found.items()}
 
     def bands(self, count: int) -> list[dict[str, float]]:
         """Rows in up to `count` bands of rising score: their share, mean label and mean prediction.
@@ -92,7 +93,7 @@ def _ranking(weight: np.ndarray, positive: np.ndarray, effective: float) -> dict
     precision = positive[::-1].cumsum() / np.maximum(weight[::-1].cumsum(), 1e-300)
     return {
         "auc": auc,
-        "auc_interval": np.clip(auc + np.array([-_Z, _Z]) * np.sqrt(variance), 0, 1),
+        "auc_interval": np.clip(auc + np.array([-Z_95, Z_95]) * np.sqrt(variance), 0, 1),
         "gini": 2 * auc - 1,
         "ks": np.abs(p.cumsum() - n.cumsum()).max(),
         "pr_auc": p[::-1] @ precision,

@@ -1,4 +1,4 @@
-"""What a teacher is, and the plain ones: an MLP, Wide & Deep, and a user's own module."""
+"""What a teacher is, and the layers that teachers share."""
 
 from typing import Any, NamedTuple
 
@@ -6,10 +6,9 @@ import torch
 from torch import nn
 
 from tnt import settings
-from tnt.teacher.inputs import Columns, Inputs, Leaves
-from tnt.training.learner import Batch, Learner, row_losses
+from tnt.teacher.inputs import Inputs, Leaves
+from tnt.training.learner import Batch, Learner
 from tnt.training.tables import Table
-from tnt.zoo.custom.modules import Own
 
 
 class Pass(NamedTuple):
@@ -40,7 +39,7 @@ class Teacher(Learner):
 
     def losses(self, batch: Batch) -> torch.Tensor:
         result = self.run(batch)
-        return row_losses(self.task, result.scores, batch["label"]) + result.penalty
+        return self.task.torch_losses(result.scores, batch["label"]) + result.penalty
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         rate, decay = self.config.learning_rate, self.config.weight_decay
@@ -89,52 +88,3 @@ def head(width: int, inputs: Inputs) -> nn.Linear:
     nn.init.normal_(layer.weight, std=0.01)
     layer.bias.data.copy_(torch.tensor(inputs.prior))
     return layer
-
-
-class MLP(Teacher):
-    """A subclass can put `extra` more numbers beside the row's, which it works out in `more`."""
-
-    def __init__(self, inputs: Inputs, config: settings.Teacher, extra: int = 0) -> None:
-        super().__init__(inputs, config)
-        self.columns = Columns(inputs, config)
-        self.reads = self.columns.reads
-        self.deep = Deep(self.columns.width + extra, config)
-        # Under torch's own start, the signal fades in a few narrow layers.
-        for layer in self.deep.modules():
-            if isinstance(layer, nn.Linear):
-                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-        self.head = head(self.deep.width, inputs)
-
-    def more(self, batch: Batch) -> list[torch.Tensor]:
-        return []
-
-    def score(self, layers: list[torch.Tensor]) -> torch.Tensor:
-        return torch.as_tensor(self.head(layers[-1]))
-
-    def run(self, batch: Batch) -> Pass:
-        x, error = self.columns(batch)
-        layers = self.deep(torch.cat([x, *self.more(batch)], dim=1), self.mixed_precision)
-        return Pass(self.score(layers), layers[1:], error)
-
-
-class WideAndDeep(MLP):
-    """The paper's 16 wide nodes have no activation, so together they are this one linear map."""
-
-    def __init__(self, inputs: Inputs, config: settings.Teacher) -> None:
-        super().__init__(inputs, config)
-        self.wide = nn.Linear(self.columns.width, len(inputs.prior), bias=False)
-        nn.init.zeros_(self.wide.weight)
-
-    def score(self, layers: list[torch.Tensor]) -> torch.Tensor:
-        return torch.as_tensor(super().score(layers) + self.wide(layers[0]))
-
-
-class OwnTeacher(Teacher):
-    def __init__(self, name: str, inputs: Inputs, config: settings.Teacher) -> None:
-        super().__init__(inputs, config)
-        self.columns = Columns(inputs, config)
-        self.reads, self.own = self.columns.reads, Own(name, self.columns.width, len(inputs.prior))
-
-    def run(self, batch: Batch) -> Pass:
-        x, error = self.columns(batch)
-        return Pass(self.own(x), [], error)

@@ -1,24 +1,33 @@
-"""The teacher that a pipeline's name stands for."""
+"""The recipe from which a worker, or a loaded model, builds its torch modules afresh."""
 
-from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass, field
 
-from tnt import settings
-from tnt.teacher.base import MLP, OwnTeacher, Teacher, WideAndDeep
-from tnt.teacher.deepfm import DeepFM
+import numpy as np
+
+from tnt import registry, settings
+from tnt.teacher.base import Teacher
 from tnt.teacher.inputs import Inputs
-from tnt.zoo.images.teacher import ImageTeacher
-from tnt.zoo.sequences.teachers import ConvNet, RankLSTM
-
-_TEACHERS: dict[str, Callable[[Inputs, settings.Teacher], Teacher]] = {
-    "mlp": MLP,
-    "widedeep": WideAndDeep,
-    "deepfm": DeepFM,
-    "lstm": RankLSTM,
-    "convnet": ConvNet,
-    "densenet": ImageTeacher,
-}
+from tnt.training.learner import Learner
 
 
-def build_teacher(name: str, inputs: Inputs, config: settings.Teacher) -> Teacher:
-    return _TEACHERS.get(name, partial(OwnTeacher, name))(inputs, config)
+@dataclass(frozen=True)
+class Blueprint:
+    """Models are given by their names in the registry, since this is saved as JSON."""
+
+    inputs: Inputs
+    config: settings.Teacher
+    teacher: str | None = None
+    student: str | None = None
+    student_config: settings.Student = field(default_factory=settings.Student)
+    width: int = 0  # How many numbers the student reads.
+
+    def build_teacher(self) -> Teacher:
+        name = str(self.teacher)
+        own_name = [name] if registry.is_custom(name) else []
+        teacher: Teacher = registry.network(name, "teacher")(*own_name, self.inputs, self.config)
+        return teacher
+
+    def build_student(self, standard: np.ndarray) -> Learner:
+        """`standard` (2, width) has the centre and the scale of each number that the student reads."""
+        student: Learner = registry.network(str(self.student), "student")(self, standard)
+        return student

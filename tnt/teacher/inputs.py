@@ -9,6 +9,7 @@ from torch import nn
 
 from tnt import settings
 from tnt.features.bins import MISSING_BIN, Bins
+from tnt.tasks import Task
 from tnt.teacher.fused import GroupSums, eager_group_sums
 from tnt.training.learner import Batch
 from tnt.training.tables import Table
@@ -18,7 +19,7 @@ from tnt.training.tables import Table
 class Inputs:
     """The sizes of what a teacher reads. A batch's `signal` is a sequence or an image, as bytes."""
 
-    task: str
+    task: Task
     prior: np.ndarray  # (outputs,) the score of a model that knows nothing
     bins: Bins
     numbers: np.ndarray  # the features that are a column's own value, and get an embedding
@@ -53,7 +54,7 @@ def look_up(table: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
 
 
 class Squash(nn.Module):
-    """`tnt.trees.oblique.squash`, for a `standard` of (centres, scales)."""
+    """`tnt.features.scaling.squash`, for a `standard` of (centres, scales)."""
 
     standard: torch.Tensor
 

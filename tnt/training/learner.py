@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from tnt.errors import InputError
+from tnt.tasks import Task
 
 Batch = dict[str, torch.Tensor]
 Weights = dict[str, np.ndarray]
@@ -29,28 +30,19 @@ def rebuilt(build: Callable[[], Module], weights: Weights) -> Module:
     return module.eval()
 
 
-def row_losses(task: str, scores: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    """(n, outputs) twice, to each row's squared error or cross-entropy (n,)."""
-    if task == "regression":
-        return (scores - labels).square().sum(dim=1)
-    if task == "binary":
-        return nn.functional.binary_cross_entropy_with_logits(scores, labels, reduction="none")[:, 0]
-    return nn.functional.cross_entropy(scores, labels, reduction="none")
-
-
 class Learner(nn.Module):
     """`forward` takes a batch with the columns in `reads`, and gives logits or values (n, outputs)."""
 
     reads: tuple[str, ...]
     rows_at_once = 4096  # when scoring
 
-    def __init__(self, task: str) -> None:
+    def __init__(self, task: Task) -> None:
         super().__init__()
         self.task = task
 
     def losses(self, batch: Batch) -> torch.Tensor:
         """Each row's training loss (n,)."""
-        return row_losses(self.task, self(batch), batch["label"])
+        return self.task.torch_losses(self(batch), batch["label"])
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """Groups for Adam, each with its `lr`."""

@@ -11,10 +11,10 @@ import torch
 
 from tnt.errors import InputError
 from tnt.runtime import storage
-from tnt.runtime.process_group import Team
+from tnt.runtime.process_group import ProcessGroup
 from tnt.training.batches import Rows, on_device
-from tnt.training.learner import Learner, row_losses
-from tnt.training.optimizer import TeamAdam
+from tnt.training.learner import Learner
+from tnt.training.optimizer import DistributedAdam
 
 Curve = list[dict[str, float]]
 
@@ -31,13 +31,13 @@ class Schedule:
 
 
 @torch.no_grad()
-def validation_loss(learner: Learner, rows: Rows, team: Team) -> float:
+def validation_loss(learner: Learner, rows: Rows, process_group: ProcessGroup) -> float:
     learner.eval()
-    totals = torch.zeros(2, dtype=torch.float64, device=team.device)
-    for batch in on_device(rows.in_order(learner.rows_at_once), team.device):
-        losses = row_losses(learner.task, learner(batch), batch["label"])
+    totals = torch.zeros(2, dtype=torch.float64, device=process_group.device)
+    for batch in on_device(rows.in_order(learner.rows_at_once), process_group.device):
+        losses = learner.task.torch_losses(learner(batch), batch["label"])
         totals += torch.stack([losses.double() @ batch["weight"].double(), batch["weight"].double().sum()])
-    loss, weight = team.sum(totals)
+    loss, weight = process_group.sum(totals)
     return float(loss / weight)
 
 
@@ -45,7 +45,7 @@ def fit(
     learner: Learner,
     train: Rows,
     validation: Rows,
-    team: Team,
+    process_group: ProcessGroup,
     schedule: Schedule,
     progress: Callable[[float, str], None],
 ) -> Curve:
@@ -53,19 +53,19 @@ def fit(
 
     Every worker must bring the same starting weights.
     """
-    learner.to(team.device)
-    own_rows = math.ceil(schedule.batch_size / team.size)
+    learner.to(process_group.device)
+    own_rows = math.ceil(schedule.batch_size / process_group.size)
     per_epoch = train.steps(own_rows)
     # Twice an epoch, and more often on a large table; but not so often that checks cost more than steps.
     between = max(min(math.ceil(per_epoch / 2), 4000), 20)
     last = per_epoch * schedule.epochs
-    optimizer = TeamAdam(learner, team, memory_steps=between)
+    optimizer = DistributedAdam(learner, process_group, memory_steps=between)
     curve: Curve = []
     best: dict[str, torch.Tensor] = {}
 
     def check() -> None:
         optimizer.swap_average()
-        loss = validation_loss(learner, validation, team)
+        loss = validation_loss(learner, validation, process_group)
         if not math.isfinite(loss):
             raise InputError(f"The {schedule.name}'s loss is not finite. Lower {schedule.name}.learning_rate.")
         if all(loss < earlier["loss"] for earlier in curve):
@@ -75,7 +75,9 @@ def fit(
         progress(optimizer.steps / last, f"epoch {curve[-1]['epoch']:.1f}, validation loss {loss:.5f}")
 
     if storage.exists(schedule.checkpoint):
-        state = torch.load(io.BytesIO(storage.read(schedule.checkpoint)), map_location=team.device, weights_only=True)
+        state = torch.load(
+            io.BytesIO(storage.read(schedule.checkpoint)), map_location=process_group.device, weights_only=True
+        )
         learner.load_state_dict(state["weights"])
         optimizer.restore(state["optimizer"])
         curve, best = state["curve"], state["best"]
@@ -88,16 +90,20 @@ def fit(
     while optimizer.steps < last and checks_since_best(curve) < schedule.patience:
         if checks_since_best(curve) == schedule.patience // 2:
             optimizer.slow_down(0.3)
-        torch.manual_seed(hash((*schedule.seed, optimizer.steps, team.rank)))  # dropout, the same after a resume
-        sample = on_device(train.epoch(own_rows, (*schedule.seed, schedule.epochs, optimizer.steps)), team.device)
-        learner.before_steps(optimizer.steps / last, sample, team.sum)
+        torch.manual_seed(
+            hash((*schedule.seed, optimizer.steps, process_group.rank))
+        )  # dropout, the same after a resume
+        sample = on_device(
+            train.epoch(own_rows, (*schedule.seed, schedule.epochs, optimizer.steps)), process_group.device
+        )
+        learner.before_steps(optimizer.steps / last, sample, process_group.sum)
         learner.train()
-        for batch in on_device(itertools.islice(batches, between), team.device):
-            (learner.losses(batch) @ batch["weight"] / (own_rows * team.size)).backward()
+        for batch in on_device(itertools.islice(batches, between), process_group.device):
+            (learner.losses(batch) @ batch["weight"] / (own_rows * process_group.size)).backward()
             optimizer.step()
             learner.constrain()
         check()
-        if team.rank == 0 and time.monotonic() - saved_at >= schedule.checkpoint_seconds:
+        if process_group.rank == 0 and time.monotonic() - saved_at >= schedule.checkpoint_seconds:
             state = {"weights": learner.state_dict(), "optimizer": optimizer.state(), "curve": curve, "best": best}
             with storage.create(schedule.checkpoint) as stream:
                 torch.save(state, stream)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from tnt.runtime.process_group import Team
+from tnt.runtime.process_group import ProcessGroup
 from tnt.training.learner import Learner
 from tnt.training.tables import distinct
 
@@ -17,11 +17,11 @@ class RowAdam:
         self.table, self.rate, self.decay = group["params"][0], group["lr"], group.get("weight_decay", 0)
         self.moments = self.table.new_zeros(len(self.table), 2, self.table.shape[1])  # a row's two lie side by side
 
-    def step(self, team: Team, number: int) -> None:
+    def step(self, process_group: ProcessGroup, number: int) -> None:
         ids, gradient = self.table.grad._indices()[0], self.table.grad._values()
         self.table.grad = None
         # One exchange carries both: an id's bits ride along as a float's.
-        pairs = team.gather(torch.cat([ids.int().view(torch.float32)[:, None], gradient], dim=1))
+        pairs = process_group.gather(torch.cat([ids.int().view(torch.float32)[:, None], gradient], dim=1))
         ids, positions = distinct(pairs[:, 0].view(torch.int32))
         weights, moments = self.table.index_select(0, ids), self.moments.index_select(0, ids)
         gradient = (weights * self.decay).index_put_((positions.long(),), pairs[:, 1:], accumulate=True)
@@ -31,14 +31,14 @@ class RowAdam:
         self.table.index_copy_(0, ids, weights.addcdiv_(mean, square.sqrt_().add_(1e-8), value=-rate))
 
 
-class TeamAdam:
+class DistributedAdam:
     """Every worker applies the same summed gradients, so their weights stay identical.
 
     Big tables are left out of the running average, so that a step's cost does not grow with the vocabulary.
     """
 
-    def __init__(self, learner: Learner, team: Team, memory_steps: float) -> None:
-        self.team, self.memory_steps, self.steps = team, memory_steps, 0
+    def __init__(self, learner: Learner, process_group: ProcessGroup, memory_steps: float) -> None:
+        self.process_group, self.memory_steps, self.steps = process_group, memory_steps, 0
         big = {module.weight for module in learner.modules() if isinstance(module, nn.Embedding) and module.sparse}
         groups = [group for group in learner.parameter_groups() if any(p.numel() for p in group["params"])]
         dense, sparse = (
@@ -50,14 +50,14 @@ class TeamAdam:
 
     @torch.no_grad()
     def step(self) -> None:
-        if self.team.size > 1:
+        if self.process_group.size > 1:
             gradients = [parameter.grad for parameter in self.dense if parameter.grad is not None]
-            summed = self.team.sum(torch.cat([gradient.flatten() for gradient in gradients]))
+            summed = self.process_group.sum(torch.cat([gradient.flatten() for gradient in gradients]))
             for gradient, total in zip(gradients, summed.split([g.numel() for g in gradients]), strict=True):
                 gradient.copy_(total.view_as(gradient))
         self.steps += 1
         for table in self.tables:
-            table.step(self.team, self.steps)
+            table.step(self.process_group, self.steps)
         self.adam.step()
         self.adam.zero_grad()
         # The memory is short at first, so that the untrained weights are soon forgotten.

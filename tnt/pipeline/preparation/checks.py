@@ -10,45 +10,45 @@ from tnt.features.hashing import hash_rows
 from tnt.features.profile import WITH_UNIT
 from tnt.features.values import Canonical, count_true, loose_spelling
 from tnt.pipeline.preparation.split import inputs
-from tnt.pipeline.preparation.statistics import Survey, name_seeds
+from tnt.pipeline.preparation.statistics import TableStatistics, name_seeds
 
 _FEWEST_TO_JUDGE = 10  # different values, among which one can stand out
+IMPORTED_FOREST_WARNING = (
+    "The imported forest cannot say which rows it was trained on. Any of them among these flatter its leaves, and the "
+    "metrics of every stage. Train TNT on later rows, or at least give new ones with --test."
+)
 _LEAK_SHARE = 0.9  # of the label's variance
 
 
-def describe_task(survey: Survey) -> str:
-    target = survey.target
-    if survey.roles.teacher == target.name:
+def describe_task(statistics: TableStatistics) -> str:
+    target, size = statistics.target, f"{statistics.rows:,} rows, {len(statistics.columns):,} input columns."
+    if statistics.roles.teacher == target.name:
         kind = "probabilities" if target.classes else "plain numbers"
-        return (
-            f"Task: follow {shown(target.name)} as {kind}. {survey.rows:,} rows, {len(survey.columns):,} input columns."
-        )
-    text = (
-        f"Task: {target.task}. Label {shown(target.name)}, {survey.rows:,} rows, {len(survey.columns):,} input columns."
-    )
-    if target.task == "binary":
-        positives = sum(rows for value, rows in survey.labels.items() if target.index(value) == 1)
-        share = positives / survey.rows
+        return f"Task: follow {shown(target.name)} as {kind}. {size}"
+    text = f"Task: {target.task}. Label {shown(target.name)}, {size}"
+    if target.task.has_positive_class:
+        positives = sum(rows for value, rows in statistics.labels.items() if target.index(value) == 1)
+        share = positives / statistics.rows
         return f"{text} The positive class is {shown(target.classes[1])}: {positives:,} rows, {share:.2%}."
     return f"{text} {len(target.classes)} classes." if target.classes else text
 
 
-def data_warnings(survey: Survey, table: pa.Table) -> list[str]:
+def data_warnings(statistics: TableStatistics, table: pa.Table) -> list[str]:
     """`table` is a sample of canonical rows."""
-    values, labels = inputs(table, len(survey.columns)), survey.target.matrix(table["label"].to_numpy())
+    values, labels = inputs(table, len(statistics.columns)), statistics.target.matrix(table["label"].to_numpy())
     warnings = []
-    for column, data in zip(survey.columns, values, strict=True):
+    for column, data in zip(statistics.columns, values, strict=True):
         found = _about_numbers(column, data) if isinstance(data, np.ndarray) else _about_categories(data)
         if _explained_share(data, labels) > _LEAK_SHARE:
             found.append("predicts the label almost alone. If it is known only afterwards, list it in columns.ignore.")
         warnings += [f"Column {shown(column.name)} {text}" for text in found]
-    repeats = len(table) - len(np.unique(hash_rows(values, name_seeds(survey.roles.inputs))))
-    if repeats > 0.01 * len(table) and not (survey.roles.group or survey.roles.time):
+    repeats = len(table) - len(np.unique(hash_rows(values, name_seeds(statistics.roles.inputs))))
+    if repeats > 0.01 * len(table) and not (statistics.roles.group or statistics.roles.time):
         warnings.append(
             f"{repeats / len(table):.1%} of rows are duplicates of another's inputs, so copies fall on both sides of "
             "the split and may flatter the metrics. Remove them, or set columns.group."
         )
-    for value, rows in survey.labels.items():
+    for value, rows in statistics.labels.items():
         if rows < 5:
             warnings.append(f"Class {shown(value)} has only {rows} of the rows, so it is neither validated nor tested.")
     return warnings

@@ -19,7 +19,7 @@ from tnt.features.hashing import hash_rows
 from tnt.features.target import Target
 from tnt.features.vocabulary import FIRST_VALUE, Vocabulary
 from tnt.pipeline.preparation.split import inputs
-from tnt.pipeline.preparation.statistics import Survey
+from tnt.pipeline.preparation.statistics import TableStatistics
 from tnt.runtime import shards, storage
 from tnt.runtime.progress import Update
 from tnt.runtime.run import Run, Shared
@@ -113,7 +113,7 @@ def _fit_labels(run: Run, target: Target, train: list[Shard], folder: str) -> La
         )
     mean_weight = weights.sum() / sum(shard.rows for shard in train)
     weighted = run.settings.columns.weight is not None
-    if target.task == "regression":
+    if not target.task.has_classes:
         return Labels(target, weighted, mean_weight, float(mean[0]), math.sqrt(variance), np.zeros(1))
     return Labels(target, weighted, mean_weight, 0.0, 1.0, mean)
 
@@ -202,7 +202,7 @@ def _fit_bins(encoding: Encoding, train: list[Shard], folder: str) -> tuple[Shar
 
 def fit_and_encode(
     run: Run,
-    survey: Survey,
+    statistics: TableStatistics,
     written: list[Shard],
     known: dict[str, list[str]],
     rows_folder: str,
@@ -211,8 +211,8 @@ def fit_and_encode(
 ) -> Encoded:
     """`known` has values that the vocabulary must hold, by column."""
     train = [shard for shard in written if shard.split == "train"]
-    labels = _fit_labels(run, survey.target, train, rows_folder)
-    columns = {i: known.get(each.name, []) for i, each in enumerate(survey.columns) if each.kind == "category"}
+    labels = _fit_labels(run, statistics.target, train, rows_folder)
+    columns = {i: known.get(each.name, []) for i, each in enumerate(statistics.columns) if each.kind == "category"}
     update(0.1, "counting categories")
     fitted = _fit_categories(run, columns, labels, train, rows_folder, f"{folder}/counts") if columns else []
     least = run.settings.teacher.min_count or min(max(sum(shard.rows for shard in train) // 15_000, 2), 10)
@@ -222,7 +222,7 @@ def fit_and_encode(
         return Encoded(written, labels, *_fit_bins(encoding, train, folder), field_starts)
 
     update(0.5, "finding bins")
-    (encoded,) = run.engine.map(finish, [survey.columns])  # in a task, to keep the largest tables off the driver
+    (encoded,) = run.engine.map(finish, [statistics.columns])  # in a task, to keep the largest tables off the driver
     storage.remove(f"{folder}/counts")
 
     update(0.7, "writing features")

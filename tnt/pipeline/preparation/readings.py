@@ -12,33 +12,33 @@ from tnt.features.spelling import learning
 from tnt.features.spelling.applying import Speller
 from tnt.features.spelling.learning import Clues, Learner, Respelling
 from tnt.features.values import Kind, bind, is_text
-from tnt.pipeline.preparation import statistics as survey
-from tnt.pipeline.preparation.statistics import Roles
+from tnt.pipeline.preparation.roles import Roles
+from tnt.pipeline.preparation.statistics import Counts, count, count_batches
 from tnt.runtime.engine import Engine
 
 
 def read_tables(
     engine: Engine, landed: list[Files], given: list[Any], roles: Roles, config: settings.Settings
-) -> tuple[Roles, list[tuple[Files, survey.Counts]], list[str]]:
+) -> tuple[Roles, list[tuple[Files, Counts]], list[str]]:
     """The roles with their readings, each table with its respellings and counts, and warnings.
 
     `landed` has the training rows and then any test rows, and `given` has the same tables as the user gave them.
     """
     clues = _gather(engine, landed[0], _candidates(roles), config.input)
     respellings, warnings = _decide(clues, given[0], roles, config)
-    counts = survey.count(engine, dataclasses.replace(landed[0], respellings=respellings), roles)
+    counts = count(engine, dataclasses.replace(landed[0], respellings=respellings), roles)
     respellings = _without_categories(respellings, counts)
     roles = dataclasses.replace(roles, readings={name: each.reading for name, each in respellings.items()})
     tables = [(dataclasses.replace(landed[0], respellings=respellings), counts)]
     for files in landed[1:]:
         files = _for_test_rows(engine, files, given[1], _typed_columns(respellings, counts, roles))
-        tables.append((files, survey.count(engine, files, roles)))
+        tables.append((files, count(engine, files, roles)))
     return roles, tables, warnings
 
 
 def read_sample(
     batches: list[pa.RecordBatch], data: Any, roles: Roles, config: settings.Settings
-) -> tuple[Roles, list[pa.RecordBatch], survey.Counts, list[str]]:
+) -> tuple[Roles, list[pa.RecordBatch], Counts, list[str]]:
     """The same for a few batches in memory."""
 
     def respelled(respellings: dict[str, Respelling]) -> list[pa.RecordBatch]:
@@ -46,13 +46,13 @@ def read_sample(
 
     clues = learning.gather((batch.select(_candidates(roles)) for batch in batches), config.input.date_format)
     respellings, warnings = _decide(clues, data, roles, config)
-    counts = survey.count_batches(respelled(respellings), roles)
+    counts = count_batches(respelled(respellings), roles)
     respellings = _without_categories(respellings, counts)
     roles = dataclasses.replace(roles, readings={name: each.reading for name, each in respellings.items()})
     return roles, respelled(respellings), counts, warnings
 
 
-def _without_categories(respellings: dict[str, Respelling], counts: survey.Counts) -> dict[str, Respelling]:
+def _without_categories(respellings: dict[str, Respelling], counts: Counts) -> dict[str, Respelling]:
     """The rule for types has the last word: digits with leading zeros, for one, are categories."""
     categories = {
         name for name in respellings if name in counts.texts and counts.texts[name].decide(name)[0] == "category"
@@ -60,7 +60,7 @@ def _without_categories(respellings: dict[str, Respelling], counts: survey.Count
     return {name: each for name, each in respellings.items() if name not in categories}
 
 
-def _typed_columns(respellings: dict[str, Respelling], counts: survey.Counts, roles: Roles) -> list[Column]:
+def _typed_columns(respellings: dict[str, Respelling], counts: Counts, roles: Roles) -> list[Column]:
     """The columns that held numbers or dates in training, as text or as such."""
     typed = {name: kind for name in _candidates(roles) for kind in counts.kinds.get(name, ()) if kind != "category"}
     columns = {name: Column(name, kind) for name, kind in typed.items()}
@@ -101,7 +101,7 @@ def _decide(
 ) -> tuple[dict[str, Respelling], list[str]]:
     """Each column's respelling, and warnings. `data` is the table as the user gave it."""
     needed = {*roles.special, *filter(None, (roles.weight, roles.time, roles.teacher))}
-    if config.task == "regression":
+    if config.chosen_task and not config.chosen_task.has_classes:
         needed.add(roles.label)
     # A label is numbers or the names of classes, and those may look like dates.
     clues = {name: each for name, each in clues.items() if name != roles.label or each.kind == "number"}

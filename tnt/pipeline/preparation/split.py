@@ -18,7 +18,7 @@ from tnt.errors import InputError, shown
 from tnt.features.hashing import hash_rows, salted, uniform
 from tnt.features.target import teacher_scores
 from tnt.features.values import Canonical, canonical
-from tnt.pipeline.preparation.statistics import CARRIED, Survey, name_seeds, read_roles, weights_of
+from tnt.pipeline.preparation.statistics import CARRIED, TableStatistics, name_seeds, read_roles, weights_of
 from tnt.runtime import shards, storage
 from tnt.runtime.engine import Engine
 from tnt.runtime.shards import SPLITS, Shard
@@ -37,15 +37,15 @@ def inputs(table: pa.Table, count: int) -> list[Canonical]:
     return [column.to_numpy() if pa.types.is_floating(column.type) else column for column in columns]
 
 
-def canonical_table(batch: pa.RecordBatch, survey: Survey, seed: int) -> pa.Table:
+def canonical_table(batch: pa.RecordBatch, statistics: TableStatistics, seed: int) -> pa.Table:
     """Labelled rows with canonical inputs x0, x1, ...; `identity` is a hash of the id, or else of the whole row."""
-    roles = survey.roles
-    labels, weights = survey.target.encode(batch[roles.label]), weights_of(batch, roles)
-    values = [column.read(batch[column.name]) for column in survey.columns]
+    roles = statistics.roles
+    labels, weights = statistics.target.encode(batch[roles.label]), weights_of(batch, roles)
+    values = [column.read(batch[column.name]) for column in statistics.columns]
     out = {"label": labels, "weight": weights} | {f"x{i}": column for i, column in enumerate(values)}
     for role, name in (("id", roles.id), ("time", roles.time), ("group", roles.group)):
         if name is not None:
-            column = out[role] = canonical(name, batch[name], survey.time_kind if role == "time" else "category")
+            column = out[role] = canonical(name, batch[name], statistics.time_kind if role == "time" else "category")
             absent = ~np.isfinite(column) if role == "time" else np.asarray(pc.equal(column, ""))
             if (absent & ~np.isnan(labels)).any():
                 raise InputError(f"Column {shown(name)}, set as columns.{role}, has missing values. Fill them in.")
@@ -53,7 +53,7 @@ def canonical_table(batch: pa.RecordBatch, survey: Survey, seed: int) -> pa.Tabl
     hashed = [out["id"]] if roles.id else [*values, *(out[name] for name in others)]
     out["identity"] = salted(hash_rows(hashed, [0] if roles.id else name_seeds([*roles.inputs, *others])), seed)
     if roles.teacher:
-        out["teacher"] = teacher_scores(roles.teacher, batch[roles.teacher], survey.target.task)
+        out["teacher"] = teacher_scores(roles.teacher, batch[roles.teacher], statistics.target.task)
     out |= {name: batch[CARRIED + name] for name in roles.carried if CARRIED + name in batch.schema.names}
     return pa.table(out).filter(pa.array(~np.isnan(labels)))
 
@@ -69,7 +69,7 @@ def refuse_repeated_ids(table: pa.Table, name: str) -> None:
 
 @dataclass(frozen=True)
 class Splitter:
-    survey: Survey
+    statistics: TableStatistics
     settings: Settings
     folder: str
     buckets: int
@@ -78,8 +78,8 @@ class Splitter:
     is_test: bool
 
     def tables(self, files: Files, piece: Piece) -> Iterator[pa.Table]:
-        for batch in read_roles(files, piece, self.survey.roles, carried=True):
-            yield canonical_table(batch, self.survey, self.settings.seed)
+        for batch in read_roles(files, piece, self.statistics.roles, carried=True):
+            yield canonical_table(batch, self.statistics, self.settings.seed)
 
     def assign(self, bucket: int, table: pa.Table) -> tuple[list[Shard], bool]:
         """Write one bucket. Also says whether copies of one row crowd it."""
@@ -87,17 +87,17 @@ class Splitter:
         identity = table["identity"].to_numpy()
         # Copies of a row would share a split and a bag if they shared a key, so each takes its ordinal too.
         ordinal = np.arange(len(identity)) - np.searchsorted(identity, identity)
-        if self.survey.roles.id:
-            refuse_repeated_ids(table, self.survey.roles.id)
+        if self.statistics.roles.id:
+            refuse_repeated_ids(table, self.statistics.roles.id)
         keys = salted(identity, ordinal)
         split, block = self._place(table, keys, bucket)
-        named = "label", "weight", "teacher", *self.survey.roles.carried
+        named = "label", "weight", "teacher", *self.statistics.roles.carried
         kept = table.select([name for name in table.column_names if name in named or name[0] == "x"])
         kept = kept.add_column(0, "key", [keys]).add_column(1, "block", [block]).add_column(2, "split", [split])
         return self.write(bucket, kept), bool(ordinal.max() > 0.002 * len(keys))
 
     def _place(self, table: pa.Table, keys: np.ndarray, bucket: int) -> tuple[np.ndarray, np.ndarray]:
-        roles, folds = self.survey.roles, self.settings.features.folds
+        roles, folds = self.statistics.roles, self.settings.features.folds
         if roles.group:
             keys = salted(hash_rows([table["group"].combine_chunks()], [0]), self.settings.seed)
         position, block = uniform(keys, _SPLIT), (uniform(keys, _BLOCK) * folds).astype(np.int8)
@@ -113,14 +113,14 @@ class Splitter:
 
     def _spread_evenly(self, position: np.ndarray, labels: np.ndarray, bucket: int) -> np.ndarray:
         """Space each class's positions evenly, so that each split gets its share of it, to within a row a bucket."""
-        target = self.survey.target
-        classes = labels.astype(np.int64) if self.survey.labels else np.zeros(len(labels), np.int64)
+        target = self.statistics.target
+        classes = labels.astype(np.int64) if self.statistics.labels else np.zeros(len(labels), np.int64)
         order, sizes = np.lexsort((position, classes)), np.bincount(classes)
         rank = np.empty(len(order))
         rank[order] = np.arange(len(order)) - (sizes.cumsum() - sizes)[classes[order]]
         spread = (rank + (bucket + 0.5) / self.buckets) / sizes[classes]
-        totals = np.zeros(len(target.classes) if self.survey.labels else 0)
-        for text, rows in self.survey.labels.items():
+        totals = np.zeros(len(target.classes) if self.statistics.labels else 0)
+        for text, rows in self.statistics.labels.items():
             totals[target.index(text)] += rows
         spread[np.isin(classes, np.flatnonzero(totals < _FEWEST_TO_HOLD_OUT))] = 0
         validates = (spread >= self.shares[0]) & (spread < self.shares[1])
@@ -144,23 +144,31 @@ def _scattered(column: str, table: pa.Table) -> np.ndarray:
 
 
 def write_shards(
-    engine: Engine, files: Files, rows: int, survey: Survey, settings: Settings, folder: str, test_share: float | None
+    engine: Engine,
+    files: Files,
+    rows: int,
+    statistics: TableStatistics,
+    settings: Settings,
+    folder: str,
+    test_share: float | None,
 ) -> list[Shard]:
     """`test_share` is None for a table that is all test rows."""
-    most = min(131_072, max(16, _SHARD_CELLS // (len(survey.columns) + sum(survey.roles.carried.values()) // 8)))
+    most = min(
+        131_072, max(16, _SHARD_CELLS // (len(statistics.columns) + sum(statistics.roles.carried.values()) // 8))
+    )
     buckets = max(math.ceil(rows / most), min(8, 2 * (rows // 50_000)), 1)
     held = test_share or 0.0
     shares = (1 - settings.split.validation - held, 1 - held)
     pieces = files.pieces()
 
     def sample_times(piece: Piece) -> np.ndarray:
-        tables = [canonical_table(batch, survey, 0) for batch in read_roles(files, piece, survey.roles)]
+        tables = [canonical_table(batch, statistics, 0) for batch in read_roles(files, piece, statistics.roles)]
         kept = [t["time"].to_numpy()[uniform(t["identity"].to_numpy(), 0) < _TIME_SAMPLE / rows] for t in tables]
         return np.concatenate([np.empty(0), *kept])
 
-    by_time = survey.roles.time and test_share is not None
+    by_time = statistics.roles.time and test_share is not None
     times = np.sort(np.concatenate(engine.map(sample_times, pieces))) if by_time else np.empty(0)
-    splitter = Splitter(survey, settings, folder, buckets, shares, times, test_share is None)
+    splitter = Splitter(statistics, settings, folder, buckets, shares, times, test_share is None)
     shuffle = Shuffle(engine, buckets, most, f"{folder}/_between")
     results = shuffle.run(pieces, partial(splitter.tables, files), partial(_scattered, "identity"), splitter.assign)
     written = [shard for bucket, _ in results.values() for shard in bucket]

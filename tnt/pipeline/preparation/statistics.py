@@ -1,170 +1,42 @@
-"""The first pass over a table: each column's role and kind, the task, and a fingerprint of the content."""
+"""A pass over the table that gives each column's kind, the task, and a fingerprint of the content."""
 
 import dataclasses
 import zlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tnt import settings
-from tnt.data import frames, writers
-from tnt.data.files import BATCH_ROWS, Files, Piece, check_names, is_index
-from tnt.errors import InputError, caught_warnings, shown, warn_of
+from tnt import settings, tasks
+from tnt.data.files import Files, Piece
+from tnt.errors import InputError, shown
 from tnt.features.columns import Column
 from tnt.features.hashing import hash_rows, salted
 from tnt.features.profile import TextProfile
 from tnt.features.spelling.reading import Reading
-from tnt.features.target import MAX_CLASSES, Scores, Target, infer_target, label_text, teacher_scores
+from tnt.features.target import Scores, Target, infer_target, label_text, teacher_scores
 from tnt.features.values import (
     NUMBER,
     Kind,
     bind,
-    blank_missing,
     canonical,
     count_true,
     declared_kind,
-    is_interval,
     is_text,
     plain,
     tidy,
-    to_categories,
     to_numbers,
 )
+from tnt.pipeline.preparation.roles import Roles
 from tnt.pipeline.preparation.totals import Totals
-from tnt.runtime import storage
 from tnt.runtime.engine import Engine
+from tnt.tasks.classification import MAX_CLASSES
 
-MAX_COLUMNS = 10_000
 MIN_ROWS = 10
 CARRIED = "tnt:"  # starts the names of the columns that go through Prepare untouched
-
-
-@dataclass(frozen=True)
-class Roles:
-    """Columns by the names they have in the data."""
-
-    label: str
-    inputs: list[str]
-    categorical: set[str]
-    special: dict[str, tuple[float, ...]]
-    id: str | None
-    weight: str | None
-    time: str | None
-    group: str | None
-    entity: str | None
-    image: str | None
-    teacher: str | None  # also the label, where the data has no other
-    carried: dict[str, int] = field(default_factory=dict)  # with their bytes a row, roughly
-    readings: dict[str, Reading] = field(default_factory=dict)  # of the text columns that hold numbers or dates
-
-    @property
-    def used(self) -> list[str]:
-        named = (self.label, self.id, self.weight, self.time, self.group, self.entity, self.teacher)
-        return list(dict.fromkeys([*self.inputs, *(name for name in named if name is not None)]))
-
-
-def assign_roles(names: list[str], label: str, config: settings.Columns) -> Roles:
-    check_names([name for name in names if name])
-
-    def one(setting: str) -> str | None:
-        name = getattr(config, setting)
-        return None if name is None else bind(name, names, f"Setting columns.{setting}: column")
-
-    def many(setting: str) -> list[str]:
-        return [bind(name, names, f"Setting columns.{setting}: column") for name in getattr(config, setting)]
-
-    single = {"teacher": config.teacher and bind(config.teacher, names, "The teacher's column")}
-    label = bind(label, names, "Label")
-    single |= {role: one(role) for role in ("id", "weight", "time", "group", "entity", "image")}
-    for role, name in single.items():
-        if name == label and role != "teacher":
-            raise InputError(f"Column {shown(label)} cannot be both the label and columns.{role}.")
-    if config.time and config.group and not config.entity:
-        raise InputError("Settings columns.time and columns.group ask for two different splits. Keep one of them.")
-    taken = {label, *single.values(), *many("ignore")}
-    inputs = [name for name in names if name not in taken and not is_index(name)]
-    inputs = [single["image"]] if single["image"] else inputs
-    if not inputs:
-        raise InputError(
-            "No column is left to learn from. Check columns.ignore, and that the table has more than a label."
-        )
-    if len(inputs) > MAX_COLUMNS:
-        raise InputError(
-            f"The table has {len(inputs):,} inputs; the limit is {MAX_COLUMNS:,}. List some in columns.ignore."
-        )
-    special = dict(zip(many("special"), config.special.values(), strict=True))
-    return Roles(label, inputs, set(many("categorical")), special, carried={}, readings={}, **single)
-
-
-def column_names(data: Any) -> list[str]:
-    if isinstance(data, Files):
-        return list(data.schema.names)
-    return list(data.columns) if frames.is_spark(data) else frames.column_names(data)
-
-
-def plan_roles(data: Any, test: Any, label: str, config: settings.Settings) -> Roles:
-    """What can be settled, and refused, from the columns alone."""
-    roles = assign_roles(column_names(data), label, config.columns)
-    for each in data.schema if isinstance(data, Files) else ():
-        if each.name in roles.used and each.name != roles.image:
-            declared_kind(each.name, each.type)
-    for name in roles.used if test is not None else ():
-        bind(name, column_names(test), "For the test data, column")
-    if not roles.entity:  # else reasons speak of the summaries
-        check_reasons(config.reasons, roles)
-    return roles
-
-
-def check_reasons(config: settings.Reasons, roles: Roles) -> None:
-    for name in (name for names in config.texts.values() for name in names):
-        bind(name, roles.inputs, "Setting reasons.texts: column")
-
-
-def land_batches(folder: str, config: settings.Input, number: int, batches: Iterable[pa.RecordBatch]) -> None:
-    def storable(batch: pa.RecordBatch) -> pa.RecordBatch:
-        # Parquet remembers that a column was declared categorical only if its values are text.
-        columns = [
-            to_categories(name, plain(column)).cast(pa.string()).dictionary_encode()
-            if pa.types.is_dictionary(column.type) or is_interval(column.type)
-            else column
-            for name, column in zip(batch.schema.names, batch.columns, strict=True)
-        ]
-        return blank_missing(pa.record_batch(columns, batch.schema.names), config.missing)
-
-    writers.write_parquet(writers.part_path(folder, number), map(storable, batches))
-
-
-def land(engine: Engine, data: Any, roles: Roles, folder: str, config: settings.Input) -> Files:
-    """Read the input once into Parquet, which later passes can share out however it was compressed or computed."""
-    if isinstance(data, Files) and data.format == "parquet":
-        return data
-    storage.remove(folder)
-    names = [bind(name, column_names(data)) for name in roles.used]
-    images = names[:1] if roles.image else []
-
-    def land_piece(job: tuple[int, Piece]) -> list[str]:
-        with caught_warnings() as caught:
-            land_batches(folder, config, job[0], data.read(job[1], names))
-        return caught
-
-    if isinstance(data, Files):
-        warn_of(text for texts in engine.map(land_piece, [*enumerate(data.pieces())]) for text in texts)
-    elif frames.is_spark(data):
-        from tnt.spark.frames import each_partition
-
-        each_partition(data, names, partial(land_batches, folder, config), unchecked=images)
-    else:
-        table = frames.to_table(data, names)
-        for each in table.drop_columns(images).schema:
-            declared_kind(each.name, each.type)
-        land_batches(folder, config, 0, table.to_batches(BATCH_ROWS))
-    return Files(folder, storage.files(folder), "parquet", config)
 
 
 @dataclass
@@ -254,7 +126,7 @@ def read_roles(files: Files, piece: Piece, roles: Roles, carried: bool = False) 
 
 
 @dataclass(frozen=True)
-class Survey:
+class TableStatistics:
     roles: Roles
     columns: list[Column]
     target: Target
@@ -279,20 +151,21 @@ def labelled_rows(counts: Counts, label: str, config: settings.Input, what: str)
 def _target(counts: Counts, roles: Roles, config: settings.Settings) -> Target:
     (low, high), target = counts.scores, None
     if roles.label != roles.teacher:
-        target = infer_target(roles.label, counts.labels, not counts.text_labels, config.task, config.positive)
-    task = target.task if target else config.task or ("binary" if low >= 0 and high <= 1 else "regression")
-    if roles.teacher and task == "multiclass":
+        target = infer_target(roles.label, counts.labels, not counts.text_labels, config.chosen_task, config.positive)
+    by_range = tasks.BINARY if low >= 0 and high <= 1 else tasks.REGRESSION
+    task = target.task if target else config.chosen_task or by_range
+    if roles.teacher and task.has_output_per_class:
         raise InputError(
             f"Column {shown(roles.teacher)} has one score a row, which cannot teach several classes. "
             "Distil each class's probability by itself, without the label. For a label of counts, set task=regression."
         )
     if roles.teacher and low == high:
         raise InputError(f"Column {shown(roles.teacher)}, the teacher's scores, is {low:g} in every row.")
-    target = target or Scores(roles.label, task, (0, 1) if task == "binary" else ())
+    target = target or Scores(roles.label, task, (0, 1) if task.has_classes else ())
     return dataclasses.replace(target, reading=roles.readings.get(roles.label, Reading()))
 
 
-def decide(counts: Counts, roles: Roles, config: settings.Settings) -> Survey:
+def decide(counts: Counts, roles: Roles, config: settings.Settings) -> TableStatistics:
     rows = labelled_rows(counts, roles.label, config.input, "data")
     try:
         target = _target(counts, roles, config)
@@ -300,7 +173,7 @@ def decide(counts: Counts, roles: Roles, config: settings.Settings) -> Survey:
         raise InputError(" ".join([str(error), *counts.totals.warnings()])) from None
     if rows < MIN_ROWS:
         raise InputError(f"The data has {rows} rows, and training needs at least {MIN_ROWS}.")
-    if config.negative_rate < 1 and target.task != "binary":
+    if config.negative_rate < 1 and not target.task.has_positive_class:
         raise InputError(f"Setting negative_rate applies to binary tasks, and this one is {target.task}.")
     warnings = [f"{counts.null_labels:,} rows without a label are left out."] if counts.null_labels else []
     warnings += counts.totals.warnings()
@@ -329,7 +202,7 @@ def decide(counts: Counts, roles: Roles, config: settings.Settings) -> Survey:
     if time_kind == "category":
         raise InputError(f"Setting columns.time needs dates or numbers, and {shown(roles.time)} holds other text.")
     labels = dict(sorted(counts.labels.items())) if target.classes and not isinstance(target, Scores) else {}
-    return Survey(roles, columns, target, time_kind, rows, labels, f"{counts.fingerprint:016x}", warnings)
+    return TableStatistics(roles, columns, target, time_kind, rows, labels, f"{counts.fingerprint:016x}", warnings)
 
 
 def weights_of(batch: pa.RecordBatch, roles: Roles) -> np.ndarray:
@@ -341,3 +214,10 @@ def weights_of(batch: pa.RecordBatch, roles: Roles) -> np.ndarray:
         what = "a negative" if bad[0] < 0 else "a missing or infinite"
         raise InputError(f"Column {shown(roles.weight)} has {what} weight ({bad[0]:g}). Weights must be zero or more.")
     return weights
+
+
+def numbered_pieces(engine: Engine, files: Files, name: str) -> list[tuple[int, Piece]]:
+    """Each piece with the number of its first row, for messages."""
+    pieces, names = files.pieces(), [bind(name, files.schema.names)]
+    sizes = engine.map(lambda piece: sum(map(len, files.read(piece, names))), pieces)
+    return list(zip(np.cumsum([0, *sizes]).tolist(), pieces, strict=False))

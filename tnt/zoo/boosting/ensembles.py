@@ -10,14 +10,15 @@ import numpy as np
 
 from tnt import settings
 from tnt.features.categories import FIXED_POINT
-from tnt.forest.forest import Cascading, Forest
+from tnt.forest.forest import Forest
 from tnt.forest.growth import Growth
-from tnt.tasks import links
+from tnt.tasks import Task
+from tnt.zoo.boosting.cascading import Cascading
 
 
 @dataclass(frozen=True)
-class Series:
-    task: str
+class Ensemble:
+    task: Task
     config: settings.Forest
     mean: np.ndarray  # (outputs,) of the labels
     rows: int
@@ -56,7 +57,7 @@ class Series:
         return Forest.joined(trees, self.config.group_size)
 
 
-class Newton(Series):
+class Newton(Ensemble):
     """The state is the score. A Newton step is a least-squares fit of gradient / hessian with the hessians as weights,
     so the forest's own choice of split serves. Classes that share a tree share the largest of their hessians."""
 
@@ -75,16 +76,17 @@ class Newton(Series):
 
     @property
     def start(self) -> np.ndarray:
-        return np.asarray(links.raw_scores(self.task, self.mean[None])[0])
+        return np.asarray(self.task.scores(self.mean[None])[0])
 
     def _fitted(self, tree: int) -> slice:
         return slice(tree % self._turns, None, self._turns)
 
     def statistics(self, tree: int, labels: np.ndarray, state: np.ndarray) -> np.ndarray:
-        predicted = links.predictions(self.task, state)[:, self._fitted(tree)]
-        residuals, hessians = labels[:, self._fitted(tree)] - predicted, np.ones(len(state))
-        if self.task != "regression":  # times four, so that a row in doubt counts as one row
-            residuals, hessians = 4 * residuals, np.maximum(4 * (predicted * (1 - predicted)).max(axis=1), self._floor)
+        predicted = self.task.predictions(state)[:, self._fitted(tree)]
+        # In units of the largest Hessian, so that a row in doubt counts as one row.
+        unit = 1 / self.task.largest_hessian
+        residuals = -unit * self.task.gradients(predicted, labels[:, self._fitted(tree)])
+        hessians = np.maximum(unit * self.task.hessians(predicted).max(axis=1), self._floor)
         return np.column_stack([hessians, residuals, (residuals**2).sum(axis=1) / hessians])
 
     @property
@@ -111,7 +113,7 @@ def _by_class(values: np.ndarray) -> np.ndarray:
     return values if values.shape[1] > 1 else np.hstack([1 - values, values])
 
 
-class AdaBoost(Series):
+class AdaBoost(Ensemble):
     """SAMME, from "Multi-class AdaBoost". The classes' summed votes are their logits."""
 
     def _error(self, growth: Growth) -> float:
@@ -143,7 +145,7 @@ class AdaBoost(Series):
         return self._summed(grown, edges, np.zeros(1), steps)
 
 
-class Cascade(Series):
+class Cascade(Ensemble):
     """After "Succinct Explanations With Cascading Decision Trees". A leaf that is positive enough settles its rows,
     and the next tree is grown on the others."""
 
@@ -161,6 +163,3 @@ class Cascade(Series):
         decides = trees.value[..., 0] >= self.config.purity
         decides[-1] = True
         return Cascading(**vars(trees), decides=decides)
-
-
-KINDS: dict[str, type[Series]] = {"gbdt": Newton, "xgboost": Newton, "adaboost": AdaBoost, "cdt": Cascade}

@@ -5,10 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from tnt import tasks
 from tnt.features.bins import MISSING_BIN, assign
 from tnt.features.encoder import Encoder, Rows
+from tnt.forest.forest import Forest
 from tnt.kernels.compiled import in_threads, spans
-from tnt.tasks import links
+from tnt.model.predictor import Predictor
+from tnt.tasks import Task
+from tnt.tasks.classification import sigmoid
 from tnt.zoo.deep_forest.votes import Votes, vote
 
 Pair = list[Votes]  # a random forest, and a completely random one
@@ -63,13 +67,15 @@ class Scanner:
 
 
 @dataclass(frozen=True)
-class DeepForest:
+class DeepForest(Predictor):
     """Each level reads the row's bins, the scanners' class vectors and those of the level before, all as bins.
 
     The answer is the mean over levels: the last one alone is sharper, but was measured to be wrong more often.
     """
 
-    task: str
+    part_type = "deep-forest"
+
+    task: Task
     center: float
     scale: float
     folds: int
@@ -80,7 +86,7 @@ class DeepForest:
     random_share: float = 0.5  # of the completely random forests, in the answer
     shift: float = 0.0
 
-    def __str__(self) -> str:
+    def describe(self) -> str:
         scanning = ", with scanning" * self.reads_signal
         return f"a deep forest of {len(self.levels)} level{'s' * (len(self.levels) != 1)}{scanning}"
 
@@ -97,7 +103,7 @@ class DeepForest:
 
     def binned(self, vectors: np.ndarray, rows: int) -> np.ndarray:
         # The root keeps rare classes' small probabilities apart. Values are standardised.
-        shares = links.predictions("binary", 1.7 * vectors) if self.task == "regression" else np.sqrt(vectors)
+        shares = np.sqrt(vectors) if self.task.has_classes else sigmoid(1.7 * vectors)
         bins = self.edges.shape[1]
         return np.asarray(np.minimum(shares * bins, bins - 1).astype(np.uint8).reshape(rows, -1))
 
@@ -129,10 +135,10 @@ class DeepForest:
                 vectors = self.vectors(pair, inputs, unseen)
                 inputs = np.hstack([base, self.binned(vectors, len(base))])
                 means[at] += mixed(vectors, self.random_share) / len(self.levels)
-        return links.raw_scores(self.task, means * self.scale + self.center) + self.shift
+        return self.task.scores(means * self.scale + self.center) + self.shift
 
     def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        about: dict[str, Any] = {name: getattr(self, name) for name in _PLAIN}
+        about: dict[str, Any] = {name: getattr(self, name) for name in _PLAIN} | {"task": str(self.task)}
         arrays = {"edges": self.edges}
         if self.scanner:
             about["scanner"] = {"shape": self.scanner.shape, "dtype": self.scanner.dtype}
@@ -145,7 +151,7 @@ class DeepForest:
         return about, arrays
 
     @classmethod
-    def restored(cls, about: dict[str, Any], arrays: dict[str, np.ndarray]) -> "DeepForest":
+    def restored(cls, about: dict[str, Any], arrays: dict[str, np.ndarray], forest: Forest | None) -> "DeepForest":
         def pairs(kind: str) -> list[Pair]:
             return [
                 [Votes(*(arrays[f"{kind}.{i}.{j}.{name}"] for name in Votes._fields)) for j in range(2)]
@@ -155,5 +161,5 @@ class DeepForest:
         scanner = None
         if "scanner" in about:
             scanner = Scanner(**about["scanner"], channels=arrays["scanner.channels"], edges=arrays["scanner.edges"])
-        plain = {name: about[name] for name in _PLAIN}
+        plain: dict[str, Any] = {name: about[name] for name in _PLAIN} | {"task": tasks.TASKS[about["task"]]}
         return cls(**plain, edges=arrays["edges"], scanner=scanner, scans=pairs("scans"), levels=pairs("levels"))

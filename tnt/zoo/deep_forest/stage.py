@@ -6,15 +6,18 @@ from functools import partial
 import numpy as np
 
 from tnt import settings
+from tnt.data.datasets import Featurizer
+from tnt.errors import InputError
 from tnt.features.bins import Bins
 from tnt.features.hashing import salted
 from tnt.forest import histograms
+from tnt.forest.distributed import Feed, each_tree, fits_one_task, grow_by_level
 from tnt.forest.growth import Growth
 from tnt.forest.in_memory import Binned
 from tnt.kernels.compiled import spans
-from tnt.pipeline.forest import Feed, by_level, each_tree, fits_one_task, with_bins_in_use
-from tnt.pipeline.preparation.datasets import AnyFront
+from tnt.pipeline.forest import with_bins_in_use
 from tnt.pipeline.preparation.encode import Encoded
+from tnt.pipeline.prepare import Prepared
 from tnt.runtime import shards, storage
 from tnt.runtime.engine import deal
 from tnt.runtime.progress import Update
@@ -22,6 +25,7 @@ from tnt.runtime.run import Run, Shared
 from tnt.runtime.shards import Arrays, Shard
 from tnt.zoo.deep_forest.predictor import DeepForest, Pair, Scanner, mixed
 from tnt.zoo.deep_forest.votes import Votes
+from tnt.zoo.images.pixels import Pixels
 from tnt.zoo.sequences.windows import Sequences
 
 _FOLDS = 5
@@ -95,9 +99,13 @@ class _Level(_OutOfFold):
         return np.array([rows["weight"] @ np.square(each).sum(axis=1) for each in errors])
 
 
-def _plan_scanner(run: Run, encoded: Encoded, front: AnyFront, bins: int) -> Scanner:
-    is_sequence = isinstance(front, Sequences)
-    shape = [front.steps, 1, len(front.channels)] if isinstance(front, Sequences) else [front.size, front.size, 3]
+def _plan_scanner(run: Run, encoded: Encoded, featurizer: Featurizer, bins: int) -> Scanner:
+    is_sequence = isinstance(featurizer, Sequences)
+    if isinstance(featurizer, Sequences):
+        shape = [featurizer.steps, 1, len(featurizer.channels)]
+    else:
+        assert isinstance(featurizer, Pixels)
+        shape = [featurizer.size, featurizer.size, 3]
     dtype, rows = "float32" if is_sequence else "uint8", max(20, _SAMPLE_CELLS // int(np.prod(shape)))
     signal = shards.sample(run.work, encoded.split("train"), ["signal"], rows)["signal"]
     sample = signal.view(dtype).reshape(-1, shape[2]).T.astype(float)
@@ -120,7 +128,9 @@ def _grow_pair(
         if fits_one_task(growth, shape[0], growth.sums.shape[2]):
             trees = each_tree(run.engine, feed, train, growth, lambda tree, _: Votes.of(tree, 0))
         else:
-            growth = by_level(run.engine, feed, deal(train, run.engine.slots), growth, f"{folder}/{i}", lambda *_: None)
+            growth = grow_by_level(
+                run.engine, feed, deal(train, run.engine.slots), growth, f"{folder}/{i}", lambda *_: None
+            )
             trees = [Votes.of(growth, tree) for tree in range(config.trees)]
         pair.append(Votes.joined(trees))
     shared = Shared.write(f"{folder}/_pair.pickle", pair)
@@ -129,14 +139,15 @@ def _grow_pair(
 
 
 def grow(
-    run: Run, encoded: Encoded, config: settings.Forest, front: AnyFront | None, folder: str, update: Update
+    run: Run, encoded: Encoded, config: settings.Forest, featurizer: Featurizer | None, folder: str, update: Update
 ) -> DeepForest:
     labels, work, rows = encoded.labels, run.work, encoded.rows("train")
-    folds, squares = min(_FOLDS, config.trees, run.settings.features.folds), labels.target.task == "regression"
+    folds, squares = min(_FOLDS, config.trees, run.settings.features.folds), not labels.target.task.has_classes
     # Class vectors and windows are binned too, and need only a few bins.
-    config = replace(config, bins=max(min(config.bins, 32) if front else with_bins_in_use(config, encoded).bins, 16))
+    if "forest.bins" not in run.settings.given:
+        config = replace(config, bins=32 if featurizer else max(with_bins_in_use(config, encoded).bins, 16))
     merged, edges = encoded.bins.coarsen(config.bins)
-    scanner = _plan_scanner(run, encoded, front, config.bins) if front else None
+    scanner = _plan_scanner(run, encoded, featurizer, config.bins) if featurizer else None
     empty = DeepForest(labels.target.task, labels.center, labels.scale, folds, edges, scanner)
     # A window says little about its label, so these trees are fewer and stop early.
     coarser, scans = replace(config, trees=max(config.trees // 2, folds), min_leaf_rows=max(config.fewest_rows, 30)), []
@@ -173,3 +184,15 @@ def grow(
         least, empty = errors.min(), replace(empty, random_share=_RANDOM_SHARES[errors.argmin()])
         levels.append(pair)
     return replace(empty, scans=[pair.read() for pair in scans], levels=[pair.read() for pair in levels])
+
+
+def check(given: settings.Settings) -> None:
+    if given.forest.trees < 2:
+        raise InputError(
+            "Setting forest.trees must be at least 2 for a deep forest, whose trees leave out a fold each."
+        )
+
+
+def train(run: Run, prepared: Prepared, config: settings.Forest, embeds: bool) -> DeepForest:
+    depends_on = config, DeepForest.part_type, "forest.bins" in run.settings.given
+    return run.stage("forest", depends_on, partial(grow, run, prepared.encoded, config, prepared.featurizer))

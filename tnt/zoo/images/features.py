@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -20,6 +20,9 @@ _PATH_POINTS = 64
 class Images(Pixels):
     """Unless the teacher tunes the backbone, the signal is the backbone's pooled features."""
 
+    part_type = "images"
+    packages: ClassVar[tuple[str, ...]] = ("pillow", "timm", "torch")
+
     backbone: str
     tune: bool
     weights: Weights = field(repr=False)
@@ -30,6 +33,14 @@ class Images(Pixels):
             torch.manual_seed(seed)
             weights = weights_of(Backbone(config.backbone, config.weights))
         return cls(column, config.size or 224, config.backbone, config.tune, weights)
+
+    def stored(self) -> tuple[dict[str, Any], Weights]:
+        about = {"column": self.column, "backbone": self.backbone, "size": self.size, "tune": self.tune}
+        return about, {} if self.tune else self.weights  # A tuned backbone is saved among the teacher's weights.
+
+    @classmethod
+    def restored(cls, about: dict[str, Any], arrays: Weights) -> Self:
+        return cls(about["column"], about["size"], about["backbone"], about["tune"], arrays)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "network"}  # `weights` has it all

@@ -1,26 +1,18 @@
-"""Images as pixels, and a folder of them as a table."""
+"""Images as pixels."""
 
 import io
-import posixpath
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 
-from tnt import settings
-from tnt.data.datasets import Examples, RowError
-from tnt.data.files import Files, Piece
-from tnt.data.listing import data_files
-from tnt.errors import InputError, require, shown
+from tnt.data.datasets import Dataset, Featurizer, RowError
+from tnt.errors import InputError, shown
 from tnt.features.columns import Column
 from tnt.kernels.compiled import spans
-from tnt.runtime import storage
 
-ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 IMAGES_AT_ONCE = 16
-_FILES_AT_ONCE = 256
 
 
 def pixels(content: bytes | None, size: int) -> np.ndarray:
@@ -41,16 +33,33 @@ def pixels(content: bytes | None, size: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Pixels:
+class Pixels(Featurizer):
     """Images as examples, with their pixels for a signal. The two ordinary columns serve to watch for drift and
     duplicates."""
+
+    part_type = "pixels"
+    packages: ClassVar[tuple[str, ...]] = ("pillow",)
 
     column: str
     size: int
 
+    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        return {"column": self.column, "size": self.size}, {}
+
+    @classmethod
+    def restored(cls, about: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        return cls(about["column"], about["size"])
+
     @property
-    def names(self) -> list[str]:
-        return [self.column]
+    def image_column(self) -> str:
+        return self.column
+
+    def thumbnail(self, content: bytes) -> bytes:
+        from PIL import Image
+
+        out = io.BytesIO()
+        Image.fromarray(pixels(content, 224)).save(out, "JPEG")
+        return out.getvalue()
 
     @property
     def columns(self) -> list[Column]:
@@ -79,62 +88,9 @@ class Pixels:
                 raise RowError(row, f"has no image in {shown(self.column)}: {error}. Replace or remove it.") from None
         return out
 
-    def examples(self, table: pa.Table) -> Examples:
+    def dataset(self, table: pa.Table) -> Dataset:
         signal, looks = np.empty((len(table), self.signal_bytes), np.uint8), np.empty((2, len(table)))
         for first, stop in spans(len(table), IMAGES_AT_ONCE):
             found = self.pixels(table, first, stop)
             signal[first:stop], looks[:, first:stop] = self.signal(found), (found.mean(axis=1), found.std(axis=1))
-        return Examples(pa.table(list(looks), [column.name for column in self.columns]), signal)
-
-
-@dataclass(frozen=True)
-class ImageFolder(Files):
-    """A row for each image: `file` is its path below the root, and `label` the name of its own folder."""
-
-    column: str = "image"
-    others: tuple[str, ...] = ()  # files that are no images by their names
-
-    @cached_property
-    def schema(self) -> pa.Schema:
-        return pa.schema({"file": pa.large_string(), "label": pa.large_string(), self.column: pa.large_binary()})
-
-    @property
-    def notes(self) -> list[str]:
-        kinds, count = ", ".join(ENDINGS), len(self.others)
-        return [
-            f"Files that end in none of {kinds} are left out: {count:,}, such as {path}." for path in self.others[:1]
-        ]
-
-    def pieces(self) -> list[Piece]:
-        return [Piece(self.root, list(range(*span))) for span in spans(len(self.paths), _FILES_AT_ONCE)]
-
-    def _row(self, path: str) -> dict[str, str | bytes | None]:
-        content, name = storage.read(path), path[len(self.root) + 1 :] or posixpath.basename(path)
-        try:
-            pixels(content, 1)  # only here is the file's name known
-        except ValueError as error:
-            raise InputError(f"Cannot read the image {path}: {error}. Replace or remove it.") from None
-        return {"file": name, "label": posixpath.basename(posixpath.dirname(name)) or None, self.column: content}
-
-    def cells(self, piece: Piece, names: list[str], empty_rows: bool = False) -> Iterator[pa.RecordBatch]:
-        rows = [self._row(self.paths[i]) for i in piece.row_groups or ()]
-        yield pa.RecordBatch.from_pylist(rows, self.schema).select(names)
-
-    def whole_files(self) -> list[Piece]:
-        return self.pieces()
-
-
-def find(path: str, format: str | None, config: settings.Input, column: str | None) -> Files:
-    """With an image `column`, a folder that holds images is read as such, and its other files are left out."""
-    root = storage.absolute(path)
-    wanted = column is not None and format in (None, "images") and storage.exists(root)
-    found = data_files(root) if wanted else []
-    paths = [each for each in found if each.lower().endswith(ENDINGS)]
-    if paths:
-        require("images", "Reading images", "PIL")
-        return ImageFolder(
-            root, paths, "images", config, column=str(column), others=tuple(sorted(set(found) - set(paths)))
-        )
-    if format == "images":
-        raise InputError(f"There are no images in {path}." if column else "This model or pipeline reads no images.")
-    return Files.find(path, format, config)
+        return Dataset(pa.table(list(looks), [column.name for column in self.columns]), signal)

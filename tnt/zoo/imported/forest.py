@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tnt.explain import phrases
 from tnt.features.encoder import Encoder, Rows
 from tnt.forest.forest import Forest
 from tnt.kernels.compiled import kernel
@@ -43,6 +44,9 @@ def _descend(
 class Imported(Forest):
     """`feature` counts the forest's own inputs. Where a threshold is NaN, the node's `members` go right."""
 
+    part_type = "imported-forest"
+    adjective = "imported"
+
     columns: np.ndarray  # (inputs,) int64: the encoder's column for each
     blanks: np.ndarray  # (inputs,) a number that the library takes for missing, or NaN
     single: np.ndarray  # (inputs,) bool: whether it rounds values to float32 first
@@ -63,6 +67,16 @@ class Imported(Forest):
     def reached(self, encoder: Encoder, rows: Rows) -> np.ndarray:
         x = np.ascontiguousarray(self.inputs(encoder, rows).T)
         return _descend(x, self.feature, self.threshold, self.missing_right, self.children, self.members)
+
+    def condition(self, encoder: Encoder, row: Rows, feature: int, threshold: float, right: bool) -> str:
+        column = int(self.columns[feature])
+        name, position = encoder.names[column], encoder.position[column]
+        if np.isnan(self.inputs(encoder, row)[feature, 0]):
+            return f"{name} is missing"
+        if encoder.columns[column].kind != "category":
+            return f"{name} {'>' if right else '≤'} {phrases.number(threshold)}"
+        text = encoder.vocabulary.text[row.slots[position, 0]].as_py()
+        return f"{name} is '{text}'" if text else f"{name} is missing or unseen"
 
     def embedding(self, leaves: np.ndarray, usable: np.ndarray, dtype: type = np.float32) -> dict[str, np.ndarray]:
         own = self.leaf_ids[np.arange(len(self.leaf_ids)), leaves]

@@ -1,13 +1,15 @@
 """Another library's forest as the first stage: matching it to the data, and writing each row's leaves."""
 
+import hashlib
 import math
-from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tnt import settings
 from tnt.errors import shown
 from tnt.features.columns import Column
 from tnt.features.encoder import Encoder
@@ -15,19 +17,20 @@ from tnt.features.target import Target
 from tnt.features.values import bind
 from tnt.features.vocabulary import FIRST_VALUE, MISSING
 from tnt.forest.forest import MOST_NODES
-from tnt.pipeline.forest import write_leaves
+from tnt.model.voting import Voting
+from tnt.pipeline.embed import write_leaves
+from tnt.pipeline.forest import voting
+from tnt.pipeline.preparation.checks import IMPORTED_FOREST_WARNING
 from tnt.pipeline.preparation.encode import Encoded
+from tnt.pipeline.prepare import Prepared
 from tnt.runtime import shards
 from tnt.runtime.run import Run, Shared
 from tnt.runtime.shards import Shard
 from tnt.zoo.imported.forest import CODES, Imported
+from tnt.zoo.imported.opening import open_source
 from tnt.zoo.imported.source import Source, Tree, refusal
 
 _MOST_GROUPS = 16  # each is a field of the teacher
-SEEN = (
-    "The imported forest cannot say which rows it was trained on. Any of them among these flatter its leaves, and the "
-    "metrics of every stage. Train TNT on later rows, or at least give new ones with --test."
-)
 
 
 def names_in(source: Source, available: list[str]) -> list[str]:
@@ -35,16 +38,6 @@ def names_in(source: Source, available: list[str]) -> list[str]:
     spaced = {name.replace(" ", "_"): name for name in available} | {name: name for name in available}
     wanted = (spaced.get(str(each.name), str(each.name)) for each in source.inputs)
     return [bind(name, available, "Setting forest.source: the forest's input column") for name in wanted]
-
-
-def category_values(sources: Iterable[Source], available: list[str]) -> dict[str, list[str]]:
-    """The values that the forests tell apart. The vocabulary must hold them, even those that no training row has."""
-    values: dict[str, set[str]] = {}
-    for source in sources:
-        for name, each in zip(names_in(source, available), source.inputs, strict=True):
-            if each.codes is not None:
-                values.setdefault(name, set()).update(each.codes)
-    return {name: sorted(known - {""}) for name, known in values.items()}
 
 
 def _class_order(source: Source, target: Target) -> list[int]:
@@ -155,3 +148,34 @@ def embed(run: Run, encoded: Encoded, forest: Imported, folder: str) -> None:
         write_leaves(folder, shard, keys, shared.get(), leaves, np.ones(leaves.shape, bool))
 
     run.engine.map(write, encoded.shards)
+
+
+@dataclass(frozen=True)
+class OpenedForest:
+    """What the pipeline asks of the forest that the setting forest.source names."""
+
+    source: Source
+
+    def category_values(self, available: list[str]) -> dict[str, set[str]]:
+        inputs = zip(names_in(self.source, available), self.source.inputs, strict=True)
+        return {name: set(each.codes) for name, each in inputs if each.codes is not None}
+
+    def check(self, columns: list[Column], target: Target, feeds_teacher: bool) -> None:
+        check(self.source, columns, target, feeds_teacher)
+
+    def train(self, run: Run, prepared: Prepared, config: settings.Forest, embeds: bool) -> Voting:
+        encoded = prepared.encoded
+        self.check(encoded.encoding.get().encoder.columns, encoded.labels.target, bool(run.settings.plan.teacher))
+        run.reporter.warn(IMPORTED_FOREST_WARNING)
+        forest = bound(self.source, encoded, config.group_size)
+        digests = [hashlib.sha256(array.tobytes()).hexdigest() for array in vars(forest).values()]
+        run.stage("forest", digests, lambda *_: forest)
+        if embeds:
+            run.stage("embed", None, lambda folder, _: embed(run, encoded, forest, folder))
+        return voting(forest, encoded.labels, holds_scores=self.source.start is not None)
+
+
+def open_forest(config: settings.Forest, scratch: str) -> OpenedForest:
+    source = open_source(config, scratch)
+    assert source is not None
+    return OpenedForest(source)

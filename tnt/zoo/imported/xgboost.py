@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tnt.tasks import links
+from tnt.tasks.classification import logit
 from tnt.zoo.imported.source import Input, Source, Tree, coded, refusal
 
 _LOGISTIC = ("binary:logistic", "reg:logistic")  # their base_score is a probability
@@ -62,6 +62,6 @@ def read(content: bytes, blank: float = math.nan) -> Source:
     weights = booster.get("weight_drop") or model.get("weight_drop") or itertools.repeat(1.0)
     trees = list(map(_tree, model["trees"], model["tree_info"], weights))
     start = np.array(json.loads(shape["base_score"]), np.float32).astype(float).reshape(1, -1)
-    start = links.raw_scores("binary", start) if objective in _LOGISTIC else start
+    start = logit(start) if objective in _LOGISTIC else start
     classes = 2 if objective in _BINARY else int(shape["num_class"])
     return Source("XGBoost", inputs, trees, classes, start[0] + np.zeros(max(int(shape["num_class"]), 1)), single=True)

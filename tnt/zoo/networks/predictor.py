@@ -1,7 +1,7 @@
 """A predictor that is a torch module: a teacher, trees on a teacher's layers, a user's own module, or dTNT."""
 
 import dataclasses
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,47 +10,23 @@ import pyarrow as pa
 import torch
 from torch import nn
 
-from tnt import settings
+from tnt import settings, tasks
+from tnt.explain.paths import Path
 from tnt.features.bins import Bins
 from tnt.features.encoder import Encoder, Rows
 from tnt.forest.forest import Forest, packed_leaves
 from tnt.kernels.compiled import spans
-from tnt.plan import END_TO_END
-from tnt.teacher.base import Pass, Teacher
-from tnt.teacher.blueprint import build_teacher
+from tnt.model.parts import Parts
+from tnt.model.predictor import Predictor
+from tnt.teacher.base import Pass
+from tnt.teacher.blueprint import Blueprint
 from tnt.teacher.inputs import Inputs
 from tnt.training.learner import Batch, Learner, Weights, rebuilt
 from tnt.zoo.images.features import Images, activation_maps
 from tnt.zoo.images.pixels import IMAGES_AT_ONCE
 from tnt.zoo.images.teacher import ImageTeacher
-from tnt.zoo.neural_trees.end_to_end import EndToEnd
-from tnt.zoo.neural_trees.heads import HEADS, Headed, NeuralBackedTree
-from tnt.zoo.oblique.students import mixing_student
-
-
-@dataclass(frozen=True)
-class Blueprint:
-    """All that it takes to build the modules afresh."""
-
-    inputs: Inputs
-    config: settings.Teacher
-    teacher: str | None = None
-    student: str | None = None
-    student_config: settings.Student = field(default_factory=settings.Student)
-    width: int = 0  # of what the student reads
-
-    def build_teacher(self) -> Teacher:
-        return build_teacher(str(self.teacher), self.inputs, self.config)
-
-    def build_head(self) -> Headed:
-        return HEADS[str(self.student)](self.build_teacher(), self.student_config, self.inputs)
-
-    def build_student(self, standard: np.ndarray) -> Learner:
-        if self.student in HEADS:
-            return self.build_head()
-        if self.student == END_TO_END:
-            return EndToEnd(self.inputs, self.config, self.student_config, standard)
-        return mixing_student(str(self.student), self.inputs, self.student_config, standard)
+from tnt.zoo.neural_trees.heads import Headed, NeuralBackedTree
+from tnt.zoo.neural_trees.hierarchy import hierarchy_path
 
 
 class _Served(Learner):
@@ -84,8 +60,11 @@ def joined(teachers: list[Weights], student: Weights) -> Weights:
 
 
 @dataclass(frozen=True)
-class Network:
+class Network(Predictor):
     """The module's scores, times `scale` plus `center`, are in the user's units, as are the forest's values."""
+
+    part_type = "network"
+    packages = ("torch",)
 
     blueprint: Blueprint
     weights: Weights
@@ -94,9 +73,9 @@ class Network:
     scale: float
     shift: float = 0.0
 
-    def __str__(self) -> str:
-        if self.blueprint.student in HEADS:
-            return "a neural decision forest" if self.merges is None else "a neural-backed decision tree"
+    def describe(self) -> str:
+        if isinstance(self.module.student, Headed):
+            return "a neural decision forest" if self.class_merges is None else "a neural-backed decision tree"
         on_layer = self.blueprint.student and self.blueprint.student_config.layer
         return "a student on a neural network's hidden layer" if on_layer else "a neural network"
 
@@ -109,16 +88,20 @@ class Network:
         return "signal" in self.module.reads
 
     @property
-    def merges(self) -> np.ndarray | None:
-        """An NBDT's hierarchy."""
-        return self.weights["student.merges"] if self.blueprint.student == "nbdt" else None
+    def class_merges(self) -> np.ndarray | None:
+        return self.weights["student.merges"] if self.has_paths else None
+
+    @property
+    def has_paths(self) -> bool:
+        return isinstance(self.module.student, NeuralBackedTree)
 
     @torch.no_grad()
-    def rights(self, encoder: Encoder, rows: Rows, signal: np.ndarray | None) -> np.ndarray:
-        """The probability of going right at each node of that hierarchy (n, nodes)."""
+    def paths(self, parts: Parts, row: Rows, signal: np.ndarray | None, output: int, count: int) -> list[Path]:
+        """An NBDT has one tree, its hierarchy of classes."""
         tree = self.module.student
         assert isinstance(tree, NeuralBackedTree)
-        return tree.margins(tree.backbone.run(self._batch(encoder, rows, signal))).sigmoid().numpy()
+        rights = tree.margins(tree.backbone.run(self._batch(parts.encoder, row, signal))).sigmoid().numpy()[0]
+        return [hierarchy_path(self.weights["student.merges"], rights, parts.target.classes, output)]
 
     def shifted(self, by: float) -> "Network":
         return dataclasses.replace(self, shift=self.shift + by)
@@ -147,8 +130,13 @@ class Network:
             out[at] = self.module(self._batch(encoder, rows.take(at), None if signal is None else signal[at])).numpy()
         return out * self.scale + self.center + self.shift
 
-    def activation_maps(self, images: Images, table: pa.Table, of_teacher: bool) -> np.ndarray:
-        student = self.module.student
+    @property
+    def has_activation_maps(self) -> bool:
+        return any(isinstance(module, ImageTeacher) for module in self.module.modules())
+
+    def activation_maps(self, parts: Parts, table: pa.Table, of_teacher: bool) -> np.ndarray:
+        student, images = self.module.student, parts.featurizer
+        assert isinstance(images, Images)
         teacher = student.backbone if isinstance(student, Headed) else self.module.teachers[0]
         assert isinstance(teacher, ImageTeacher)
 
@@ -169,7 +157,8 @@ class Network:
     def stored(self) -> tuple[dict[str, Any], Weights]:
         """As JSON and arrays."""
         about, inputs = dataclasses.asdict(self.blueprint), vars(self.blueprint.inputs)
-        about["inputs"] = {name: value for name, value in inputs.items() if isinstance(value, str | bool)}
+        plain = {name: value for name, value in inputs.items() if isinstance(value, str | bool)}
+        about["inputs"] = plain | {"task": str(inputs["task"])}
         groups = {"inputs": inputs, "bins": vars(self.blueprint.inputs.bins), "weights": self.weights}
         arrays = {
             f"{group}.{name}": array
@@ -184,7 +173,15 @@ class Network:
         def group(prefix: str) -> dict[str, Any]:
             return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
-        inputs = Inputs(**about["inputs"], **group("inputs."), bins=Bins(**group("bins.")))
+        plain = about["inputs"] | {"task": tasks.TASKS[about["inputs"]["task"]]}
+        inputs = Inputs(**plain, **group("inputs."), bins=Bins(**group("bins.")))
         given = settings.resolve({"teacher": about["config"], "student": about["student_config"]})
         blueprint = Blueprint(inputs, given.teacher, about["teacher"], about["student"], given.student, about["width"])
         return cls(blueprint, group("weights."), forest, about["center"], about["scale"], about["shift"])
+
+
+def from_teacher(
+    blueprint: Blueprint, members: list[Weights], forest: Forest | None, center: float, scale: float
+) -> Network:
+    """The teacher's networks as the saved model, for a pipeline that has no student."""
+    return Network(blueprint, joined(members, {}), forest, center, scale)

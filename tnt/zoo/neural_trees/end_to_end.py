@@ -8,9 +8,10 @@ import torch
 from torch import nn
 
 from tnt import settings
-from tnt.teacher.base import MLP
+from tnt.teacher.blueprint import Blueprint
 from tnt.teacher.inputs import Inputs
-from tnt.training.learner import Batch, Learner, row_losses
+from tnt.teacher.mlp import MLP
+from tnt.training.learner import Batch, Learner
 from tnt.zoo.oblique.students import Oblique
 
 _BRIDGE = 16
@@ -43,10 +44,14 @@ class EndToEnd(Learner):
         return torch.as_tensor(self.last(self._for_last(batch)[0]))
 
     def losses(self, batch: Batch) -> torch.Tensor:
-        taught, scores = self._for_last(batch)
-        return self.first.losses(batch) + row_losses(self.task, scores, batch["label"]) + self.last.losses(taught)
+        for_last, scores = self._for_last(batch)
+        return self.first.losses(batch) + self.task.torch_losses(scores, batch["label"]) + self.last.losses(for_last)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         bridges = [*self.into.parameters(), *self.out_of.parameters()]
         groups = [group for part in (self.first, self.middle, self.last) for group in part.parameter_groups()]
         return [*groups, {"params": bridges, "lr": self.middle.config.learning_rate}]
+
+
+def build(blueprint: Blueprint, standard: np.ndarray) -> EndToEnd:
+    return EndToEnd(blueprint.inputs, blueprint.config, blueprint.student_config, standard)

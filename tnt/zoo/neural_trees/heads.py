@@ -4,14 +4,16 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from tnt import settings
 from tnt.student.fused import reach_of
 from tnt.teacher.base import Pass, Teacher
+from tnt.teacher.blueprint import Blueprint
 from tnt.teacher.inputs import Inputs
-from tnt.training.learner import Batch, Learner, row_losses
+from tnt.training.learner import Batch, Learner
 from tnt.zoo.neural_trees import hierarchy
 
 _TINY = 1e-6
@@ -61,11 +63,13 @@ class NeuralForest(Headed):
         return torch.einsum("ntl,tlk->ntk", reach, self.leaves) + _TINY
 
     def _labels(self, batch: Batch) -> torch.Tensor:
-        return torch.cat([1 - batch["label"], batch["label"]], dim=1) if self.task == "binary" else batch["label"]
+        return (
+            torch.cat([1 - batch["label"], batch["label"]], dim=1) if self.task.has_positive_class else batch["label"]
+        )
 
     def soft(self, result: Pass) -> torch.Tensor:
         logs = self._by_tree(self._reach(result)).mean(dim=1).log()
-        return logs.diff(dim=1) if self.task == "binary" else logs
+        return logs.diff(dim=1) if self.task.has_positive_class else logs
 
     def losses(self, batch: Batch) -> torch.Tensor:
         result = self.backbone.run(batch)
@@ -139,7 +143,7 @@ class NeuralBackedTree(Headed):
         result = self.backbone.run(batch)
         # A low fork sees few rows, and would overfit their labels. The backbone's first scores steady it.
         labels = batch["label"].lerp(batch["soft"].softmax(dim=1), self.config.alpha)
-        own, tree = (row_losses(self.task, scores, labels) for scores in (result.scores, self.soft(result)))
+        own, tree = (self.task.torch_losses(scores, labels) for scores in (result.scores, self.soft(result)))
         return (1 - self.supervision) * own + self.supervision * tree + result.penalty
 
     def parameter_groups(self) -> list[dict[str, Any]]:
@@ -147,7 +151,9 @@ class NeuralBackedTree(Headed):
         return [group | {"lr": 3 * group["lr"]} for group in super().parameter_groups()]
 
 
-HEADS: dict[str, Callable[[Teacher, settings.Student, Inputs], Headed]] = {
-    "dndf": NeuralForest,
-    "nbdt": NeuralBackedTree,
-}
+def neural_forest(blueprint: Blueprint, standard: np.ndarray) -> NeuralForest:
+    return NeuralForest(blueprint.build_teacher(), blueprint.student_config, blueprint.inputs)
+
+
+def neural_backed_tree(blueprint: Blueprint, standard: np.ndarray) -> NeuralBackedTree:
+    return NeuralBackedTree(blueprint.build_teacher(), blueprint.student_config, blueprint.inputs)

@@ -1,10 +1,14 @@
 """A binary tree over classes. Nodes below the number of classes are those classes, and `merges` (classes - 1, 2) holds
 the children of each later node. The last is the root."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+
+from tnt.explain.paths import Path
+
+_CLASSES_SHOWN = 6
 
 
 def induce(weights: np.ndarray) -> np.ndarray:
@@ -32,8 +36,19 @@ def sides_of(merges: np.ndarray) -> np.ndarray:
     return np.asarray(np.array(below)[merges])
 
 
-def nested(merges: np.ndarray, classes: Sequence[Any]) -> Any:
-    nodes = list(classes)
-    for left, right in merges:
-        nodes.append((nodes[left], nodes[right]))
-    return nodes[-1]
+def hierarchy_path(merges: np.ndarray, rights: np.ndarray, classes: Sequence[object], output: int) -> Path:
+    """From the root to the class `output`. `rights` is each node's probability of going right."""
+
+    def listed(chosen: np.ndarray) -> str:
+        names = [str(classes[k]) for k in np.flatnonzero(chosen).tolist()]
+        return ", ".join(names[:_CLASSES_SHOWN]) + f" and {len(names) - _CLASSES_SHOWN} more" * (
+            len(names) > _CLASSES_SHOWN
+        )
+
+    sides = sides_of(merges)
+    steps = [
+        (f"{listed(sides[node, side])}; not {listed(sides[node, 1 - side])}", float(abs(1 - side - rights[node])))
+        for node, side in np.argwhere(sides[..., output])[::-1]
+    ]
+    probability = math.prod(share for _, share in steps)
+    return Path(0, probability - 1 / len(classes), probability, steps)

@@ -4,48 +4,68 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from tnt import settings
+import numpy as np
+
+from tnt import registry, settings
+from tnt.errors import InputError
 from tnt.forest.forest import Forest
-from tnt.model.predictors import Predictor
-from tnt.pipeline import workers
+from tnt.pipeline import configuration, workers
 from tnt.pipeline.preparation.encode import Encoded
-from tnt.pipeline.teacher import STEPS, Taught
+from tnt.pipeline.student import Fitted
+from tnt.pipeline.teacher import STEPS, TrainedTeacher
 from tnt.runtime.progress import Update
 from tnt.runtime.run import Run
 
 if TYPE_CHECKING:
-    from tnt.runtime.process_group import Team
+    from tnt.runtime.process_group import ProcessGroup
 
 
-def fit(
+def check(given: settings.Settings, needs_hidden_layer: bool = False) -> None:
+    assert given.plan.teacher
+    if registry.is_custom(given.plan.teacher.name) or (needs_hidden_layer and not configuration.hidden_layers(given)):
+        raise InputError(
+            f"The pipeline {given.plan} puts trees on its teacher's last hidden layer. Use one of TNT's teachers, "
+            "with teacher.hidden."
+        )
+
+
+check_forest = partial(check, needs_hidden_layer=True)
+
+
+def train(
     run: Run,
     encoded: Encoded,
     forest: Forest | None,
-    taught: Taught,
+    trained_teacher: TrainedTeacher,
     configs: list[settings.Student],
     folder: str,
     update: Update,
-) -> list[tuple[Predictor, workers.Curve]]:
+) -> Fitted:
     import torch
 
+    from tnt.teacher.blueprint import Blueprint
     from tnt.training.learner import Learner, Weights, weights_of
-    from tnt.zoo.networks.predictor import Blueprint, Network, joined
+    from tnt.zoo.networks.predictor import Network, joined
+    from tnt.zoo.neural_trees.heads import Headed
 
-    assert taught.blueprint
-    plans = [replace(taught.blueprint, student=run.settings.plan.student, student_config=each) for each in configs]
-    trainer, start = workers.trainer(run, encoded, folder, "student", STEPS), taught.weights[0]
+    spec = run.settings.plan.student
+    assert spec and trained_teacher.blueprint
+    plans = [replace(trained_teacher.blueprint, student=spec.name, student_config=each) for each in configs]
+    trainer, start = workers.trainer(run, encoded, folder, "student", STEPS), trained_teacher.weights[0]
 
     def build(plan: Blueprint) -> Learner:
-        head = plan.build_head()
+        head = plan.build_student(np.ones((2, 0)))  # It reads its teacher's layer, and has nothing to standardise.
+        assert isinstance(head, Headed)
         head.backbone.load_state_dict({name: torch.tensor(array) for name, array in start.read().items()})
         head.begin()
         return head
 
-    def job(team: "Team") -> list[tuple[Weights, workers.Curve]]:
+    def job(process_group: "ProcessGroup") -> list[tuple[Weights, workers.Curve]]:
         fitted = [
-            trainer.fit(team, partial(build, p), p.student_config.kind, i, len(plans)) for i, p in enumerate(plans)
+            trainer.fit(process_group, partial(build, p), p.student_config.kind, i, len(plans))
+            for i, p in enumerate(plans)
         ]
-        return [(weights_of(head), curve) for head, curve in fitted if team.rank == 0]
+        return [(weights_of(head), curve) for head, curve in fitted if process_group.rank == 0]
 
     found = zip(plans, workers.run_job(run, job, folder, update), strict=True)
     return [(Network(plan, joined([], weights), forest, 0.0, 1.0), curve) for plan, (weights, curve) in found]

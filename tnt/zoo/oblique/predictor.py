@@ -1,50 +1,40 @@
 """Soft trees whose gates mix all features, as plain arrays."""
 
-import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from tnt.explain import phrases
+from tnt.explain.paths import Path, largest, reach_of
 from tnt.features.encoder import Encoder, Rows
+from tnt.features.scaling import squash
+from tnt.forest.forest import Forest
 from tnt.kernels.compiled import spans
-from tnt.tasks import links
+from tnt.model.parts import Parts
+from tnt.model.predictor import Predictor, Stored, count_trees
+from tnt.tasks.classification import sigmoid
+
+_TERMS_SHOWN = 3
 
 
-def standard_of(sample: np.ndarray) -> np.ndarray:
-    """(n, width) values to (2, width): each column's median, and its spread as outliers do not sway it."""
-    with warnings.catch_warnings(action="ignore"):  # a column may have no values
-        low, middle, high = np.nan_to_num(np.nanquantile(sample.astype(float), [0.16, 0.5, 0.84], axis=0))
-        deviation = np.nan_to_num(np.nanstd(sample.astype(float), axis=0))
-    return np.array([middle, np.where(high > low, (high - low) / 2, np.where(deviation > 0, deviation, 1))])
-
-
-def squash(x: np.ndarray, standard: np.ndarray) -> np.ndarray:
-    """About a standard score near the median, and its logarithm far out. A missing value is 0."""
-    return np.asarray(np.arcsinh(np.nan_to_num((x - standard[0]) / standard[1]).clip(-1e6, 1e6)))
-
-
-def reach_of(rights: np.ndarray) -> np.ndarray:
-    """From each gate's probability of going right (..., gates), in heap order, to each leaf's (..., gates + 1)."""
-    reach = np.ones((*rights.shape[:-1], 1))
-    while (width := reach.shape[-1]) <= rights.shape[-1]:
-        right = reach * rights[..., width - 1 : 2 * width - 1]
-        reach = np.stack([reach - right, right], axis=-1).reshape(*rights.shape[:-1], 2 * width)
-    return reach
-
-
-class ObliqueTrees(NamedTuple):
-    """A gate goes right with the probability sigmoid(weight . squash(features) - threshold)."""
-
+class _Arrays(NamedTuple):
     standard: np.ndarray  # (2, features)
     weight: np.ndarray  # (trees, gates, features)
     threshold: np.ndarray  # (trees, gates)
     leaves: np.ndarray  # (trees, gates + 1, outputs)
     bias: np.ndarray  # (outputs,)
 
+
+class ObliqueTrees(_Arrays, Predictor):
+    """A gate goes right with the probability sigmoid(weight . squash(features) - threshold)."""
+
+    part_type = "oblique-trees"
+    adjective = "oblique soft"
+
     def rights(self, features: np.ndarray) -> np.ndarray:
         """(features, n) values to (n, trees, gates)."""
         mixes = np.tensordot(squash(features.T, self.standard), self.weight, (1, 2))
-        return links.predictions("binary", mixes - self.threshold)
+        return sigmoid(mixes - self.threshold)
 
     def scores(self, encoder: Encoder, rows: Rows, signal: np.ndarray | None = None) -> np.ndarray:
         out = np.empty((rows.numbers.shape[1], len(self.bias)))
@@ -53,12 +43,54 @@ class ObliqueTrees(NamedTuple):
             out[slice(*span)] = np.tensordot(reach, self.leaves) + self.bias
         return out
 
-    def shifted(self, by: float) -> "ObliqueTrees":
+    def shifted(self, by: float) -> Self:
         return self._replace(bias=self.bias + by)
+
+    def describe(self) -> str:
+        return f"{count_trees(len(self.leaves), self.adjective)} of {self.leaves.shape[1]} leaves"
+
+    def stored(self) -> Stored:
+        return {}, self._asdict()
+
+    @classmethod
+    def restored(cls, about: dict[str, Any], arrays: dict[str, np.ndarray], forest: Forest | None) -> Self:
+        return cls(**arrays)
+
+    @property
+    def has_paths(self) -> bool:
+        return True
+
+    def paths(self, parts: Parts, row: Rows, signal: np.ndarray | None, output: int, count: int) -> list[Path]:
+        return oblique_paths(self, parts.encoder, parts.mean_names, row, output, count)
 
 
 class HardObliqueTrees(ObliqueTrees):
     """A row goes wholly to the likelier side."""
 
+    part_type = "hard-oblique-trees"
+    adjective = "oblique"
+
     def rights(self, features: np.ndarray) -> np.ndarray:
         return (super().rights(features) > 0.5).astype(float)
+
+
+def oblique_paths(
+    trees: ObliqueTrees, encoder: Encoder, means: list[str], row: Rows, output: int, count: int
+) -> list[Path]:
+    """A gate reads as the terms that are largest for this row. z(...) is a feature as `squash` standardises it."""
+    values = encoder.transform(row)
+    rights, squashed = trees.rights(values)[0], squash(values[:, 0], trees.standard)
+    reach, paths = reach_of(rights), []
+    effects = (reach * trees.leaves[..., output]).sum(axis=1)
+    for tree in largest(effects, count):
+        node, steps = rights.shape[1] + int(reach[tree].argmax()), []
+        while node:
+            right, node = node % 2 == 0, (node - 1) // 2
+            weights, more = trees.weight[tree, node], len(squashed) - _TERMS_SHOWN
+            shown = largest(weights * squashed, _TERMS_SHOWN)
+            terms = [f"{weights[f]:+.2g} z({phrases.feature_name(encoder, means, f)})" for f in shown]
+            text = " ".join(terms) + f" + {more:,} more" * (more > 0)
+            side = f"{text} {'>' if right else '≤'} {trees.threshold[tree, node]:.2g}"
+            steps.append((side, float(rights[tree, node] if right else 1 - rights[tree, node])))
+        paths.append(Path(tree, float(effects[tree]), float(reach[tree].max()), steps[::-1]))
+    return paths

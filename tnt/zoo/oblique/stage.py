@@ -7,73 +7,84 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tnt import settings
+from tnt.features.scaling import standard_of
 from tnt.forest.forest import Forest
-from tnt.model.predictors import Predictor
+from tnt.model.predictor import Predictor
 from tnt.pipeline import workers
 from tnt.pipeline.preparation.encode import Encoded
-from tnt.pipeline.teacher import Taught, outputs_for, plan_networks
+from tnt.pipeline.student import STEPS, Fitted
+from tnt.pipeline.teacher import TrainedTeacher, outputs_for, plan_networks
 from tnt.runtime import shards
 from tnt.runtime.progress import Update
 from tnt.runtime.run import Run
-from tnt.zoo.oblique.predictor import standard_of
 
 if TYPE_CHECKING:
-    from tnt.runtime.process_group import Team
+    from tnt.runtime.process_group import ProcessGroup
+    from tnt.teacher.blueprint import Blueprint
     from tnt.training.learner import Weights
-    from tnt.zoo.networks.predictor import Blueprint
 
 _STANDARD_ROWS = 5000
 
 
-def _write_hidden(run: Run, encoded: Encoded, taught: Taught, layer: int, folder: str) -> None:
+def _write_hidden(run: Run, encoded: Encoded, trained_teacher: TrainedTeacher, layer: int, folder: str) -> None:
     """One layer of the first network. It is a job for the workers, since they have the GPUs."""
-    work, blueprint, weights, everything = run.work, taught.blueprint, taught.weights[0], encoded.shards
+    work, blueprint, weights, everything = (
+        run.work,
+        trained_teacher.blueprint,
+        trained_teacher.weights[0],
+        encoded.shards,
+    )
     assert blueprint
 
-    def job(team: "Team") -> None:
+    def job(process_group: "ProcessGroup") -> None:
         from tnt.training.learner import rebuilt
 
-        network = rebuilt(blueprint.build_teacher, weights.read()).to(team.device)
-        for shard in everything[team.rank :: team.size]:
-            hidden = outputs_for(work, shard, network, lambda batch: network.run(batch).hidden[layer - 1], team.device)
+        network = rebuilt(blueprint.build_teacher, weights.read()).to(process_group.device)
+        for shard in everything[process_group.rank :: process_group.size]:
+            hidden = outputs_for(
+                work, shard, network, lambda batch: network.run(batch).hidden[layer - 1], process_group.device
+            )
             shards.write(shard.path(f"{folder}/hidden"), {"hidden": hidden})
 
     workers.run_job(run, job, folder, lambda *_: None)
 
 
 def _train(
-    trainer: workers.Trainer, plans: list["Blueprint"], standard: np.ndarray, team: "Team"
+    trainer: workers.Trainer, plans: list["Blueprint"], standard: np.ndarray, process_group: "ProcessGroup"
 ) -> list[tuple["Weights", workers.Curve]]:
     from tnt.training.learner import weights_of
 
     fitted = [
-        trainer.fit(team, partial(plan.build_student, standard), plan.student_config.kind, number, len(plans))
+        trainer.fit(process_group, partial(plan.build_student, standard), plan.student_config.kind, number, len(plans))
         for number, plan in enumerate(plans)
     ]
-    return [(weights_of(student), curve) for student, curve in fitted if team.rank == 0]
+    return [(weights_of(student), curve) for student, curve in fitted if process_group.rank == 0]
 
 
-def fit(
+def train(
     run: Run,
     encoded: Encoded,
     forest: Forest | None,
-    taught: Taught | None,
+    trained_teacher: TrainedTeacher | None,
     configs: list[settings.Student],
-    trainer: workers.Trainer,
+    folder: str,
     update: Update,
-) -> list[tuple[Predictor, workers.Curve]]:
+) -> Fitted:
+    from tnt.teacher.blueprint import Blueprint
     from tnt.training.learner import rebuilt
-    from tnt.zoo.networks.predictor import Blueprint, Network, joined
+    from tnt.zoo.networks.predictor import Network, joined
     from tnt.zoo.oblique.students import Oblique
 
+    assert run.settings.plan.student
+    trainer = workers.trainer(run, encoded, folder, "student", STEPS)
     labels, layer, teachers = encoded.labels, configs[0].layer, []
     base = Blueprint(*plan_networks(run.settings.teacher, encoded, None))
-    if layer and taught and taught.blueprint:
-        _write_hidden(run, encoded, taught, layer, trainer.folder)
-        base, teachers = taught.blueprint, [taught.weights[0].read()]
+    if layer and trained_teacher and trained_teacher.blueprint:
+        _write_hidden(run, encoded, trained_teacher, layer, trainer.folder)
+        base, teachers = trained_teacher.blueprint, [trained_teacher.weights[0].read()]
     column = "hidden" if layer else "features"
     standard = standard_of(shards.sample(run.work, encoded.split("train"), [column], _STANDARD_ROWS)[column])
-    named = dataclasses.replace(base, student=run.settings.plan.student, width=standard.shape[1])
+    named = dataclasses.replace(base, student=run.settings.plan.student.name, width=standard.shape[1])
     plans = [dataclasses.replace(named, student_config=config) for config in configs]
 
     def predictor(plan: Blueprint, weights: "Weights") -> Predictor:

@@ -8,16 +8,15 @@ from torch import nn
 
 from tnt import settings
 from tnt.features.bins import Bins
-from tnt.plan import is_own
 from tnt.student.base import Student
 from tnt.student.fused import reach_of
+from tnt.teacher.blueprint import Blueprint
 from tnt.teacher.inputs import Inputs, Squash
 from tnt.training.learner import Batch
-from tnt.zoo.custom.modules import Own
 from tnt.zoo.oblique.predictor import HardObliqueTrees, ObliqueTrees
 
 
-class _Mixing(Student):
+class ObliqueStudent(Student):
     def __init__(self, inputs: Inputs, config: settings.Student, standard: np.ndarray) -> None:
         self.column = "hidden" if config.layer else "features"
         super().__init__(inputs.task, config, self.column)
@@ -25,7 +24,7 @@ class _Mixing(Student):
         self.bias = nn.Parameter(torch.tensor(inputs.prior, dtype=torch.float32))
 
 
-class Oblique(_Mixing):
+class Oblique(ObliqueStudent):
     """Soft decision trees as in "Distilling a Neural Network Into a Soft Decision Tree", with leaves that add up."""
 
     def __init__(self, inputs: Inputs, config: settings.Student, standard: np.ndarray) -> None:
@@ -92,19 +91,9 @@ class HardOblique(Oblique):
         return HardObliqueTrees(*super().arrays(bins, center, scale))
 
 
-class OwnStudent(_Mixing):
-    def __init__(self, name: str, inputs: Inputs, config: settings.Student, standard: np.ndarray) -> None:
-        super().__init__(inputs, config, standard)
-        self.own = Own(name, standard.shape[1], len(self.bias))
-
-    def forward(self, batch: Batch) -> torch.Tensor:
-        return torch.as_tensor(self.own(self.squash(batch[self.column])) + self.bias)
-
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        return [{"params": list(self.parameters()), "lr": self.config.learning_rate / 10}]
+def soft_trees(blueprint: Blueprint, standard: np.ndarray) -> Oblique:
+    return Oblique(blueprint.inputs, blueprint.student_config, standard)
 
 
-def mixing_student(name: str, inputs: Inputs, config: settings.Student, standard: np.ndarray) -> Student:
-    if is_own(name):
-        return OwnStudent(name, inputs, config, standard)
-    return (HardOblique if name == "odt" else Oblique)(inputs, config, standard)
+def hard_trees(blueprint: Blueprint, standard: np.ndarray) -> HardOblique:
+    return HardOblique(blueprint.inputs, blueprint.student_config, standard)

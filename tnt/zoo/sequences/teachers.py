@@ -4,9 +4,9 @@ import torch
 from torch import nn
 
 from tnt import settings
-from tnt.teacher.base import MLP
 from tnt.teacher.inputs import Inputs, Squash
-from tnt.training.learner import Batch, row_losses
+from tnt.teacher.mlp import MLP
+from tnt.training.learner import Batch
 
 _STATE = 32
 _SCALES, _FILTERS = (3, 6, 12), 16
@@ -51,7 +51,7 @@ class RankLSTM(_Sequential):
     def losses(self, batch: Batch) -> torch.Tensor:
         scores, _, penalty = self.run(batch)
         ranking = ranking_losses(scores, batch["label"], batch["moment"])
-        return row_losses(self.task, scores, batch["label"]) + penalty + self.rank_weight * ranking
+        return self.task.torch_losses(scores, batch["label"]) + penalty + self.rank_weight * ranking
 
 
 class ConvNet(_Sequential):

@@ -1,13 +1,15 @@
 """A long table, with a row for each entity and time, as windows of each entity's last steps."""
 
+import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tnt.data.datasets import Examples, RowError
+from tnt.data.datasets import Dataset, Featurizer, RowError
 from tnt.errors import InputError, shown
 from tnt.explain.phrases import value_text
 from tnt.features.columns import Column
@@ -48,7 +50,10 @@ class Ordered(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sequences:
+class Sequences(Featurizer):
+    part_type = "sequences"
+    spans_rows = True
+
     entity: str
     time: Column
     channels: list[Column]  # numbers that change over time
@@ -61,20 +66,40 @@ class Sequences:
         return [Column(self.entity, "category"), self.time, *self.channels, *self.others]
 
     @property
-    def names(self) -> list[str]:
-        return [column.name for column in self.raw]
-
-    @property
     def columns(self) -> list[Column]:
-        """Of the examples."""
         return [*self.others, *(Column(f"{c.name} ({what})", "number") for c in self.channels for what in SUMMARIES)]
 
     @property
     def signal_bytes(self) -> int:
         return 4 * self.steps * len(self.channels)
 
+    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        return dataclasses.asdict(self), {}
+
+    @classmethod
+    def restored(cls, about: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        channels, others = (list(map(Column.restored, about[name])) for name in ("channels", "others"))
+        return cls(about["entity"], Column.restored(about["time"]), channels, others, about["steps"], about["per"])
+
+    def with_columns(self, change: Callable[[Column], Column]) -> Self:
+        channels, others = list(map(change, self.channels)), list(map(change, self.others))
+        return dataclasses.replace(self, time=change(self.time), channels=channels, others=others)
+
+    @property
+    def key_columns(self) -> list[str]:
+        return [self.entity] if self.merges_rows else [self.entity, self.time.name]
+
+    @property
+    def merges_rows(self) -> bool:
+        return self.per == "entity"
+
+    def history(self, table: pa.Table, row: int) -> np.ndarray:
+        order, starts, lasts = self.ordered(table)
+        at = int(np.flatnonzero(order == row)[0])
+        last = lasts[np.searchsorted(lasts, at)] if self.merges_rows else at
+        return np.asarray(order[starts[at] : last + 1])
+
     def places(self, table: pa.Table) -> np.ndarray:
-        """A hash of each row's entity, to bring a sequence's rows together."""
         return hash_rows([canonical(self.entity, table[bind(self.entity, table.column_names)], "category")], [0])
 
     def row_name(self, table: pa.Table, row: int) -> str:
@@ -98,7 +123,7 @@ class Sequences:
             raise InputError(f"Two rows have {self.row_name(table, rows[at])}. Merge them into one.")
         return Ordered(rows, np.searchsorted(entities, entities), np.flatnonzero(np.diff(entities, append=-1)))
 
-    def examples(self, table: pa.Table) -> Examples:
+    def dataset(self, table: pa.Table) -> Dataset:
         """In the order of their last rows. A short window is padded at its start with missing values."""
         rows, starts, lasts = self.ordered(table)
         values = np.empty((len(rows), len(self.channels)))
@@ -129,4 +154,4 @@ class Sequences:
         kept = [each.take(pa.array(at, mask=at < starts[ends])) for each, at in zip(others, taken, strict=True)]
         flat = summaries.reshape(len(ends), len(self.channels) * len(SUMMARIES))
         wide = pa.table([*kept, *np.ascontiguousarray(flat.T)], [column.name for column in self.columns])
-        return Examples(wide, signal.reshape(len(ends), self.steps * len(self.channels)).view(np.uint8), rows[ends])
+        return Dataset(wide, signal.reshape(len(ends), self.steps * len(self.channels)).view(np.uint8), rows[ends])

@@ -1,0 +1,115 @@
+"""Which column is the label, which are inputs, and which have another role. Only their names are needed."""
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tnt import settings
+from tnt.data import frames
+from tnt.data.files import Files, check_names, is_index
+from tnt.errors import InputError, shown
+from tnt.features.columns import Column
+from tnt.features.spelling.reading import Reading
+from tnt.features.values import (
+    bind,
+    declared_kind,
+)
+
+MAX_COLUMNS = 10_000
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Columns by the names they have in the data."""
+
+    label: str
+    inputs: list[str]
+    categorical: set[str]
+    special: dict[str, tuple[float, ...]]
+    id: str | None
+    weight: str | None
+    time: str | None
+    group: str | None
+    entity: str | None
+    image: str | None
+    teacher: str | None  # also the label, where the data has no other
+    carried: dict[str, int] = field(default_factory=dict)  # with their bytes a row, roughly
+    readings: dict[str, Reading] = field(default_factory=dict)  # of the text columns that hold numbers or dates
+
+    @property
+    def used(self) -> list[str]:
+        named = (self.label, self.id, self.weight, self.time, self.group, self.entity, self.teacher)
+        return list(dict.fromkeys([*self.inputs, *(name for name in named if name is not None)]))
+
+    def with_categories(self, names: Iterable[str]) -> "Roles":
+        return dataclasses.replace(self, categorical=self.categorical | set(names))
+
+    def of_examples(self, columns: list[Column], carried: dict[str, int]) -> "Roles":
+        """The roles once sequences or images have become examples with these columns."""
+        return dataclasses.replace(
+            self,
+            inputs=[column.name for column in columns],
+            categorical={column.name for column in columns if column.kind == "category"},
+            special={column.name: column.special for column in columns if column.special},
+            entity=None,
+            image=None,
+            carried=carried,
+        )
+
+
+def assign_roles(names: list[str], label: str, config: settings.Columns) -> Roles:
+    check_names([name for name in names if name])
+
+    def one(setting: str) -> str | None:
+        name = getattr(config, setting)
+        return None if name is None else bind(name, names, f"Setting columns.{setting}: column")
+
+    def many(setting: str) -> list[str]:
+        return [bind(name, names, f"Setting columns.{setting}: column") for name in getattr(config, setting)]
+
+    single = {"teacher": config.teacher and bind(config.teacher, names, "The teacher's column")}
+    label = bind(label, names, "Label")
+    single |= {role: one(role) for role in ("id", "weight", "time", "group", "entity", "image")}
+    for role, name in single.items():
+        if name == label and role != "teacher":
+            raise InputError(f"Column {shown(label)} cannot be both the label and columns.{role}.")
+    if config.time and config.group and not config.entity:
+        raise InputError("Settings columns.time and columns.group ask for two different splits. Keep one of them.")
+    taken = {label, *single.values(), *many("ignore")}
+    inputs = [name for name in names if name not in taken and not is_index(name)]
+    inputs = [single["image"]] if single["image"] else inputs
+    if not inputs:
+        raise InputError(
+            "No column is left to learn from. Check columns.ignore, and that the table has more than a label."
+        )
+    if len(inputs) > MAX_COLUMNS:
+        raise InputError(
+            f"The table has {len(inputs):,} inputs; the limit is {MAX_COLUMNS:,}. List some in columns.ignore."
+        )
+    special = dict(zip(many("special"), config.special.values(), strict=True))
+    return Roles(label, inputs, set(many("categorical")), special, carried={}, readings={}, **single)
+
+
+def column_names(data: Any) -> list[str]:
+    if isinstance(data, Files):
+        return list(data.schema.names)
+    return list(data.columns) if frames.is_spark(data) else frames.column_names(data)
+
+
+def plan_roles(data: Any, test: Any, label: str, config: settings.Settings) -> Roles:
+    """What can be settled, and refused, from the columns alone."""
+    roles = assign_roles(column_names(data), label, config.columns)
+    for each in data.schema if isinstance(data, Files) else ():
+        if each.name in roles.used and each.name != roles.image:
+            declared_kind(each.name, each.type)
+    for name in roles.used if test is not None else ():
+        bind(name, column_names(test), "For the test data, column")
+    if not roles.entity:  # else reasons speak of the summaries
+        check_reasons(config.reasons, roles)
+    return roles
+
+
+def check_reasons(config: settings.Reasons, roles: Roles) -> None:
+    for name in (name for names in config.texts.values() for name in names):
+        bind(name, roles.inputs, "Setting reasons.texts: column")

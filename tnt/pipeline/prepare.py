@@ -1,0 +1,146 @@
+"""The first stage: from a user's table to shards of encoded rows. Later stages never read the input."""
+
+import dataclasses
+import hashlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+from tnt import registry
+from tnt.data.datasets import Featurizer
+from tnt.data.files import Files
+from tnt.errors import InputError
+from tnt.features.columns import Column
+from tnt.features.target import Target
+from tnt.pipeline import configuration
+from tnt.pipeline.preparation import checks, encode, landing, readings, split, statistics
+from tnt.pipeline.preparation.roles import Roles, check_reasons
+from tnt.pipeline.preparation.statistics import Counts, TableStatistics
+from tnt.runtime import shards, storage
+from tnt.runtime.progress import Update
+from tnt.runtime.run import Run, Shared
+from tnt.settings import Settings
+
+Tables = list[tuple[Files, Counts]]  # The training table and then, if one was given, the test table.
+
+
+class ImportedForest(Protocol):
+    """Another library's forest, as far as it bears on how the data is prepared."""
+
+    def category_values(self, available: list[str]) -> dict[str, set[str]]:
+        """The values that it tells apart, by column. The vocabulary must hold them, even if no training row does."""
+
+    def check(self, columns: list[Column], target: Target, feeds_teacher: bool) -> None: ...
+
+
+@dataclass(frozen=True)
+class Converted:
+    """Sequences or images, written as plain tables with one row for each example."""
+
+    featurizer: Featurizer
+    roles: Roles
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    statistics: TableStatistics
+    encoded: encode.Encoded
+    given_test: bool
+    key: str  # Stands for the data and for every setting that this stage depends on.
+    seconds: float
+    featurizer: Featurizer | None
+
+
+def prepare(
+    run: Run, data: Any, test: Any, roles: Roles, uses: Sequence[tuple[Settings, ImportedForest | None]] = ()
+) -> Prepared:
+    """`uses` has the settings of each pipeline that will train on these rows, and its imported forest."""
+    settings, forests, started = run.settings, [forest for _, forest in uses if forest], time.monotonic()
+    storage.remove(f"{run.work}/_settings.json")  # From here on, what an earlier run prepared is not whole.
+    if not settings.columns.data_kind:
+        roles = roles.with_categories(category_values(forests, roles))
+    # Only the content can say whether earlier work still holds, so the input is read on every run.
+    with run.reporter.stage("read"):
+        landed = landing.land_tables(run, data, test, roles)
+        roles, tables, notes = readings.read_tables(run.engine, landed, [data, test], roles, settings)
+    reading_seconds, featurizer = time.monotonic() - started, None
+    if settings.columns.data_kind:
+        converted, tables = _convert(run, roles, tables, settings.columns.data_kind)
+        featurizer, roles, notes = converted.featurizer, converted.roles, notes + converted.warnings
+
+    known = category_values(forests, roles)
+    table = statistics.decide(tables[0][1], roles.with_categories(known), settings)
+    _check_pipelines(table, settings, uses)
+    written = _split(run, tables, table)
+    storage.remove(f"{run.work}/input")
+
+    warnings = [*(data.notes if isinstance(data, Files) else ()), *notes, *_warnings(run, table, written)]
+    for warning in warnings:
+        run.reporter.warn(warning)
+    depends_on = settings.features, settings.teacher.min_count, hashlib.sha256(repr(known).encode()).hexdigest()
+    fit = partial(encode.fit_and_encode, run, table, written, known, f"{run.work}/split")
+    encoded = run.stage("encode", depends_on, fit)
+
+    table, seconds = dataclasses.replace(table, warnings=warnings), reading_seconds + sum(run.seconds.values())
+    prepared = Prepared(table, encoded, test is not None, run.key, seconds, featurizer)
+    Shared.write(f"{run.work}/_prepared.pickle", prepared)
+    return prepared
+
+
+def category_values(forests: list[ImportedForest], roles: Roles) -> dict[str, list[str]]:
+    values: dict[str, set[str]] = {}
+    for forest in forests:
+        for name, found in forest.category_values(roles.inputs).items():
+            values.setdefault(name, set()).update(found)
+    return {name: sorted(found - {""}) for name, found in values.items()}
+
+
+def _convert(run: Run, roles: Roles, tables: Tables, kind: str) -> tuple[Converted, Tables]:
+    """The converter writes table number i into the folder `examples/i`."""
+    converted: Converted = registry.load(registry.DATA_KINDS[kind].convert)(run, roles, tables)
+    check_reasons(run.settings.reasons, converted.roles)
+    folders = [f"{run.work}/examples/{i}" for i in range(len(tables))]
+    written = [Files(folder, storage.files(folder), "parquet", run.settings.input) for folder in folders]
+    return converted, [(files, statistics.count(run.engine, files, converted.roles)) for files in written]
+
+
+def _check_pipelines(
+    table: TableStatistics, settings: Settings, uses: Sequence[tuple[Settings, ImportedForest | None]]
+) -> None:
+    for config, forest in uses:
+        configuration.check_task(config, table.target)
+        if forest:
+            forest.check(table.columns, table.target, bool(config.plan.teacher))
+    configuration.monotone_columns(settings.student, table.columns, table.target)
+
+
+def _split(run: Run, tables: Tables, table: TableStatistics) -> list[shards.Shard]:
+    settings, (files, _), *tests = run.settings, *tables
+    test_rows = [
+        statistics.labelled_rows(counts, table.roles.label, settings.input, "test data") for _, counts in tests
+    ]
+    run.reporter.say(checks.describe_task(table))
+
+    def write(folder: str, _: Update) -> list[shards.Shard]:
+        test_share = 0.0 if tests else settings.split.test
+        written = split.write_shards(run.engine, files, table.rows, table, settings, folder, test_share)
+        for needed in {"train", "validation"} - {shard.split for shard in written}:
+            raise InputError(
+                f"The split leaves no {needed} rows. There are too few rows in each class, "
+                "or too few different values in columns.time or columns.group."
+            )
+        for (test_files, _counts), rows in zip(tests, test_rows, strict=True):
+            written += split.write_shards(run.engine, test_files, rows, table, settings, folder, None)
+        return written
+
+    content = [(counts.fingerprint, each.respellings) for each, counts in tables], table.columns, table.target
+    rules = settings.columns, settings.input, settings.seed, settings.split, settings.features.folds
+    return run.stage("split", (content, rules), write)
+
+
+def _warnings(run: Run, table: TableStatistics, written: list[shards.Shard]) -> list[str]:
+    sample = shards.heads([shard for shard in written if shard.split == "train"], 100_000)[0]
+    return [*table.warnings, *checks.data_warnings(table, shards.read_table(sample.path(f"{run.work}/split")))]
