@@ -5,18 +5,12 @@ import subprocess
 import sys
 
 import pytest
-from helpers import QUICK, mixed_table
+from helpers import QUICK, ROOT, mixed_table, need
 
 import tnt
 
 # The tests start many short-lived JVMs, which would spend a third of their time optimising themselves.
 os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
-
-
-def need(found, what):
-    """In CI a missing dependency is a failure."""
-    if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
 
 
 @pytest.fixture(scope="session")
@@ -44,7 +38,7 @@ def spark(tmp_path_factory):
     os.environ |= {
         "PYSPARK_PYTHON": sys.executable,
         "SPARK_LOCAL_IP": "127.0.0.1",
-        "PYTHONPATH": os.pathsep.join([os.path.dirname(__file__), os.environ.get("PYTHONPATH", "")]),
+        "PYTHONPATH": os.pathsep.join([str(ROOT / "tests/support"), os.environ.get("PYTHONPATH", "")]),
     }
     session = (
         SparkSession.builder.master("local[2]")

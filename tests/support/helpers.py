@@ -1,6 +1,7 @@
 """Generated tables, and short ways into the pipeline."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from tnt.runtime.engine import LocalEngine
 from tnt.runtime.progress import Reporter
 from tnt.runtime.run import Run
 
+ROOT = Path(__file__).parents[2]
+RELEASE = ROOT / "tests/released/format1"
 QUICK = {
     "forest.trees": 6,
     "forest.depth": 4,
@@ -30,7 +33,7 @@ CITIES = ["Oslo", "Zürich", "O'Hare", "back\\slash", 'say "hi"', "<script>alert
 
 
 def shared(path):
-    path = Path(__file__).parents[2] / "shared/data" / path
+    path = ROOT.parent / "shared/data" / path
     if not path.exists():
         pytest.skip(f"the real data is not at {path}")
     return path
@@ -110,3 +113,9 @@ def canonical_rows(run, encoded, split):
 
 def metrics_of(folder):
     return json.loads((Path(folder) / "metrics.json").read_text())
+
+
+def need(found, what):
+    """In CI a missing dependency is a failure."""
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")

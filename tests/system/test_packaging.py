@@ -4,16 +4,14 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import hard_rows
+from helpers import ROOT, hard_rows
 
 import tnt
 
 pytestmark = pytest.mark.slow
-ROOT = Path(__file__).parents[1]
 
 
 def test_a_base_install_scores_and_with_the_extras_it_runs_the_demo(runs, tmp_path):

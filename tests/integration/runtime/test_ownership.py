@@ -2,18 +2,16 @@
 
 import os
 import shutil
-from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import QUICK_FLAGS, mixed_table
+from helpers import QUICK_FLAGS, RELEASE, mixed_table
 
 import tnt
 from tnt.data import writers
 
-RELEASE = Path(__file__).parent / "released/format1"
 MODEL, ROWS = RELEASE / "models/default-binary", RELEASE / "table.parquet"
 
 

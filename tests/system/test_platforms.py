@@ -9,8 +9,7 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import need
-from helpers import QUICK, hard_rows, metrics_of, mixed_table
+from helpers import QUICK, hard_rows, metrics_of, mixed_table, need
 from services import ROOT, TNT, flags, run, services
 
 import tnt

@@ -12,13 +12,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from helpers import RELEASE
 
 import tnt
 from tnt import settings
 from tnt.data import csv_blocks
 from tnt.data.files import Files
 
-MODEL = Path(__file__).parent / "released/format1/models/default-binary"
+MODEL = RELEASE / "models/default-binary"
 HEADER, ROW = "age,debt,city,branch,opened\n", "30,0.5,Oslo,01,2023-06-02\n"
 OBJECT = {"age": 30, "debt": 0.5, "city": "Oslo", "branch": "01", "opened": "2023-06-02"}
 

@@ -1,21 +1,20 @@
 """A cell means in scoring what it meant in training, whatever rows are around it."""
 
 import json
-from pathlib import Path
 
 import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from helpers import QUICK
+from helpers import QUICK, RELEASE
 
 import tnt
 from tnt.features.spelling import numbers
 from tnt.features.spelling.dates import DateClues
 
 BRIEF = QUICK | {"pipeline": "dgbdt", "student.trees": 30, "report": False}
-FORMAT_1 = Path(__file__).parent / "released/format1/models/default-binary"
+FORMAT_1 = RELEASE / "models/default-binary"
 
 
 def tables(rows=600, seed=0):

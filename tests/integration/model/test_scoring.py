@@ -3,19 +3,18 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars
 import pyarrow as pa
 import pytest
-from helpers import ODD, hard_rows, mixed_table
+from helpers import ODD, RELEASE, hard_rows, mixed_table
 
 import tnt
 from tnt.model import store
 
-FORMAT_1 = Path(__file__).parent / "released/format1/run"
+FORMAT_1 = RELEASE / "run"
 
 
 def test_every_kind_of_frame_scores_alike(runs, task):
