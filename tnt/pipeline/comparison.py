@@ -13,6 +13,8 @@ from tnt.plan import Plan
 from tnt.runtime import storage
 from tnt.settings import Settings, flatten, resolve
 
+_SIZES = ("forest.trees", "student.trees")
+
 
 def folders(out: str, names: list[str]) -> dict[str, str]:
     if not names:
@@ -26,10 +28,17 @@ def folders(out: str, names: list[str]) -> dict[str, str]:
     return found
 
 
+def _unsuited(config: Settings) -> set[str]:
+    values = config.as_given()
+    # A model of one tree would stop being one, and so no longer be what the comparison asked for.
+    single = {key for spec in config.plan.models for key in _SIZES if spec.defaults.get(key) == 1}
+    return {*configuration.conflicts(config), *(key for key in single if values.get(key, 1) != 1)}
+
+
 def variant_settings(shared: Settings, variants: Mapping[str, Mapping[str, Any]]) -> dict[str, Settings]:
-    """A shared setting is for the pipelines that can obey it. If none can, it stays, and is refused."""
+    """A shared setting is for the pipelines that it suits. If it suits none, it stays, to be obeyed or refused."""
     configs = {name: changed_after_prepare(shared, changes) for name, changes in variants.items()}
-    unsuited = {name: set(configuration.conflicts(config)) for name, config in configs.items()}
+    unsuited = {name: _unsuited(config) for name, config in configs.items()}
     unsuited_to_all = set.intersection(*unsuited.values())
     for name, keys in unsuited.items():
         left_out = keys - unsuited_to_all - set(flatten(variants[name]))

@@ -89,7 +89,7 @@ def check(given: Settings) -> None:
         value, needed = settings.flatten(given.as_dict())[key], _fixed(given)[key]
         raise InputError(
             f"Setting {key} cannot be {shown(value)} for the pipeline {given.plan}, which needs {shown(needed)}. "
-            "Remove it."
+            + ("Use forest.min_gain." if key == "forest.prune" else "Remove it.")
         )
     _check_data(given)
     _check_first_stage(given)

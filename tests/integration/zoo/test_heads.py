@@ -40,7 +40,9 @@ class Given(Teacher):
 def head(name, classes, **given):
     torch.manual_seed(0)
     inputs = Inputs(tasks.MULTICLASS, np.zeros(classes), *[None] * 5)
-    module = heads.HEADS[name](Given(inputs, 5), settings.Student(**given), inputs)
+    module = {"dndf": heads.NeuralForest, "nbdt": heads.NeuralBackedTree}[name](
+        Given(inputs, 5), settings.Student(**given), inputs
+    )
     module.begin()
     labels = torch.eye(classes)[torch.randint(classes, (60,))]
     return module, {"x": 3 * torch.randn(60, 5), "label": labels, "weight": torch.rand(60)}
