@@ -54,9 +54,8 @@ def fill_vocabulary(model, peer, size):
     encodings = np.concatenate([encoder.encodings, encoder.encodings[-1:].repeat(len(added), axis=0)])
     encoder = dataclasses.replace(encoder, vocabulary=Vocabulary.of(columns), encodings=encodings)
     peer.dicts[name] |= {value: [1.0, 0.25] for value in added}
-    explainer = Explainer(
-        model.parts.trees, encoder, model.parts.exact_explainer().gate_means, model.parts.exact_explainer().offset_means
-    )
+    known = model.parts.exact_explainer()
+    explainer = Explainer(known.trees, known.pairs, encoder, known.background)
     parts = dataclasses.replace(model.parts, preprocessor=Preprocessor(encoder, (), None), explainer=explainer)
     return tnt.Model(parts), name, added
 

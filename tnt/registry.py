@@ -82,7 +82,7 @@ _ONE_TREE = {"forest.trees": 1, "forest.feature_share": 1}
 # A teacher may see only the leaves of trees that left the row out. With no teacher, a lone tree can use every row.
 _NO_BAG = {"forest.bootstrap": False}
 _UNPRUNED = {"forest.shrinkage": "none", "forest.prune": 0}
-_ONE_OBLIQUE_TREE = {"student.gates": "oblique", "student.trees": 1, "student.depth": 6}
+_ONE_OBLIQUE_TREE = {"student.gates": "oblique", "student.trees": 1, "student.depth": 6, "student.pair_terms": 0}
 # Activation maps and tree heads read the hidden layer of a single network.
 _ONE_NETWORK = {"teacher.members": 1, "teacher.blend": False}
 _HEAD = {**_ONE_NETWORK, "student.gates": "oblique", "student.layer": None}
@@ -186,7 +186,11 @@ _SPECS = [
     ),
     # It follows one target: the teacher's scores if there are any, and otherwise the labels.
     ModelSpec(
-        "sgbm", "student", _COLUMN_TREES, _SOFT_OBLIQUE, defaults={"student.loss": "residuals", "student.alpha": 1}
+        "sgbm",
+        "student",
+        _COLUMN_TREES,
+        _SOFT_OBLIQUE,
+        defaults={"student.loss": "residuals", "student.alpha": 1, "student.pair_terms": 0},
     ),
     _head("dndf", "neural_forest", {"student.alpha": 0}, _CLASSES, "check_forest"),
     _head("nbdt", "neural_backed_tree", {}, ("multiclass",), "check"),
@@ -245,6 +249,7 @@ PARTS = {
     },
     "predictor": {
         "soft-trees": Part("tnt.model.soft_trees:SoftTrees"),
+        "soft-trees-and-pairs": Part("tnt.model.paired_trees:PairedTrees"),
         "voting": Part("tnt.model.voting:Voting"),
         "oblique-trees": Part("tnt.zoo.oblique.predictor:ObliqueTrees"),
         "hard-oblique-trees": Part("tnt.zoo.oblique.predictor:HardObliqueTrees"),

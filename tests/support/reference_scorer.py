@@ -16,13 +16,29 @@ def shortened(text):
     return text.lower() if text.lower() in ("true", "false") else text
 
 
+def pair_term(a, t, slots, values):
+    a = {name.removeprefix("predictor.pairs."): array for name, array in a.items()}
+    codes = [
+        slot if slot is not None else 32 if value is None else int(sum(edge < value for edge in edges))
+        for slot, value, edges in zip(slots, values, a["edges"][t], strict=True)
+    ]
+    cells = slice(*a["key_starts"][t : t + 2])
+    amount = dict(zip(a["keys"][cells].tolist(), a["amounts"][cells, 0], strict=True)).get(
+        codes[0] * 2**32 + codes[1], 0
+    )
+    left, right = (a["vectors"][slice(*a["vector_starts"][2 * t + side :][:2])] for side in (0, 1))
+    if codes[0] < len(left) and codes[1] < len(right):
+        amount += left[codes[0]].astype(float) @ right[codes[1]].astype(float)
+    return amount
+
+
 def predict(folder, row):
     folder = folder / json.loads((folder / "current.json").read_text())["version"]
     encoder, a = (
         json.loads((folder / "model.json").read_text())["parts"]["encoder"],
         load_file(folder / "arrays.safetensors"),
     )
-    score, values, c = a["predictor.bias"][0], [], 0
+    score, values, slots, c = a["predictor.bias"][0], [], {}, 0
     for column in encoder["columns"]:
         value = row[column["name"]]
         if column["kind"] == "category":
@@ -36,10 +52,14 @@ def predict(folder, row):
             slot = known.get(text, known.get(shortened(text), alike[0] if len(alike) == 1 else 1)) if text else 0
             if a["predictor.offset_starts"][c] + slot < a["predictor.offset_starts"][c + 1]:
                 score += a["predictor.offsets"][a["predictor.offset_starts"][c] + slot, 0]
+            slots[len(values)] = slot
             value, c = first + slot, c + 1
         elif column["kind"] == "date" and value is not None:
             value = datetime.fromisoformat(value).replace(tzinfo=UTC).timestamp()
         values.append(value)
+
+    for t, columns in enumerate(a.get("predictor.pairs.columns", ())):
+        score += pair_term(a, t, [slots.get(i) for i in columns], [values[i] for i in columns])
 
     def feature(about):
         value, kind, special = values[about["column"]], about["kind"], encoder["columns"][about["column"]]["special"]

@@ -162,7 +162,7 @@ def test_petastorm_feeds_horovod_on_spark_3_5(runs, tmp_path):
     assert metrics_of(tmp_path / "run")["test"]["student"]["auc"] > 0.85
     program = """
 import numpy, sys
-from tnt import shards
+from tnt.runtime import shards
 from tnt.training.batches import Rows
 split = [shards.Shard("train", 0, 1200)]
 columns = set(shards.FOLDERS) - {"signal", "moment", "hidden", "block"}  # which only other pipelines read

@@ -7,12 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from tnt.explain import polynomial
+from tnt.explain.pairs import PairExplainer, background_of
 from tnt.explain.polynomial import Monomials
 from tnt.features.encoder import Encoder, Rows
 from tnt.kernels.compiled import in_threads, kernel, spans, threads
 from tnt.kernels.gates import BLOCK
 from tnt.kernels.simd import load, store
 from tnt.model.soft_trees import SoftTrees
+from tnt.pairs.terms import PairTerms
 
 # The share of orderings of p players in which a given s of the others, and no more, come before one.
 _ORDERINGS = np.array([[1 / (p * math.comb(p - 1, s)) if s < p else 0.0 for s in range(9)] for p in range(9)])
@@ -121,18 +123,36 @@ def _dependence(
 
 
 class Explainer:
-    """`gate_means` (trees, monomials) and `offset_means` (category columns, outputs) are means over the background."""
+    """Explains soft trees, and any pair terms beside them, against a background of rows.
 
-    def __init__(self, trees: SoftTrees, encoder: Encoder, gate_means: np.ndarray, offset_means: np.ndarray) -> None:
-        self.trees, self.encoder, self.gate_means, self.offset_means = trees, encoder, gate_means, offset_means
+    `background` has only means over those rows: `gate_means` (trees, monomials), `offset_means` (category columns,
+    outputs), and what `PairExplainer` takes.
+    """
+
+    def __init__(
+        self, trees: SoftTrees, pairs: PairTerms | None, encoder: Encoder, background: dict[str, np.ndarray]
+    ) -> None:
+        self.trees, self.pairs, self.encoder, self.background = trees, pairs, encoder, background
+        self.gate_means, self.offset_means = background["gate_means"], background["offset_means"]
         self.gate_columns = encoder.feature_columns[trees.feature]
+        of_pairs = {name: array for name, array in background.items() if name.startswith("pair_")}
+        self._pair_explainer = PairExplainer(pairs, encoder, **of_pairs) if pairs else None
 
     @classmethod
-    def against(cls, trees: SoftTrees, encoder: Encoder, rows: Rows, weights: np.ndarray) -> "Explainer":
+    def against(
+        cls, trees: SoftTrees, pairs: PairTerms | None, encoder: Encoder, rows: Rows, weights: np.ndarray
+    ) -> "Explainer":
         own = rows.slots - encoder.vocabulary.starts[:-1, None]
         offsets = [np.average(trees.column_offsets(c, slots), axis=0, weights=weights) for c, slots in enumerate(own)]
-        gate_means = polynomial.background_means(trees, encoder.transform(rows), weights)
-        return cls(trees, encoder, gate_means, np.reshape(offsets, (len(own), len(trees.bias))))
+        background = {
+            "gate_means": polynomial.background_means(trees, encoder.transform(rows), weights),
+            "offset_means": np.reshape(offsets, (len(own), len(trees.bias))),
+        }
+        return cls(trees, pairs, encoder, background | (background_of(pairs, encoder, rows, weights) if pairs else {}))
+
+    @property
+    def pair_columns(self) -> list[tuple[int, ...]]:
+        return [tuple(columns) for columns in self.pairs.columns.tolist()] if self.pairs else []
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -145,7 +165,8 @@ class Explainer:
     @property
     def base(self) -> np.ndarray:
         """The background's mean score (outputs,)."""
-        return np.asarray(self.trees.bias + self.tree_means.sum(axis=0) + self.offset_means.sum(axis=0))
+        of_trees = np.asarray(self.trees.bias + self.tree_means.sum(axis=0) + self.offset_means.sum(axis=0))
+        return of_trees + self._pair_explainer.base if self._pair_explainer else of_trees
 
     def _offsets(self, column: int, rows: Rows) -> np.ndarray:
         c = self.encoder.position[column]
@@ -173,6 +194,8 @@ class Explainer:
         out = self._run(_shapley, self.gate_columns, rows, len(self.encoder.columns))
         for column in self.encoder.categories:
             out[:, column] += self._offsets(column, rows)
+        if self._pair_explainer:
+            self._pair_explainer.add_shapley(rows, out)
         return out
 
     def dependence(self, columns: list[int], rows: Rows) -> np.ndarray:
@@ -181,6 +204,8 @@ class Explainer:
         out = self._run(_dependence, np.isin(self.gate_columns, columns), rows, 1)[:, 0]
         for column in set(columns).intersection(self.encoder.categories):
             out += self._offsets(column, rows)
+        if self._pair_explainer:
+            self._pair_explainer.add_dependence(columns, rows, out)
         return out
 
     def term(self, columns: list[int], rows: Rows) -> np.ndarray:

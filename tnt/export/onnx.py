@@ -17,6 +17,7 @@ from tnt.features.encoder import CALENDAR, LARGEST, calendar
 from tnt.features.vocabulary import UNSEEN
 from tnt.model.model import Model
 from tnt.model.soft_trees import SoftTrees
+from tnt.pairs.terms import KEY_BASE, MISSING_CODE, PairTerm
 
 # The operator for each link, with its attributes.
 _LINKS: dict[str, tuple[str, dict[str, int]]] = {
@@ -142,6 +143,34 @@ def _add_trees(graph: _Graph, trees: SoftTrees, x: _Value, start: _Value) -> _Va
     )
 
 
+def _number_codes(graph: _Graph, raw: _Value, edges: np.ndarray) -> _Value:
+    above = graph("Cast", graph("Greater", graph("Unsqueeze", raw, [1]), edges), to=TensorProto.INT64)
+    return graph("Where", graph("IsNaN", raw), MISSING_CODE, graph("ReduceSum", above, [1], keepdims=0))
+
+
+def _pair_term(graph: _Graph, term: PairTerm, codes: list[_Value]) -> _Value:
+    """(n, outputs). A last row of zeros stands for an absent key, and for a code that has no vector."""
+
+    def padded(array: np.ndarray) -> np.ndarray:
+        return np.vstack([array, np.zeros((1, array.shape[1]))])
+
+    keys = graph("Add", graph("Mul", codes[0], KEY_BASE), codes[1])
+    cells = len(term.keys)
+    places: Any = {
+        "keys_int64s": [*term.keys.tolist(), -1],
+        "values_int64s": [*range(cells + 1)],
+        "default_int64": cells,
+    }
+    amounts = graph("Gather", padded(term.amounts), graph("LabelEncoder", keys, domain="ai.onnx.ml", **places))
+    if not len(term.vectors[0]):
+        return amounts
+    left, right = (
+        graph("Gather", padded(vectors), graph("Min", own, len(vectors)))
+        for vectors, own in zip(term.vectors, codes, strict=True)
+    )
+    return amounts + graph("ReduceSum", left * right, [1])
+
+
 def to_onnx(model: Model) -> ModelProto:
     encoder, output = model.parts.encoder, "probability" if model.parts.task.has_classes else "prediction"
     if output in encoder.names:
@@ -150,6 +179,7 @@ def to_onnx(model: Model) -> ModelProto:
         )
     graph = _Graph(name for name in (f"tnt/{i}" for i in itertools.count()) if name not in encoder.names)
     inputs, features, start = [], [], graph.value(model.parts.trees.bias[None])
+    values: list[_Value] = []  # Each column's slots or numbers.
     for i, column in enumerate(encoder.columns):
         is_category, raw = column.kind == "category", _Value(graph, column.name)
         inputs.append(
@@ -163,10 +193,18 @@ def to_onnx(model: Model) -> ModelProto:
             slots = _slots(graph, raw, table.spellings)
             features += [graph("Gather", table.encodings[:, feature.part], slots) for feature in own]
             start = start + graph("Gather", table.offsets, slots)
+            values.append(slots)
         else:
             for rounded, code in column.rounded_codes().items():
                 raw = graph("Where", graph("Equal", raw, rounded), code, raw)
             features += [_number_feature(graph, raw, column, feature.kind, feature.part) for feature in own]
+            values.append(raw)
+    for term in model.parts.pair_terms:
+        codes = [
+            values[i] if encoder.columns[i].kind == "category" else _number_codes(graph, values[i], edges)
+            for i, edges in zip(term.columns, term.edges, strict=True)
+        ]
+        start = start + _pair_term(graph, term, codes)
     x = graph("Concat", *(graph("Unsqueeze", feature, [0]) for feature in features), axis=0)
     start = graph("Transpose", graph("Expand", start, graph("Concat", graph("Shape", features[0]), [1], axis=0)))
     scores = graph("Transpose", _add_trees(graph, model.parts.trees, x, start))

@@ -4,8 +4,6 @@ Trees are one array constant that a lambda walks. Written out as expressions, te
 minutes to plan.
 """
 
-import hashlib
-
 import numpy as np
 import pyarrow as pa
 
@@ -13,14 +11,13 @@ from tnt.errors import InputError, shown
 from tnt.export.dialects import DIALECTS, Spark, double
 from tnt.export.lookups import lookup
 from tnt.export.sql_columns import canonical
+from tnt.export.sql_joins import Joins, number_code
 from tnt.export.sql_links import LINKS
 from tnt.features.columns import Column
 from tnt.features.encoder import LARGEST
 from tnt.features.vocabulary import UNSEEN
 from tnt.model.model import Model
 from tnt.model.soft_trees import SoftTrees
-
-INLINE_VALUES = 1000  # a larger vocabulary goes into a table of its own
 
 
 def _number_feature(sql: Spark, value: str, column: Column, kind: str, part: int) -> str:
@@ -61,6 +58,35 @@ def _tree_sums(sql: Spark, trees: SoftTrees, features: list[str]) -> str:
     )
 
 
+def _features_and_offsets(sql: Spark, model: Model, joins: Joins) -> tuple[list[str], list[list[str]]]:
+    """An expression for each feature and, for each output, those for all that its score has beside the trees."""
+    encoder, features, slots = model.parts.encoder, [], {}
+    offsets = [[double(bias)] for bias in model.parts.trees.bias]
+    for i, column in enumerate(encoder.columns):
+        own = [feature for feature in encoder.features if feature.column == i]
+        if column.kind != "category":
+            features += [_number_feature(sql, f"tnt_column_{i}", column, feature.kind, feature.part) for feature in own]
+            continue
+        found = lookup(model, i)
+        encodings = found.encodings[:, [feature.part for feature in own]]
+        numbers = np.column_stack([encodings, found.offsets, np.arange(len(encodings))])
+        rows = numbers[list(found.spellings.values())]
+        fields = joins.look_up(f"tnt_values_{i}", f"tnt_column_{i}", list(found.spellings), rows)
+        *taken, slot = (
+            f"coalesce({each}, {double(unseen)})" for each, unseen in zip(fields, numbers[UNSEEN], strict=True)
+        )
+        features += taken[: len(own)]
+        slots[i] = f"CAST({slot} AS BIGINT)"
+        for terms, offset in zip(offsets, taken[len(own) :], strict=True):
+            terms.append(offset)
+    for number, term in enumerate(model.parts.pair_terms):
+        sides = zip(term.columns, term.edges, strict=True)
+        codes = [slots.get(i) or number_code(f"tnt_column_{i}", edges) for i, edges in sides]
+        for terms, value in zip(offsets, joins.pair_term(f"tnt_pair_{number}", term, codes), strict=True):
+            terms.append(value)
+    return features, offsets
+
+
 def to_sql(model: Model, dialect: str, table: str) -> tuple[str, dict[str, pa.Table]]:
     """The query, and the look-up tables that it reads, by name. Their names hold a hash of their content."""
     sql, encoder, trees = DIALECTS[dialect], model.parts.encoder, model.parts.trees
@@ -81,35 +107,9 @@ def to_sql(model: Model, dialect: str, table: str) -> tuple[str, dict[str, pa.Ta
     for name in (*encoder.names, *outputs, table) if dialect == "spark" else ():
         if "${" in name:
             raise InputError(f"Spark SQL would read the name {shown(name)} as a variable. Rename it.")
-    steps, joins, features, tables = {}, [], [], {}
-    offsets: list[list[str]] = [[double(bias)] for bias in trees.bias]
-    for i, column in enumerate(encoder.columns):
-        own = [feature for feature in encoder.features if feature.column == i]
-        if column.kind != "category":
-            features += [_number_feature(sql, f"tnt_column_{i}", column, feature.kind, feature.part) for feature in own]
-            continue
-        found, name = lookup(model, i), f"tnt_values_{i}"
-        numbers = np.hstack([found.encodings[:, [feature.part for feature in own]], found.offsets])
-        fields, rows = [f"tnt_{j}" for j in range(numbers.shape[1])], numbers[list(found.spellings.values())]
-        if len(rows) > INLINE_VALUES:
-            source = f"{name}_{hashlib.sha256(rows.tobytes() + repr(found.spellings).encode()).hexdigest()[:8]}"
-            tables[source] = pa.table([list(found.spellings), *rows.T], ["tnt_value", *fields])
-        else:
-            listed = (
-                f"({', '.join([sql.text(key), *map(double, row)])})"
-                for key, row in zip(found.spellings, rows, strict=True)
-            )
-            source = f"{name}_listed"
-            steps[source] = (
-                f"SELECT * FROM (VALUES\n  {f',{chr(10)}  '.join(listed)}) AS listed(tnt_value, {', '.join(fields)})"
-            )
-        joins.append(f"\n  LEFT JOIN {source} AS {name} ON tnt_column_{i} = {name}.tnt_value")
-        taken = [
-            f"coalesce({name}.{field}, {double(unseen)})" for field, unseen in zip(fields, numbers[UNSEEN], strict=True)
-        ]
-        features += taken[: len(own)]
-        for terms, offset in zip(offsets, taken[len(own) :], strict=True):
-            terms.append(offset)
+    joins = Joins(sql)
+    features, offsets = _features_and_offsets(sql, model, joins)
+    steps = dict(joins.listed)
     columns = {
         f"tnt_column_{i}": canonical(sql, column, model.parts.preprocessor.missing)
         for i, column in enumerate(encoder.columns)
@@ -126,10 +126,10 @@ def to_sql(model: Model, dialect: str, table: str) -> tuple[str, dict[str, pa.Ta
     for number, expressions in enumerate(added):
         listed = (f",\n  {expression} AS {name}" for name, expression in expressions.items())
         steps[f"tnt_step_{number}"] = (
-            f"SELECT tnt_in.*{''.join(listed)}\nFROM {source} AS tnt_in{''.join(joins) * (expressions is sums)}"
+            f"SELECT tnt_in.*{''.join(listed)}\nFROM {source} AS tnt_in{''.join(joins.clauses) * (expressions is sums)}"
         )
         source = f"tnt_step_{number}"
     scratch = ", ".join(name for expressions in added for name in expressions)
     final = "".join(f",\n  {expression} AS {sql.name(name)}" for name, expression in outputs.items())
     query = "WITH " + ",\n".join(f"{name} AS (\n{body}\n)" for name, body in steps.items())
-    return f"{query}\nSELECT * {sql.without} ({scratch}){final}\nFROM {source}\n", tables
+    return f"{query}\nSELECT * {sql.without} ({scratch}){final}\nFROM {source}\n", joins.tables

@@ -10,6 +10,7 @@ from tnt.features.vocabulary import UNSEEN
 
 # Weights average 1 and labels have unit scale, so sums in these units stay in int64 up to 10^12 rows.
 FIXED_POINT = 2**20
+_FREQUENT = 10
 
 
 def fixed(values: np.ndarray) -> np.ndarray:
@@ -85,7 +86,10 @@ def encode(sums: pa.Table, totals: np.ndarray, prior_rows: float, min_count: int
 
     whole, seen, overall = cells.sum(axis=1), visible(cells), visible(totals)
     counts = whole[:, 0]
-    others = seen[..., 0] if ordered else np.repeat(np.maximum(counts - 1, 0)[:, None], len(totals), axis=1)
+    # A row does not count itself, since a new row would not. But gates can tell frequent values apart by their counts,
+    # and one less would then be another value's, so those keep the count that scoring will see.
+    other_rows = np.where(counts >= _FREQUENT, counts, np.maximum(counts - 1, 0))
+    others = seen[..., 0] if ordered else np.repeat(other_rows[:, None], len(totals), axis=1)
     # A new row whose value had so few other rows would find it unseen, so a training row does too.
     known = others >= min_count
     known[0] = True

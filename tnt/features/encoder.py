@@ -118,6 +118,13 @@ class Encoder:
         return {column: i for group in (self.categories, self.numbers) for i, column in enumerate(group)}
 
     @cached_property
+    def sources(self) -> np.ndarray:
+        """(columns, 2), for kernels: whether each is a category, and its `position`."""
+        return np.array(
+            [(column.kind == "category", self.position[i]) for i, column in enumerate(self.columns)], np.int64
+        )
+
+    @cached_property
     def feature_columns(self) -> np.ndarray:
         return np.array([feature.column for feature in self.features], np.int64)
 

@@ -36,7 +36,7 @@ def on_grid(
 
 def terms(parts: Parts) -> list[Term]:
     explainer, encoder = parts.exact_explainer(), parts.encoder
-    used = {tuple(np.unique(columns).tolist()) for columns in explainer.gate_columns}
+    used = {tuple(np.unique(columns).tolist()) for columns in explainer.gate_columns} | {*explainer.pair_columns}
     if max(map(len, used)) > 2:
         raise InputError("Only a glass-box model has terms. Train it with student.max_features_per_tree set to 1 or 2.")
 

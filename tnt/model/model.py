@@ -13,6 +13,7 @@ from tnt.errors import InputError, shown
 from tnt.explain import perturbation
 from tnt.explain.paths import Path
 from tnt.explain.results import Explanation, Term
+from tnt.explain.shapley import Explainer
 from tnt.features.values import bind
 from tnt.model import effects, outputs
 from tnt.model.parts import Parts
@@ -78,9 +79,17 @@ class Model:
             return result.set_axis(pd.Index(entities.iloc[:, 0]))
         return result.set_axis(frame.index) if isinstance(frame, pd.DataFrame) else result
 
-    def explain(self, frame: Any) -> Explanation:
-        """Exact Shapley values by raw column. `e.base + e.contributions.sum(axis=1)` is the logit or value."""
+    def explain(self, frame: Any, background: Any = None) -> Explanation:
+        """Exact Shapley values by raw column. `e.base + e.contributions.sum(axis=1)` is the logit or value.
+
+        They say how each row differs from a sample that training saved or, if given, from the rows of `background`.
+        """
         explainer, names = self.parts.exact_explainer(), self.parts.encoder.names
+        if background is not None:
+            rows = self.parts.preprocessor.rows(background)
+            if not (size := rows.numbers.shape[1]):
+                raise InputError("The background has no rows. Pass some, or leave it out.")
+            explainer = Explainer.against(explainer.trees, explainer.pairs, explainer.encoder, rows, np.ones(size))
         dataset = self.parts.preprocessor.dataset(frame)
         values = explainer.shapley(self.parts.preprocessor.table_rows(dataset.table))
         data = self._indexed(dataset.table.to_pandas(), frame, dataset)
@@ -122,7 +131,7 @@ class Model:
             )
 
     def importance(self) -> pd.Series:
-        """Each column's mean absolute Shapley value over training rows, largest first. For a model without those, how
+        """Each column's mean absolute Shapley value over the background, largest first. For a model without those, how
         far its score moves on average when that column is shuffled."""
         self._require_columns("importance")
         by_column = pd.Series(self.parts.summary["importance"], self.parts.encoder.names)

@@ -18,6 +18,7 @@ from tnt.forest.forest import Forest
 from tnt.model.predictor import Predictor
 from tnt.model.preprocessor import Preprocessor
 from tnt.model.soft_trees import SoftTrees
+from tnt.pairs.terms import PairTerm
 from tnt.tasks import Task
 
 
@@ -67,6 +68,11 @@ class Parts:
     def trees(self) -> SoftTrees:
         """Raises an InputError for a model that is something else."""
         return self.exact_explainer().trees
+
+    @property
+    def pair_terms(self) -> list[PairTerm]:
+        pairs = self.exact_explainer().pairs
+        return pairs.each() if pairs else []
 
     def scores(self, rows: Rows, signal: np.ndarray | None = None) -> np.ndarray:
         """Logits or values (rows, outputs)."""

@@ -11,6 +11,8 @@ from tnt.forest.forest import Forest
 if TYPE_CHECKING:
     from tnt.explain.paths import Path
     from tnt.model.parts import Parts
+    from tnt.model.soft_trees import SoftTrees
+    from tnt.pairs.terms import PairTerms
 
 Stored = tuple[dict[str, Any], dict[str, np.ndarray]]  # JSON, and arrays by name.
 
@@ -24,6 +26,7 @@ class Predictor:
     __slots__ = ()
     part_type: ClassVar[str]  # Its key in `registry.PARTS`.
     packages: ClassVar[tuple[str, ...]] = ()  # What scoring needs beyond TNT's own requirements.
+    requires: ClassVar[tuple[str, ...]] = ()  # Its entries in the saved model's list of what a reader must understand.
 
     def scores(self, encoder: Encoder, rows: Rows, signal: np.ndarray | None = None) -> np.ndarray:
         """Logits or values (rows, outputs), in the user's units."""
@@ -49,6 +52,11 @@ class Predictor:
     def reads_signal(self) -> bool:
         """If so, no column can be changed on its own, and there is no importance or dependence by column."""
         return False
+
+    @property
+    def explainable(self) -> "tuple[SoftTrees, PairTerms | None] | None":
+        """The trees and pair terms that it is the sum of, if it is. Exact Shapley values and exports need them."""
+        return None
 
     @property
     def has_paths(self) -> bool:

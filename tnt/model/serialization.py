@@ -25,7 +25,7 @@ from tnt.tasks import TASKS
 
 FORMAT = 2
 # What a reader must understand to score a model as it was trained. A new entry here needs no new format.
-FEATURES = ("readings",)
+FEATURES = ("readings", "pairs")
 Groups = dict[str, dict[str, np.ndarray]]  # Each part's arrays, by name.
 
 
@@ -38,10 +38,10 @@ def stored(parts: Parts) -> tuple[dict[str, Any], Groups]:
     found["encoder"] = _stored_encoder(parts.preprocessor)
     groups = {name: arrays for name, (_, arrays) in found.items()}
     if parts.explainer:
-        groups["background"] = {"gate_means": parts.explainer.gate_means, "offset_means": parts.explainer.offset_means}
+        groups["background"] = parts.explainer.background
     description = {
         "format": FORMAT,
-        "requires": ["readings"],
+        "requires": ["readings", *parts.predictor.requires],
         "written_by": tnt.__version__,
         "target": dataclasses.asdict(parts.target) | {"task": parts.task.name},
         "link": parts.task.link,
@@ -100,11 +100,12 @@ def restored(description: dict[str, Any], groups: Groups, where: str) -> Parts:
         encoder = inferred_readings.upgraded(encoder, summary)
         featurizer = featurizer and featurizer.with_columns(inferred_readings.inferred)
     predictor, target, reasons = part("predictor", forest), description["target"], description["reasons"]
+    trees, pairs = predictor.explainable or (None, None)
     return Parts(
         Target(target["name"], TASKS[target["task"]], tuple(target["classes"]), Reading(**target.get("reading", {}))),
         Preprocessor(encoder, tuple(about_encoder["missing"]), featurizer),
         predictor,
-        Explainer(predictor, encoder, **groups["background"]) if "background" in groups else None,
+        Explainer(trees, pairs, encoder, groups["background"]) if trees else None,
         forest,
         summary,
         settings.Reasons(reasons["direction"], {text: tuple(names) for text, names in reasons["texts"].items()}),

@@ -46,6 +46,14 @@ class SoftTrees(_Arrays, Predictor):
     def scores(self, encoder: Encoder, rows: Rows, signal: np.ndarray | None = None) -> np.ndarray:
         return scores(self, encoder, rows)
 
+    def scores_as_trained(self, encoder: Encoder, encoded: Rows, rows: Rows) -> np.ndarray:
+        """For training rows. Gates read the slots of `encoded`, which are out of fold, and offsets those of `rows`."""
+        without_offsets = self._replace(offset_starts=np.zeros_like(self.offset_starts))
+        found = scores(without_offsets, encoder, encoded)
+        for column, slots in enumerate(rows.slots - encoder.vocabulary.starts[:-1, None]):
+            found += self.column_offsets(column, slots)
+        return found
+
     def shifted(self, by: float) -> Self:
         return self._replace(bias=self.bias + by)
 
@@ -58,6 +66,10 @@ class SoftTrees(_Arrays, Predictor):
     @classmethod
     def restored(cls, about: dict[str, Any], arrays: dict[str, np.ndarray], forest: Forest | None) -> Self:
         return cls(**arrays)
+
+    @property
+    def explainable(self) -> tuple["SoftTrees", None]:
+        return self, None
 
     @property
     def has_paths(self) -> bool:

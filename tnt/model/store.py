@@ -10,6 +10,7 @@ import safetensors.numpy
 
 from tnt import tasks
 from tnt.errors import InputError
+from tnt.explain.shapley import Explainer
 from tnt.model import outputs, serialization
 from tnt.model.model import Model
 from tnt.model.parts import Parts
@@ -94,7 +95,11 @@ def from_pickled_fields(fields: dict[str, Any]) -> Model:
     """The first release pickled a model's fields. They are saved as format 1, and loaded from that."""
     target = dataclasses.replace(fields["_target"], task=tasks.TASKS[fields["_target"].task])
     preprocessor = Preprocessor(fields["_encoder"], fields["_reader"].missing, fields["_front"])
-    rest = (fields[name] for name in ("_predictor", "_exact", "_forest", "_summary", "_reasons"))
-    files = to_files(Model(Parts(target, preprocessor, *rest)))
+    predictor, explainer = fields["_predictor"], fields["_exact"]
+    if explainer:
+        background = {"gate_means": explainer.gate_means, "offset_means": explainer.offset_means}
+        explainer = Explainer(predictor, None, fields["_encoder"], background)
+    rest = (fields[name] for name in ("_forest", "_summary", "_reasons"))
+    files = to_files(Model(Parts(target, preprocessor, predictor, explainer, *rest)))
     description = json.loads(files[DESCRIPTION]) | {"format": 1}
     return from_files(files | {DESCRIPTION: json.dumps(description).encode()}, "a pickle")

@@ -31,6 +31,8 @@ def _fixed(given: Settings) -> dict[str, Any]:
     fixed = {key: value for spec in _models(given) for key, value in spec.fixed.items()}
     if given.plan.student and not _has_teacher(given):
         fixed["student.alpha"] = 0
+    if given.student.max_features_per_tree == 1:
+        fixed["student.pair_terms"] = 0
     return fixed
 
 
@@ -145,7 +147,7 @@ def _check_student(given: Settings) -> None:
         raise InputError(
             f"Setting student.gates cannot be column: this student of {given.plan} has no gate on a raw column."
         )
-    for name in ("monotone", "max_features_per_tree"):
+    for name in ("monotone", "max_features_per_tree", *["pair_terms"] * ("student.pair_terms" in given.given)):
         if getattr(config, name) and config.gates != "column":
             raise InputError(f"Setting student.{name} needs gates on one column each. Set student.gates=column.")
 

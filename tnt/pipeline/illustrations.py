@@ -17,13 +17,13 @@ _BACKGROUND_ROWS = {1: 100, 2: 20}  # for dependence on one column, and on two
 
 
 def _interactions(model: Model, rows: Rows) -> list[dict[str, Any]]:
-    """Pairs of important columns, by the spread of what they do together beyond what each does alone."""
+    """Pair terms and pairs of important columns, by the spread of what they do together beyond what each does alone."""
     explainer, names = model.parts.exact_explainer(), model.parts.encoder.names
     top = [names.index(name) for name in model.importance().index[:7]]
-    alone = {i: explainer.dependence([i], rows) for i in top}
+    tried = {*itertools.combinations(sorted(top), 2), *explainer.pair_columns}
+    alone = {i: explainer.dependence([i], rows) for i in {*itertools.chain(*tried)}}
     pairs = [
-        (float((explainer.dependence([i, j], rows) - alone[i] - alone[j]).std(axis=0).mean()), i, j)
-        for i, j in itertools.combinations(sorted(top), 2)
+        (float((explainer.dependence([i, j], rows) - alone[i] - alone[j]).std(axis=0).mean()), i, j) for i, j in tried
     ]
     return [{"columns": [names[i], names[j]], "strength": size} for size, i, j in sorted(pairs, reverse=True)]
 

@@ -21,7 +21,6 @@ from tnt.model.model import Model
 from tnt.model.parts import Parts
 from tnt.model.predictor import Predictor
 from tnt.model.preprocessor import Preprocessor
-from tnt.model.soft_trees import SoftTrees
 from tnt.pipeline import gate
 from tnt.pipeline.illustrations import illustrate
 from tnt.pipeline.preparation.checks import IMPORTED_FOREST_WARNING
@@ -58,11 +57,14 @@ def assemble(run: Run, prepared: Prepared, forest: Forest | None, predictor: Pre
     about |= {"unlabelled": True} if isinstance(labels.target, Scores) else {}
     rates = classes and "unlabelled" not in about
     about["means"] = [f"{name} '{classes[k]}' rate" if rates else f"mean {name}" for k in labels.encoded]
-    if isinstance(predictor, SoftTrees):
+    if predictor.explainable:
+        trees, pairs = predictor.explainable
+        # Pair terms hold the very pairs of the training rows, so those rows are not typical of new ones.
+        table, background = (held_table, held_out) if pairs else (table, train)
         weights, truth = labels.of(table.slice(0, _BACKGROUND_ROWS))
         weights = (weights + 1e-12) / np.where(truth[:, 0], 1, settings.negative_rate)
-        explainer = Explainer.against(predictor, encoder, train.take(slice(_BACKGROUND_ROWS)), weights)
-        sizes = np.abs(explainer.shapley(train.take(slice(_IMPORTANCE_ROWS)))).mean(axis=2)
+        explainer = Explainer.against(trees, pairs, encoder, background.take(slice(_BACKGROUND_ROWS)), weights)
+        sizes = np.abs(explainer.shapley(background.take(slice(_IMPORTANCE_ROWS)))).mean(axis=2)
         about["importance"] = np.average(sizes, axis=0, weights=weights[:_IMPORTANCE_ROWS]).tolist()
         about["background_rows"] = len(weights)
     preprocessor = Preprocessor(with_year_ranges(encoder, about), settings.input.missing, prepared.featurizer)

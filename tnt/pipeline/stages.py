@@ -66,10 +66,14 @@ def _candidates(
     shift = float(np.log(run.settings.negative_rate))
     if students:
         by_name = {each.name: each.predictor.shifted(shift) for each in students}
-        best = min(students, key=lambda each: each.validation_loss).name
+        winner = min(students, key=lambda each: each.validation_loss)
+        best, trees = (
+            winner.name,
+            {"without_pairs": winner.without_pairs.shifted(shift)} if winner.without_pairs else {},
+        )
         if plan.teacher or len(students) > 1:
-            return best, {plan.last: by_name[best], **by_name}
-        return plan.last, {plan.last: by_name[best]}
+            return best, {plan.last: by_name[best], **by_name, **trees}
+        return plan.last, {plan.last: by_name[best], **trees}
     if trained_teacher:
         forest = first_stage.forest if isinstance(first_stage, Voting) else None
         members = [each.read() for each in trained_teacher.weights]

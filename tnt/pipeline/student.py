@@ -14,6 +14,7 @@ from tnt.kernels.compiled import in_threads
 from tnt.model.predictor import Predictor
 from tnt.model.soft_trees import SoftTrees
 from tnt.pipeline import boosting, configuration, workers
+from tnt.pipeline.pairs import add_pair_terms
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.pipeline.teacher import TrainedTeacher
 from tnt.runtime.progress import Update
@@ -32,6 +33,7 @@ class TrainedStudent:
     predictor: Predictor
     curve: workers.Curve
     name: str  # distilled or undistilled
+    without_pairs: Predictor | None = None  # Its trees as they were, if it has gained pair terms.
 
     @property
     def validation_loss(self) -> float:
@@ -55,10 +57,17 @@ def train(
 
     def compute(folder: str, update: Update) -> list[TrainedStudent]:
         fitted = registry.load(str(spec.train))(run, encoded, forest, trained_teacher, configs, folder, update)
-        return [
+        students = [
             TrainedStudent(predictor, curve, each.kind)
             for each, (predictor, curve) in zip(configs, fitted, strict=True)
         ]
+        best = min(students, key=lambda each: each.validation_loss)
+        if not isinstance(best.predictor, SoftTrees):
+            return students
+        update(0.95, "pair terms")
+        paired = add_pair_terms(run, encoded, best.predictor, config, f"{folder}/pairs")
+        improved = dataclasses.replace(best, predictor=paired, without_pairs=best.predictor) if paired else best
+        return [improved if each is best else each for each in students]
 
     depends_on = config, configuration.teacher(settings), workers.what_matters(settings, spec)
     return run.stage("student", depends_on, compute)

@@ -24,6 +24,7 @@ _MODELS = {
     "student": "Student",
     "distilled": "Student, distilled",
     "undistilled": "Student, undistilled",
+    "without_pairs": "Student, without its pair terms",
     "incumbent": "The model to beat",
 }
 
@@ -169,6 +170,7 @@ def render(model: Model, record: dict[str, Any], review: dict[str, Any] | None =
         of_images=bool(model.parts.preprocessor.image_column),
         exact=bool(model.parts.explainer),
         base=model.parts.explainer and model.parts.explainer.base.tolist(),
+        has_pairs=bool(model.parts.explainer and model.parts.explainer.pairs),
         background_rows=model.parts.summary.get("background_rows"),
         record=record,
         split=split,

@@ -75,7 +75,11 @@ class Reporter:
     def closing_table(self, split: str, metrics: dict[str, dict[str, Any]]) -> None:
         if self.as_json:
             return self.say(f"Metrics on {split} rows", split=split, metrics=metrics)
-        models = [name for name in ("forest", "teacher", "student", "undistilled", "incumbent") if name in metrics]
+        models = [
+            name
+            for name in ("forest", "teacher", "student", "without_pairs", "undistilled", "incumbent")
+            if name in metrics
+        ]
         self.console.print(metrics_table(split, {name: metrics[name] for name in models}))
 
     def fidelity(self, column: str, found: dict[str, Any]) -> None:

@@ -54,7 +54,7 @@ def test_shapley_values_and_dependence_equal_brute_force(runs, depth):
         missing_right=random.random(feature.shape) < 0.5,
         leaves=random.normal(size=(9, 2**depth, 3)),
     )
-    explainer = Explainer.against(trees, encoder, background, weights)
+    explainer = Explainer.against(trees, None, encoder, background, weights)
 
     def worth(row, known):
         mixed = Rows(background.numbers.copy(), background.slots.copy())

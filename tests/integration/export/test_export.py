@@ -10,7 +10,7 @@ import pytest
 from helpers import hard_rows
 
 import tnt
-from tnt.export import sql
+from tnt.export import sql_joins
 
 
 def assert_agrees(found, expected):
@@ -46,7 +46,7 @@ def test_onnx(cli, runs, task, tmp_path):
 @pytest.fixture
 def exported(cli, runs, task, tmp_path, monkeypatch):
     """The query, and the look-up tables' files. One vocabulary is counted as big, and the other as small."""
-    monkeypatch.setattr(sql, "INLINE_VALUES", 20)
+    monkeypatch.setattr(sql_joins, "INLINE_VALUES", 20)
 
     def export(dialect):
         flags = "--to", "sql", "--dialect", dialect, "--table", 'my `rows"', "--out", tmp_path / "model.sql"

@@ -167,3 +167,24 @@ def test_defaults_do_well_on_the_cancer_table(tmp_path):
         shared("tabular/wdbc.csv.gz"), "diagnosis", tmp_path, settings={"columns.id": "id"}, engine="local", quiet=True
     )
     assert metrics_of(tmp_path)["test"]["student"]["auc"] > 0.97
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_of_a_few_groups_gets_its_own_mean(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    group = random.permutation(np.arange(1400) % 7)
+    frame = pd.DataFrame({"group": [f"g{i}" for i in group], "y": 15 + 20 * group + random.normal(size=1400)})
+    model = tnt.train(frame, "y", tmp_path, settings={"pipeline": "dgbdt", "report": False}, quiet=True)
+    means = frame.groupby("group", as_index=False).mean()
+    np.testing.assert_allclose(model.predict(means), means["y"], atol=0.5)
+
+
+def test_adding_a_constant_to_the_label_only_shifts_the_predictions(tmp_path):
+    # With an id, a row's side of the split does not depend on its label.
+    frame = mixed_table(1500, "regression").assign(y=lambda f: f["y"] / 1000, id=range(1500))
+    given = QUICK | {"columns.id": "id", "report": False}
+    plain, shifted = (
+        tnt.train(frame.assign(y=frame["y"] + shift), "y", tmp_path, settings=given, quiet=True).predict(frame) - shift
+        for shift in (0, 1.7e9)
+    )
+    assert np.abs(plain - shifted).mean() < 0.01 * frame["y"].std()

@@ -66,13 +66,18 @@ class Encoding:
         table = shards.read_table(shard.path(self.rows_folder)).slice(0, shard.rows)
         return table, self.encoder.rows(inputs(table, len(self.encoder.columns)))
 
-    def features(self, shard: Shard, table: pa.Table, rows: Rows) -> np.ndarray:
+    def as_trained(self, shard: Shard, table: pa.Table, rows: Rows) -> tuple[Encoder, Rows]:
+        """An encoder and rows that give the features as training sees them: out of fold, for a training row."""
         if shard.split != "train" or not len(rows.slots):
-            return self.encoder.transform(rows)
+            return self.encoder, rows
         out_of_fold = self.out_of_fold.get()
         blocks = len(out_of_fold) // len(self.encoder.encodings)
         cells = (rows.slots * blocks + table["block"].to_numpy()).astype(np.int32)
-        return dataclasses.replace(self.encoder, encodings=out_of_fold).transform(Rows(rows.numbers, cells))
+        return dataclasses.replace(self.encoder, encodings=out_of_fold), Rows(rows.numbers, cells)
+
+    def features(self, shard: Shard, table: pa.Table, rows: Rows) -> np.ndarray:
+        encoder, rows = self.as_trained(shard, table, rows)
+        return encoder.transform(rows)
 
 
 @dataclass(frozen=True)
@@ -176,8 +181,11 @@ def _join(
     """Every possible feature's encoding, and `field_starts` for values seen at least `least` times."""
     fitted, width = [each.read() for each in by_column], 1 + len(labels.encoded)
 
+    # float32 would round away the differences between means that lie far from zero, such as those of timestamps.
+    dtype = np.float64 if abs(labels.center) > 1000 * labels.scale else np.float32
+
     def joined(tables: list[np.ndarray]) -> np.ndarray:
-        table = np.concatenate([np.empty((0, width), np.float32), *(each.reshape(-1, width) for each in tables)])
+        table = np.concatenate([np.empty((0, width), dtype), *(each.reshape(-1, width) for each in tables)])
         table[:, 1:] = table[:, 1:] * labels.scale + labels.center
         return table
 

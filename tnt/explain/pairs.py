@@ -1,0 +1,88 @@
+"""Exact Shapley values and dependence for pair terms.
+
+For a term f(a, b), with A and B drawn together from the background, column a gets
+(E f(a, B) - E f(A, B) + f(a, b) - E f(A, b)) / 2. That needs the term's mean over the background, and the share of each
+code in each of its columns. It needs no row of the background.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from tnt.features.encoder import Encoder, Rows
+from tnt.pairs.terms import KEY_BASE, PairTerm, PairTerms, lookup, pair_keys, vectors_at
+
+
+class _Term:
+    def __init__(self, term: PairTerm, mean: np.ndarray, shares: list[tuple[np.ndarray, np.ndarray]]) -> None:
+        """`shares` has, for each side, the background's sorted codes and their shares."""
+        self.term, self.mean, self._shares = term, mean, shares
+
+    @cached_property
+    def _table_means(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each side, the table's codes, with their mean amounts over the other side's background."""
+        cells, found = np.divmod(self.term.keys, KEY_BASE), []
+        for side in (0, 1):
+            codes, places = np.unique(cells[side], return_inverse=True)
+            means = np.zeros((len(codes), self.term.amounts.shape[1]))
+            np.add.at(means, places, self.term.amounts * lookup(*self._shares[1 - side], cells[1 - side])[:, None])
+            found.append((codes, means))
+        return found
+
+    @cached_property
+    def _mean_vectors(self) -> list[np.ndarray]:
+        sides = zip(self.term.vectors, self._shares, strict=True)
+        return [shares @ vectors_at(vectors, codes) for vectors, (codes, shares) in sides]
+
+    def alone(self, side: int, codes: np.ndarray) -> np.ndarray:
+        """The term's mean (n, outputs) with one side at these codes and the other from the background."""
+        values = lookup(*self._table_means[side], codes)
+        if len(self.term.vectors[side]):
+            values[:, 0] += vectors_at(self.term.vectors[side], codes) @ self._mean_vectors[1 - side]
+        return values
+
+
+def background_of(pairs: PairTerms, encoder: Encoder, rows: Rows, weights: np.ndarray) -> dict[str, np.ndarray]:
+    """The arguments of `PairExplainer`, which are saved with the model."""
+    means, keys, shares = [], [], []
+    for t, term in enumerate(pairs.each()):
+        codes = [term.codes(encoder, rows, side) for side in (0, 1)]
+        means.append(np.average(term.values(*codes), axis=0, weights=weights))
+        for side in (0, 1):
+            distinct, places = np.unique(codes[side], return_inverse=True)
+            keys.append(pair_keys(np.full(len(distinct), 2 * t + side), distinct))
+            shares.append(np.bincount(places, weights) / weights.sum())
+    return {"pair_means": np.array(means), "pair_codes": np.concatenate(keys), "pair_shares": np.concatenate(shares)}
+
+
+class PairExplainer:
+    def __init__(
+        self,
+        pairs: PairTerms,
+        encoder: Encoder,
+        pair_means: np.ndarray,
+        pair_codes: np.ndarray,
+        pair_shares: np.ndarray,
+    ) -> None:
+        """`pair_means` is (terms, outputs). `pair_codes` joins 2 * term + side with a code, as a term's keys do."""
+        owners, codes = np.divmod(pair_codes, KEY_BASE)
+        shares = [(codes[owners == owner], pair_shares[owners == owner]) for owner in range(2 * len(pair_means))]
+        self._terms = [_Term(term, pair_means[t], shares[2 * t : 2 * t + 2]) for t, term in enumerate(pairs.each())]
+        self._encoder, self.base = encoder, pair_means.sum(axis=0)
+
+    def add_shapley(self, rows: Rows, out: np.ndarray) -> None:
+        """Add the terms' values to `out` (n, columns, outputs)."""
+        for each in self._terms:
+            codes = [each.term.codes(self._encoder, rows, side) for side in (0, 1)]
+            total = each.term.values(*codes) - each.mean
+            lead = each.alone(0, codes[0]) - each.alone(1, codes[1])
+            out[:, each.term.columns[0]] += (total + lead) / 2
+            out[:, each.term.columns[1]] += (total - lead) / 2
+
+    def add_dependence(self, columns: list[int], rows: Rows, out: np.ndarray) -> None:
+        """Add to `out` (n, outputs) how the terms' mean changes when these columns come from the rows."""
+        for each in self._terms:
+            sides = [side for side in (0, 1) if each.term.columns[side] in columns]
+            codes = [each.term.codes(self._encoder, rows, side) for side in sides]
+            if sides:
+                out += (each.term.values(*codes) if len(sides) == 2 else each.alone(sides[0], codes[0])) - each.mean

@@ -1,0 +1,167 @@
+"""Short vectors for two columns' values, from a truncated SVD of the matrix in which the values meet.
+
+Values that meet alike get similar vectors, so the dot product of two vectors says something even of a pair that never
+occurred. The SVD's products are linear in how often values meet, where a logit is not. So a copy of its leading
+components is then tuned under the task's own loss. Both steps are quick enough to be repeated for each fold.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tnt.kernels.compiled import kernel
+from tnt.pairs.rows import ScoredRows
+from tnt.pairs.terms import RANK, vectors_at
+
+_SVD_RANK = 24  # The rest of a vector is the tuned copy.
+# Components are weighed in groups, which start at these places. Alone, one is not the same from fold to fold.
+_GROUP_STARTS = np.array([0, 1, 4, 8, 16, _SVD_RANK])
+GROUPS = np.searchsorted(_GROUP_STARTS, np.arange(RANK), side="right") - 1
+_MOST_CODES = 20_000  # A category's codes are in order of frequency, so the rarer ones go without a vector.
+_PRIOR_SHARE = 0.1  # Of a typical value's weight, added to each one's, so that rare values do not dominate.
+_EPOCHS, _LEARNING_RATE, _PENALTY, _START = 6, 0.1, 0.3, 0.6  # Of the tuned copy, which starts a little short.
+_SPARE_COMPONENTS = 8  # The leading components converge faster with a few more beside them.
+Vectors = tuple[np.ndarray, np.ndarray]
+
+
+class Factors(NamedTuple):
+    vectors: Vectors  # From all training rows.
+    out_of_fold: np.ndarray  # The features (n, groups) of the first training rows, each without its own block.
+
+
+def matrices(rows: ScoredRows) -> list[str]:
+    """What the matrix may hold. Where one class is drawn at random, as sampled negatives are, it is best left out."""
+    if rows.labels.shape[1] > 1:
+        return []
+    return ["residuals", "positives", "negatives"] if rows.task.has_positive_class else ["residuals"]
+
+
+def _entries(rows: ScoredRows, matrix: str) -> tuple[np.ndarray, np.ndarray]:
+    """What each row adds to its cell of the matrix, and to the weight of its two values."""
+    if matrix == "residuals":
+        return rows.residuals[:, 0], rows.weights
+    shares = rows.weights * (rows.labels[:, 0] if matrix == "positives" else 1 - rows.labels[:, 0])
+    return shares, shares
+
+
+@kernel
+def _multiply(
+    targets: np.ndarray, sources: np.ndarray, entries: np.ndarray, dense: np.ndarray, size: int
+) -> np.ndarray:
+    """The sparse matrix with `entries` at (targets, sources), times `dense`."""
+    out = np.zeros((size, dense.shape[1]))
+    for i in range(len(entries)):
+        for r in range(dense.shape[1]):
+            out[targets[i], r] += entries[i] * dense[sources[i], r]
+    return out
+
+
+def _orthonormal(basis: np.ndarray) -> np.ndarray:
+    """An orthonormal basis of the same span, by way of the small Gram matrix, which is far quicker than QR."""
+    sizes, directions = np.linalg.eigh(basis.T @ basis)
+    kept = sizes > max(sizes[-1], 1e-300) * 1e-12
+    return np.asarray(basis @ (directions[:, kept] / np.sqrt(sizes[kept])))
+
+
+def decompose(
+    rows: ScoredRows, columns: tuple[int, int], matrix: str, visible: np.ndarray, rank: int = _SVD_RANK, rounds: int = 6
+) -> Vectors:
+    """The vectors (codes, RANK) of both columns, from the `visible` rows, by subspace iteration."""
+    first, second = (rows.codes[column] for column in columns)
+    vectors = [np.zeros((min(int(codes.max()) + 1, _MOST_CODES), RANK)) for codes in (first, second)]
+    entries, weights = _entries(rows, matrix)
+    used = visible & (weights > 0) & (first < _MOST_CODES) & (second < _MOST_CODES)
+    first, second, entries, weights = (values[used] for values in (first, second, entries, weights))
+    if not entries.any():
+        return vectors[0], vectors[1]
+
+    # Dividing by the roots of both values' weights leaves how much more than chance they meet.
+    totals = [np.bincount(codes, weights, len(side)) for codes, side in zip((first, second), vectors, strict=True)]
+    left_scale, right_scale = ((total + _PRIOR_SHARE * total[total > 0].mean()) ** -0.5 for total in totals)
+    entries = entries * left_scale[first] * right_scale[second]
+    right = np.random.default_rng(0).normal(size=(len(right_scale), rank + _SPARE_COMPONENTS))
+    for _ in range(rounds):
+        left = _multiply(first, second, entries, right, len(left_scale))
+        right = _orthonormal(_multiply(second, first, entries, left, len(right_scale)))
+    left = _multiply(first, second, entries, right, len(left_scale))
+    leading = np.linalg.eigh(left.T @ left)[1][:, ::-1][:, :rank]
+    vectors[0][:, : leading.shape[1]] = left @ leading * left_scale[:, None] * weights.sum()
+    vectors[1][:, : leading.shape[1]] = right @ leading * right_scale[:, None]
+    return vectors[0], vectors[1]
+
+
+@kernel
+def _descend(
+    codes: np.ndarray, rows: np.ndarray, is_logistic: bool, left: np.ndarray, right: np.ndarray, penalties: np.ndarray
+) -> None:
+    """AdaGrad on `left` and `right`, in place, with one step size for each vector.
+
+    `codes` and `penalties` are (n, 2). `rows` (n, 3) has the trees' score, the label and the weight.
+    """
+    left_squares, right_squares = np.full(len(left), 0.1), np.full(len(right), 0.1)
+    for _ in range(_EPOCHS):
+        for i in range(len(codes)):
+            a, b, score = codes[i, 0], codes[i, 1], rows[i, 0]
+            for r in range(left.shape[1]):
+                score += left[a, r] * right[b, r]
+            slope = rows[i, 2] * ((1 / (1 + np.exp(-score)) if is_logistic else score) - rows[i, 1])
+            slope = min(max(slope, -3.0), 3.0)  # One outlier must not throw two vectors far away.
+            left_step = _LEARNING_RATE / np.sqrt(left_squares[a])
+            right_step = _LEARNING_RATE / np.sqrt(right_squares[b])
+            for r in range(left.shape[1]):
+                left_slope = slope * right[b, r] + penalties[i, 0] * left[a, r]
+                right_slope = slope * left[a, r] + penalties[i, 1] * right[b, r]
+                left[a, r] -= left_step * left_slope
+                right[b, r] -= right_step * right_slope
+                left_squares[a] += left_slope**2 / left.shape[1]
+                right_squares[b] += right_slope**2 / left.shape[1]
+
+
+def _with_tuned_copy(rows: ScoredRows, columns: tuple[int, int], matrix: str, visible: np.ndarray) -> Vectors:
+    left, right = decompose(rows, columns, matrix, visible)
+    codes = np.column_stack([rows.codes[column] for column in columns])
+    used = visible & (codes < _MOST_CODES).all(axis=1)
+    if not used.any():
+        return left, right
+    codes, leading = codes[used], slice(_first_informative(matrix), _first_informative(matrix) + RANK - _SVD_RANK)
+    # Each component is shared out evenly between its two sides, so that one step size suits both.
+    sides = zip(codes.T, (left[:, leading], right[:, leading]), strict=True)
+    sizes = [np.sqrt(np.bincount(own, minlength=len(side)) @ side**2) + 1e-30 for own, side in sides]
+    balance = np.sqrt(sizes[1] / sizes[0])
+    tuned = left[:, leading] * (_START * _sign(matrix) * balance), right[:, leading] * (_START / balance)
+    # A vector's penalty is spread over its rows, so it weighs most on rare values.
+    penalties = np.column_stack([_PENALTY / np.bincount(own)[own] for own in codes.T])
+    about = np.column_stack([rows.scores[used, 0], rows.labels[used, 0], rows.weights[used]])
+    _descend(codes, about, rows.task.link == "logistic", tuned[0], tuned[1], penalties)
+    left[:, _SVD_RANK:], right[:, _SVD_RANK:] = tuned
+    return left, right
+
+
+def _first_informative(matrix: str) -> int:
+    """In a matrix of counts, the first component only says which values are frequent."""
+    return 0 if matrix == "residuals" else 1
+
+
+def _sign(matrix: str) -> int:
+    return -1 if matrix == "negatives" else 1
+
+
+def rough_guesses(rows: ScoredRows, columns: tuple[int, int], matrix: str, held: np.ndarray) -> np.ndarray:
+    """What a few quick components from the other rows say of the `held` rows' residuals."""
+    vectors = decompose(rows, columns, matrix, ~held, rank=4, rounds=3)
+    found = features(vectors, *(rows.codes[column][held] for column in columns))
+    return np.asarray(_sign(matrix) * found[:, _first_informative(matrix) :].sum(axis=1))
+
+
+def features(vectors: Vectors, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The dot products (n, groups) for the two columns' codes."""
+    products = vectors_at(vectors[0], first) * vectors_at(vectors[1], second)
+    return np.asarray(np.add.reduceat(products, _GROUP_STARTS, axis=1))
+
+
+def factorize(rows: ScoredRows, columns: tuple[int, int], matrix: str, fitted_rows: int) -> Factors:
+    out_of_fold = np.empty((fitted_rows, len(_GROUP_STARTS)), np.float32)
+    for own, visible in rows.folds(fitted_rows):
+        codes = (rows.codes[column][own] for column in columns)
+        out_of_fold[own] = features(_with_tuned_copy(rows, columns, matrix, visible), *codes)
+    return Factors(_with_tuned_copy(rows, columns, matrix, np.ones(len(rows), bool)), out_of_fold)

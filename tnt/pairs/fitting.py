@@ -1,0 +1,144 @@
+"""Weighing the features of all proposed pairs together, and keeping the terms that help on validation rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tnt.kernels.compiled import spans
+from tnt.pairs import factors, tables
+from tnt.pairs.factors import Factors
+from tnt.pairs.rows import ScoredRows
+from tnt.pairs.tables import Table
+from tnt.pairs.terms import RANK, PairTerm, lookup, pair_keys
+from tnt.tasks import Task
+
+_RIDGE_ROWS = 20  # Each standardised weight is pulled toward zero as by this many rows.
+_LEAST_TREE_FACTOR = 0.01  # A negative one would turn monotone columns round.
+_NEWTON_STEPS = 8
+_LEAST_Z = 2.0  # The terms together must lower the validation loss by this many standard errors.
+
+
+class Candidate(NamedTuple):
+    """A pair of columns, with all that is known of it but the weights of its features."""
+
+    columns: tuple[int, int]
+    edges: np.ndarray
+    table: Table
+    factors: Factors | None
+
+    def training_features(self, task: Task) -> np.ndarray:
+        """(n, outputs, features)."""
+        found = tables.features(self.table.out_of_fold, task.typical_hessian)
+        return np.concatenate([found, self.factors.out_of_fold[:, None]], axis=2) if self.factors else found
+
+    def features(self, rows: ScoredRows) -> np.ndarray:
+        """The same for rows that training did not see."""
+        codes = [rows.codes[column] for column in self.columns]
+        found = tables.features(lookup(self.table.keys, self.table.sums, pair_keys(*codes)), rows.task.typical_hessian)
+        if self.factors is None:
+            return found
+        return np.concatenate([found, factors.features(self.factors.vectors, *codes)[:, None]], axis=2)
+
+    def term(self, task: Task, weights: np.ndarray) -> PairTerm:
+        """The features and their weights, folded into one amount for each cell and one vector for each code."""
+        amounts = [
+            tables.features(self.table.sums[start:stop], task.typical_hessian) @ weights[: tables.FEATURES]
+            for start, stop in spans(len(self.table.keys), 2**16) or [(0, 0)]
+        ]
+        left = right = np.zeros((0, RANK))
+        if self.factors:
+            left, right = self.factors.vectors
+            left = left * weights[tables.FEATURES :][factors.GROUPS]
+        return PairTerm(self.columns, self.edges, self.table.keys, np.concatenate(amounts), (left, right))
+
+
+class Fit(NamedTuple):
+    """The new score is `tree_factor` times the trees' score, plus `shift`, plus the terms."""
+
+    terms: list[PairTerm]
+    tree_factor: float
+    shift: float
+    gain: float  # The share of the validation loss that the terms remove.
+
+
+def _regress(rows: ScoredRows, features: np.ndarray, offset: np.ndarray, ridge_rows: float) -> np.ndarray:
+    """Ridge regression under the task's loss, by Newton's method. All outputs share the weights.
+
+    `features` is (n, outputs, width), for the first n of the rows, and `offset` is the score before them.
+    """
+    task, labels, weights = rows.task, rows.labels[: len(features)], rows.weights[: len(features), None]
+    flat = features.reshape(-1, features.shape[2])
+    ridge = ridge_rows * task.typical_hessian * (np.einsum("nf,nf->f", flat, flat, dtype=float) / len(flat) + 1e-12)
+
+    def loss(found: np.ndarray) -> float:
+        return float(
+            weights[:, 0] @ task.losses(offset + features @ found.astype(flat.dtype), labels) + ridge @ found**2 / 2
+        )
+
+    found = np.zeros(len(ridge))
+    for _ in range(_NEWTON_STEPS):
+        predicted = task.predictions(offset + features @ found.astype(flat.dtype))
+        slopes = (weights * task.gradients(predicted, labels)).ravel().astype(flat.dtype)
+        roots = np.sqrt(task.hessians(predicted, weights)).reshape(-1, 1).astype(flat.dtype)
+        curvature = np.diag(ridge)
+        for start, stop in spans(len(flat), 2**14):
+            part = flat[start:stop] * roots[start:stop]
+            curvature += part.T @ part
+        step, before = np.linalg.solve(curvature, slopes @ flat + ridge * found), loss(found)
+        # A whole step can overshoot where the rows are nearly certain.
+        found = next((found - step * size for size in (1, 0.5, 0.1) if loss(found - step * size) < before), found)
+        if before - loss(found) < 1e-5 * before:
+            break
+    return found
+
+
+def _weights(train: ScoredRows, candidates: list[Candidate]) -> list[np.ndarray]:
+    """Each candidate's weights. A constant is fitted beside them, and later chosen again."""
+    parts = [each.training_features(train.task) for each in candidates]
+    stops = np.cumsum([part.shape[2] for part in parts])
+    features = np.concatenate([*parts, np.ones_like(parts[0][..., :1])], axis=2)
+    del parts
+    return np.split(_regress(train, features, train.scores[: len(features)], _RIDGE_ROWS), stops)[:-1]
+
+
+def _calibrated(validation: ScoredRows, added: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The factors for the trees and the terms, and a shift, with each validation row's loss under them.
+
+    The trees look better on their own training rows than they are, so these three cannot be chosen there.
+    """
+    features = np.stack([validation.scores, added, np.ones_like(added)], axis=2)
+    found = _regress(validation, features, validation.scores, 1.0) + np.array([1.0, 0, 0])
+    if found[0] < _LEAST_TREE_FACTOR:
+        rest = _regress(validation, features[..., 1:], _LEAST_TREE_FACTOR * validation.scores, 1.0)
+        found = np.array([_LEAST_TREE_FACTOR, *rest])
+    return found, validation.weights * validation.task.losses(features @ found, validation.labels)
+
+
+def fit(train: ScoredRows, validation: ScoredRows, candidates: list[Candidate]) -> Fit | None:
+    """None if the terms do not clearly help."""
+
+    def outputs(chosen: list[Candidate], weights: list[np.ndarray]) -> list[np.ndarray]:
+        return [each.features(validation) @ own for each, own in zip(chosen, weights, strict=True)]
+
+    weights = _weights(train, candidates)
+    added = outputs(candidates, weights)
+    # Drop the terms one at a time, the least promising first, wherever the rest do as well without.
+    kept, total = list(range(len(candidates))), np.sum(added, axis=0)
+    least = _calibrated(validation, total)[1].sum()
+    for i in reversed(range(len(candidates))):
+        if (without := _calibrated(validation, total - added[i])[1].sum()) <= least:
+            kept.remove(i)
+            total, least = total - added[i], without
+    if not kept:
+        return None
+    if len(kept) < len(candidates):
+        candidates = [candidates[i] for i in kept]
+        weights = _weights(train, candidates)
+        total = np.sum(outputs(candidates, weights), axis=0)
+
+    (tree_factor, term_factor, shift), losses = _calibrated(validation, total)
+    gains = _calibrated(validation, np.zeros_like(total))[1] - losses
+    if term_factor <= 0 or gains.mean() <= _LEAST_Z * gains.std() / np.sqrt(len(gains)):
+        return None
+    terms = [each.term(train.task, term_factor * own) for each, own in zip(candidates, weights, strict=True)]
+    return Fit(terms, float(tree_factor), float(shift), float(gains.sum() / (gains + losses).sum()))

@@ -1,0 +1,56 @@
+"""Features of the pairs of values that occur together: how often, and with what labels.
+
+A pair's amount is a weighted sum of these features. The weights are fitted for each range of counts, so how far a
+pair's mean is shrunk toward zero is learned from the data, and not fixed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tnt.features.categories import least_count
+from tnt.pairs.rows import ScoredRows
+from tnt.pairs.terms import pair_keys
+
+# Between these counts, the weight of a feature is interpolated. At a count of zero, every feature is zero.
+_COUNTS = np.log1p([0, 1, 3, 10, 40, 400])
+_PRIOR_ROWS = 2
+_RANGES = len(_COUNTS) - 1
+FEATURES = 3 * _RANGES + 2
+
+
+class Table(NamedTuple):
+    keys: np.ndarray  # (cells,)
+    sums: np.ndarray  # (cells, 2 + 3 * outputs), over all training rows. `features` takes them.
+    out_of_fold: np.ndarray  # The same (n, ...) for the first training rows, each without its own block.
+
+
+def count(rows: ScoredRows, columns: tuple[int, int], fitted_rows: int, most_cells: int) -> Table:
+    """The most frequent pairs of codes are kept. Pairs that are tied at the limit are all left out."""
+    keys, cells = np.unique(pair_keys(*(rows.codes[column] for column in columns)), return_inverse=True)
+    # The trees' mean prediction stands in for the mean label, which would hold a little of each row's own.
+    centered = rows.weights[:, None] * (rows.labels - rows.task.predictions(rows.scores).mean(axis=0))
+    by_row = np.vstack([np.ones(len(rows)), rows.weights, *rows.residuals.T, *rows.hessians.T, *centered.T])
+
+    def sums(visible: np.ndarray) -> np.ndarray:
+        found = np.column_stack([np.bincount(cells, values * visible, len(keys)) for values in by_row])
+        return np.asarray(found * (found[:, :1] >= least))
+
+    least = least_count(dict(enumerate(np.bincount(np.bincount(cells)).tolist())), most_cells, 1)
+    out_of_fold = np.empty((fitted_rows, len(by_row)))
+    for own, visible in rows.folds(fitted_rows):
+        out_of_fold[own] = sums(visible)[cells[own]]
+    whole = sums(np.ones(len(rows), bool))
+    return Table(keys[whole[:, 0] > 0], whole[whole[:, 0] > 0], out_of_fold)
+
+
+def features(sums: np.ndarray, typical_hessian: float) -> np.ndarray:
+    """(n, outputs, FEATURES) float32, from a table's sums."""
+    residuals, hessians, centered = (part[..., None] for part in np.split(sums[:, 2:], 3, axis=1))
+    newton_step = residuals / (hessians + _PRIOR_ROWS * typical_hessian)
+    mean = centered / (sums[:, 1, None, None] + _PRIOR_ROWS)
+    sizes = np.log1p(sums[:, 0])
+    ranges = np.column_stack([np.interp(sizes, _COUNTS, knot) for knot in np.eye(len(_COUNTS))[1:]])[:, None]
+    # A mean that is close to 0 or to 1 stands for a far larger logit than its distance from the average suggests.
+    parts = ranges * np.ones_like(mean), ranges * newton_step, ranges * mean, np.maximum(mean, 0), np.tanh(mean) ** 3
+    return np.concatenate(parts, axis=2, dtype=np.float32)

@@ -1,0 +1,179 @@
+"""The end of the student stage: adding pair terms to the trees, where validation rows show that they help."""
+
+import dataclasses
+import itertools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tnt import settings
+from tnt.features.encoder import Encoder
+from tnt.model.paired_trees import PairedTrees
+from tnt.model.soft_trees import SoftTrees
+from tnt.pairs import factors, fitting, screening, tables
+from tnt.pairs.fitting import Candidate
+from tnt.pairs.rows import ScoredRows
+from tnt.pairs.screening import Proposal
+from tnt.pairs.terms import EDGES, PairTerms, column_codes
+from tnt.pipeline import configuration
+from tnt.pipeline.preparation.encode import Encoded, Labels
+from tnt.runtime import shards, storage
+from tnt.runtime.engine import Engine, deal
+from tnt.runtime.run import Run, Shared
+from tnt.runtime.shards import Shard
+from tnt.tasks import Task
+
+_FEWEST_ROWS = 1000  # With fewer training rows, the validation rows cannot tell a pair's effect from noise.
+# Pairs are counted on this many rows, and screened and weighed on that many. Both are divided among the outputs.
+_COUNTED_ROWS, _FITTED_ROWS = 4_000_000, 200_000
+_DOMINANT_GAIN = 0.05  # The share of the validation loss that the terms must remove to be tried without the trees.
+_MOST_OUTPUTS = 12
+_MOST_COLUMNS, _MOST_FACTORED_COLUMNS = 40, 12
+
+
+class _Samples(NamedTuple):
+    """Random samples, as shards cut short. The fitted rows are the first of the counted ones."""
+
+    counted: list[Shard]
+    fitted: list[Shard]
+    validation: list[Shard]
+
+    @classmethod
+    def of(cls, encoded: Encoded) -> "_Samples":
+        outputs = encoded.labels.target.outputs
+        sizes = ("train", _COUNTED_ROWS), ("train", _FITTED_ROWS), ("validation", _FITTED_ROWS)
+        return cls(*(shards.heads(encoded.split(split), rows // outputs) for split, rows in sizes))
+
+
+@dataclass(frozen=True)
+class _Store:
+    """The rows with their codes and the trees' scores, which tasks write once and then read by column."""
+
+    folder: str
+    task: Task
+    is_ordered: bool
+    prior: np.ndarray | None = None  # If given, training rows have this score in place of the trees'.
+
+    def read(self, parts: list[Shard], columns: list[int]) -> ScoredRows:
+        names = ["score", "label", "weight", "block", *map(str, columns)]
+        found = shards.concatenate(
+            [shards.take(shards.read_file(shard.path(self.folder), names), slice(shard.rows)) for shard in parts]
+        )
+        if self.prior is not None and parts[0].split == "train":
+            found["score"] = np.tile(self.prior, (len(found["score"]), 1))
+        codes = {column: found[str(column)] for column in columns}
+        return ScoredRows(
+            self.task, codes, found["score"], found["label"], found["weight"], found["block"], self.is_ordered
+        )
+
+
+def _columns(encoder: Encoder, trees: SoftTrees, excluded: set[int]) -> list[int]:
+    """Categories come first, since a pair of them can matter where neither does alone. Then the most used numbers."""
+    gates = np.bincount(encoder.feature_columns[trees.feature].ravel(), minlength=len(encoder.columns))
+    usable = [column for column in range(len(encoder.columns)) if column not in excluded]
+    return sorted(usable, key=lambda column: (encoder.columns[column].kind != "category", -gates[column]))[
+        :_MOST_COLUMNS
+    ]
+
+
+def _edges(encoded: Encoded, columns: list[int]) -> dict[int, np.ndarray]:
+    """A number's edges are those of its bins, merged until few are left."""
+    features, merged = encoded.encoding.get().encoder.features, encoded.bins.coarsen(EDGES + 2)[1]
+    own = {feature.column: merged[i, :EDGES] for i, feature in enumerate(features) if feature.kind == "value"}
+    return {column: own.get(column, np.full(EDGES, np.inf)) for column in columns}
+
+
+def _write_rows(
+    run: Run, encoded: Encoded, trees: SoftTrees, edges: dict[int, np.ndarray], parts: list[Shard], folder: str
+) -> None:
+    shared, labels, work = Shared.write(f"{folder}/_trees.pickle", trees), encoded.labels, run.work
+    # A student that follows another model's scores takes its pairs from those too.
+    alpha = configuration.student(run.settings).alpha if run.settings.columns.teacher else 0
+
+    def write(shard: Shard) -> None:
+        encoding = encoded.encoding.get()
+        table, rows = encoding.read(shard)
+        weights, truth = labels.of(table)
+        if alpha:
+            soft = shards.read(work, shard, ["soft"])["soft"][: shard.rows]
+            truth = alpha * labels.target.task.predictions(soft) + (1 - alpha) * truth
+        scores = shared.get().scores_as_trained(*encoding.as_trained(shard, table, rows), rows)
+        columns = {str(column): column_codes(encoding.encoder, rows, column, own) for column, own in edges.items()}
+        about = {"score": (scores - labels.center) / labels.scale, "label": truth, "weight": weights}
+        shards.write(shard.path(folder), columns | about | {"block": table["block"].to_numpy()})
+
+    run.engine.map(write, parts)
+
+
+def add_pair_terms(
+    run: Run, encoded: Encoded, trees: SoftTrees, config: settings.Student, folder: str
+) -> PairedTrees | None:
+    """None if no pair of columns helps. `trees` and the result are in the user's units."""
+    encoder, target = encoded.encoding.get().encoder, encoded.labels.target
+    # A pair's amounts follow no order, so they could undo a monotone column's.
+    columns = _columns(encoder, trees, set(configuration.monotone_columns(config, encoder.columns, target)))
+    if (
+        not config.pair_terms
+        or len(columns) < 2
+        or encoded.rows("train") < _FEWEST_ROWS
+        or target.outputs > _MOST_OUTPUTS
+    ):
+        return None
+    samples = _Samples.of(encoded)
+    store, edges = _Store(folder, target.task, run.settings.columns.time is not None), _edges(encoded, columns)
+    _write_rows(run, encoded, trees, edges, samples.counted + samples.validation, folder)
+    proposals = _propose(run.engine, store, samples, encoder, columns)[: config.pair_terms]
+    fit = _fit(run.engine, store, samples, proposals, edges, config.pair_cells) if proposals else None
+    if fit and fit.gain > _DOMINANT_GAIN:
+        # The trees will have spent themselves on a poor copy of such pairs, which terms that start from them must undo.
+        afresh = dataclasses.replace(store, prior=target.task.scores(encoded.labels.mean[None])[0])
+        other = _fit(run.engine, afresh, samples, proposals, edges, config.pair_cells)
+        fit = other if other and other.gain > fit.gain else fit
+    storage.remove(folder)
+    return _in_users_units(trees, fit, encoded.labels) if fit else None
+
+
+def _propose(engine: Engine, store: _Store, samples: _Samples, encoder: Encoder, columns: list[int]) -> list[Proposal]:
+    """The pairs of these columns that pass a test, the clearest first."""
+    sizes = {column: len(encoder.vocabulary.values(encoder.position[column])) for column in encoder.categories}
+    factored = set(sorted(columns, key=lambda column: -sizes.get(column, 0))[:_MOST_FACTORED_COLUMNS])
+    shares = deal(list(itertools.combinations(sorted(columns), 2)), engine.slots)
+    found = engine.map(lambda pairs: screening.screen(store.read(samples.fitted, columns), pairs, factored), shares)
+    return sorted(itertools.chain(*found), key=lambda each: (-each.z, each.columns))
+
+
+def _fit(
+    engine: Engine,
+    store: _Store,
+    samples: _Samples,
+    proposals: list[Proposal],
+    edges: dict[int, np.ndarray],
+    cells: int,
+) -> fitting.Fit | None:
+    """One task counts and factorizes each pair. Their features are large, so a task weighs them too, not the driver."""
+    fitted_rows = sum(shard.rows for shard in samples.fitted)
+
+    def describe(proposal: Proposal) -> Shared[Candidate]:
+        pair, rows = proposal.columns, store.read(samples.counted, list(proposal.columns))
+        table = tables.count(rows, pair, fitted_rows, cells // len(proposals))
+        vectors = factors.factorize(rows, pair, proposal.matrix, fitted_rows) if proposal.matrix else None
+        candidate = Candidate(pair, np.stack([edges[column] for column in pair]), table, vectors)
+        return Shared.write(f"{store.folder}/_{pair[0]}-{pair[1]}.pickle", candidate)
+
+    def combine(candidates: list[Shared[Candidate]]) -> fitting.Fit | None:
+        train, validation = store.read(samples.fitted, []), store.read(samples.validation, list(edges))
+        return fitting.fit(train, validation, [each.read() for each in candidates])
+
+    return engine.map(combine, [engine.map(describe, proposals)])[0]
+
+
+def _in_users_units(trees: SoftTrees, fit: fitting.Fit, labels: Labels) -> PairedTrees:
+    factor, scale = fit.tree_factor, labels.scale
+    bias = factor * (trees.bias - labels.center) + fit.shift * scale + labels.center
+    terms = [
+        term._replace(amounts=term.amounts * scale, vectors=(term.vectors[0] * scale, term.vectors[1]))
+        for term in fit.terms
+    ]
+    scaled = trees._replace(leaves=factor * trees.leaves, offsets=factor * trees.offsets, bias=bias)
+    return PairedTrees(scaled, PairTerms.joined(terms))
