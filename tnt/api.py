@@ -170,7 +170,8 @@ def _prepared(
     paths = [str(each) for each in (data, test, *(each.forest.source for each in configs)) if is_path(each)]
     ownership.check_work(folder, list(map(storage.absolute, paths)), writes_log=engine == "spark")
     uses = [(each, _imported_forest(each, folder)) for each in configs]
-    if not on_spark:  # so that a slip is refused before Spark has started
+    # Files are opened here already, so that a wrong name is refused before Spark has started.
+    if not on_spark:
         data, test = (open_table(each, format, config, None) for each in (data, test))
         roles = plan_roles(data, test, label, config)
         if not roles.entity:
@@ -202,7 +203,8 @@ def resume(out: str, changes: dict[str, Any], engine: EngineName | None, master:
     trained = config.plan.last == "forest" or storage.exists(f"{work}/{config.plan.last}/_result.pickle")
     networks = until in ("teacher", "student") or (until == "evaluate" and not trained)
     with _started(config, folder, engine or "spark", master, None, networks, False) as (run, _):
-        run.settings = resuming.resumed_settings(work, changes)  # again, now that no other run can change them
+        # The settings are read again, now that no other run can change them.
+        run.settings = resuming.resumed_settings(work, changes)
         _tidy(run, _finish(run, resuming.load_prepared(work), folder, until))
 
 
@@ -238,7 +240,6 @@ def _started(
 
 
 def _finish(run: "Run", prepared: "Prepared", folder: str, until: str) -> Model | None:
-
     from tnt.pipeline import stages
 
     model = stages.finish(run, prepared, folder, until)

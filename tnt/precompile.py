@@ -2,8 +2,17 @@
 
 import tempfile
 
+import numpy as np
+
 import tnt
 from tnt.cli.demo import generated_clicks
+
+
+def _meetings() -> dict[str, np.ndarray]:
+    """Rows whose label depends on a pair of categories, so that the student gains a term with vectors."""
+    first, second = np.random.default_rng(0).integers(0, 40, (2, 3000))
+    return {"first": np.char.add("a", first.astype(str)), "second": second + 0.5, "met": (first < 20) == (second < 20)}
+
 
 if __name__ == "__main__":
     clicks = generated_clicks(300)
@@ -11,3 +20,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as out:
         tnt.train(clicks, "clicked", out, settings=brief, quiet=True)
         tnt.load(out).paths(clicks[:1])
+        tnt.train(_meetings(), "met", out, settings=brief | {"pipeline": "dgbdt", "student.monotone": {}}, quiet=True)

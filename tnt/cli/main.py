@@ -301,7 +301,8 @@ def main(arguments: list[str] | None = None) -> None:
 
     warnings.showwarning = show
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name in any script must not crash an ASCII log
+        # A name in any script must not crash an ASCII log.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _errors_logged("text"):
             app(arguments, prog_name="tnt")

@@ -48,7 +48,8 @@ class Piece(NamedTuple):
     """What one task reads."""
 
     path: str
-    row_groups: list[int] | None = None  # or, in a folder of images, which files
+    # In a folder of images, these are the numbers of its files.
+    row_groups: list[int] | None = None
 
 
 @dataclass(frozen=True)

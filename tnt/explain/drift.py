@@ -9,7 +9,8 @@ from tnt.errors import InputError
 from tnt.explain import summary
 from tnt.features.encoder import Encoder, Rows
 
-_LEAST_SHARE = 1e-4  # stands in for an empty band, whose logarithm would be infinite
+# This share stands in for an empty band, whose logarithm would be infinite.
+_LEAST_SHARE = 1e-4
 
 
 def psi(expected: Iterable[float], counts: np.ndarray) -> float:

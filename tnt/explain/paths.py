@@ -16,9 +16,11 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Path:
     tree: int
-    effect: float  # the tree's output for this row, less its mean over the background or, for an oblique tree, as it is
+    # This is the tree's output for the row, less its mean over the background. An oblique tree's is given as it is.
+    effect: float
     probability: float  # of the whole path
-    steps: list[tuple[str, float]]  # each gate's condition, and the probability of that side
+    # Each step has a gate's condition, and the probability of that side.
+    steps: list[tuple[str, float]]
 
 
 def _side(

@@ -13,7 +13,8 @@ _BOOLEANS = ("true", "True", "TRUE", "false", "False", "FALSE")
 
 
 class Lookup(NamedTuple):
-    spellings: dict[str, int]  # trimmed text to a row of the two arrays; any other text is unseen
+    # This maps trimmed text to a row of the two arrays. Any other text is unseen.
+    spellings: dict[str, int]
     encodings: np.ndarray  # (slots, 1 + means)
     offsets: np.ndarray  # (slots, outputs)
 

@@ -25,7 +25,8 @@ _LINKS: dict[str, tuple[str, dict[str, int]]] = {
     "logistic": ("Sigmoid", {}),
     "softmax": ("Softmax", {"axis": 1}),
 }
-_GATES_PER_STEP = 256  # trees are scanned in chunks, so that memory is rows x this, whatever the model's size
+# Trees are scanned in chunks of this many gates, so that memory does not grow with the model.
+_GATES_PER_STEP = 256
 
 
 class _Graph:

@@ -7,7 +7,8 @@ import numpy as np
 from tnt.kernels.compiled import kernel
 
 MISSING_BIN = 255
-_GATE_SPAN = 0.1  # a soft gate starts out blurring about this share of rows on each side
+# A soft gate starts out blurring about this share of the rows on each side.
+_GATE_SPAN = 0.1
 
 
 @kernel

@@ -79,7 +79,8 @@ def encode(sums: pa.Table, totals: np.ndarray, prior_rows: float, min_count: int
         return (by_block.cumsum(axis=-2) if ordered else by_block.sum(axis=-2, keepdims=True)) - by_block
 
     def table(counts: np.ndarray, own: np.ndarray, overall: np.ndarray) -> np.ndarray:
-        with np.errstate(invalid="ignore"):  # nothing precedes the first block of time, so its means are missing
+        # Nothing precedes the first block of time, so its means are missing.
+        with np.errstate(invalid="ignore"):
             prior = overall[..., 2:] / overall[..., 1:2]
         means = (own[..., 2:] / FIXED_POINT + prior_rows * prior) / (own[..., 1:2] / FIXED_POINT + prior_rows)
         return np.concatenate([np.log1p(counts)[..., None], means], axis=-1).astype(np.float32)
@@ -93,7 +94,8 @@ def encode(sums: pa.Table, totals: np.ndarray, prior_rows: float, min_count: int
     # A new row whose value had so few other rows would find it unseen, so a training row does too.
     known = others >= min_count
     known[0] = True
-    if ordered:  # earlier rows are fewer, so their counts are scaled up to what scoring will see
+    # The earlier rows are fewer, so their counts are scaled up to what scoring will see.
+    if ordered:
         others = others * (totals[:, 0].sum() / np.maximum(overall[:, 0], 1))
     training = table(others * known, seen * known[..., None], overall)
     return Encodings(values, counts, table(counts, whole, totals.sum(axis=0)), training)

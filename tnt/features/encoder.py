@@ -17,7 +17,8 @@ CALENDAR = ("month", "day", "weekday", "hour")
 FEATURE_KINDS = ("value", "missing", "special", *CALENDAR, "count", "mean")
 _VALUE, _MISSING, _SPECIAL, _MONTH = range(4)
 _COUNT = FEATURE_KINDS.index("count")
-LARGEST = 1e30  # infinities are clipped to this, so that a gate's arithmetic stays finite
+# Infinities are clipped to this, so that a gate's arithmetic stays finite.
+LARGEST = 1e30
 Plan = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -25,7 +26,8 @@ Plan = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 class Feature:
     column: int
     kind: str
-    part: int = 0  # which special code, or which column of the encodings table
+    # This says which special code is meant, or which column of the encodings table.
+    part: int = 0
 
 
 class Rows(NamedTuple):

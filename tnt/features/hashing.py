@@ -47,7 +47,8 @@ def text_buffers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         np.frombuffer(data or b"", np.uint8),
     )
     for view in views:
-        view.flags.writeable = False  # numba compiles once for each mutability
+        # numba would compile a kernel again for writable arrays, so all are made read-only.
+        view.flags.writeable = False
     return views
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 def standard_of(sample: np.ndarray) -> np.ndarray:
     """(n, width) values to (2, width): each column's median, and its spread as outliers do not sway it."""
-    with warnings.catch_warnings(action="ignore"):  # a column may have no values
+    # NumPy warns of a column that has no values.
+    with warnings.catch_warnings(action="ignore"):
         low, middle, high = np.nan_to_num(np.nanquantile(sample.astype(float), [0.16, 0.5, 0.84], axis=0))
         deviation = np.nan_to_num(np.nanstd(sample.astype(float), axis=0))
     return np.array([middle, np.where(high > low, (high - low) / 2, np.where(deviation > 0, deviation, 1))])

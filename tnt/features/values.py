@@ -58,7 +58,8 @@ def _interval_names(intervals: pa.Array) -> pa.Array:
 
 
 def is_text(dtype: pa.DataType) -> bool:
-    return str(dtype) in ("string", "large_string", "string_view", "null")  # by name: Arrow 14 has no views
+    # Types are compared by name, since Arrow 14 has no string_view.
+    return str(dtype) in ("string", "large_string", "string_view", "null")
 
 
 def declared_kind(name: str, dtype: pa.DataType) -> Kind | None:

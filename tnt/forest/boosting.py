@@ -1,4 +1,4 @@
-"""Gradient boosting on a sample in memory: the student's start, and the teacher's partner in a blend."""
+"""Gradient boosting on a sample in memory: the student's start, and the trees in the teacher's blend."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

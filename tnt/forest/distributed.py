@@ -135,7 +135,8 @@ def grow_by_tree(engine: Engine, reader: Feed, train: list[Shard], growth: Growt
 
 def fits_one_task(growth: Growth, rows: int, statistics: int) -> bool:
     config = growth.config
-    row_bytes = growth.features + 14 + 16 * statistics  # with its key, and its copy in a bag
+    # A row also has its key, and a copy in a bag.
+    row_bytes = growth.features + 14 + 16 * statistics
     # One tree's widest level, with the one above where it is kept. Deep trees rarely open a node for every ten rows.
     nodes = min(2**config.deepest, MOST_NODES // 2, max(rows // 10, 512))
     level_bytes = 8 * math.prod(growth.histogram_shape) * nodes

@@ -9,7 +9,8 @@ from tnt.features.encoder import Encoder, Rows
 from tnt.forest.histograms import Routes
 from tnt.kernels.compiled import kernel
 
-MOST_NODES = 2**15 - 1  # in a tree, so that a leaf's number fits the teacher's int16
+# A tree has at most this many nodes, so that a leaf's number fits the teacher's int16.
+MOST_NODES = 2**15 - 1
 
 
 @kernel

@@ -16,7 +16,8 @@ class Limits(NamedTuple):
     depth: int
     l2: float
     min_hessian: float
-    max_columns: int  # distinct raw columns in one tree
+    # One tree may read this many different raw columns.
+    max_columns: int
     column: np.ndarray  # (features,) the raw column of each
     monotone: np.ndarray  # (features,) -1, 0 or 1
 

@@ -52,7 +52,8 @@ class Growth:
         self.sizes = np.ones(config.trees, np.int64)
         self.routes = Routes(*(np.zeros((config.trees, 0), t) for t in (np.uint32, np.uint8, bool, np.uint32)))
         self.sums = np.zeros((config.trees, 0, statistics), np.int64)
-        self.parent_values = np.zeros((config.trees, 0, outputs))  # each node's value when shrunk toward its parent
+        # This holds each node's value after shrinking toward its parent.
+        self.parent_values = np.zeros((config.trees, 0, outputs))
         self.open = np.arange(config.trees), np.zeros(config.trees, np.int64)
         self._make_room()
 
@@ -129,7 +130,8 @@ class Growth:
     def _splittable(self, trees: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sums = self.sums[trees, nodes]
         kept = sums[:, 0] >= 2 * self.rule.min_rows * FIXED_POINT
-        if sums.shape[1] == 1 + self.outputs:  # classes, of which a pure node needs no histogram
+        # With classes, a pure node cannot be split, and needs no histogram.
+        if sums.shape[1] == 1 + self.outputs:
             most = sums[:, 1:].max(axis=1)
             kept &= (most > 0) & (most < sums[:, 0])
         trees, nodes = trees[kept], nodes[kept]

@@ -11,7 +11,8 @@ from tnt.kernels.simd import prefetch
 
 _BLOCK = 128
 _CACHE_BYTES = 2**19
-PACKED_ROWS = 2**28  # a bag holds a row at most 8 times
+# A bag holds a row at most 8 times.
+PACKED_ROWS = 2**28
 
 
 class Routes(NamedTuple):

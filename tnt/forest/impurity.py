@@ -46,7 +46,8 @@ def impurity(sums: np.ndarray, outputs: int, rule: Rule) -> float:
             rows = sums[1 + k] if k < outputs else sums[0] - sums[1]
             total -= rows * np.log2(rows / sums[0]) if rows > 0 else 0.0
         return total
-    if rule.criterion == REGULARISED:  # the weights are hessians, and the labels gradients over them
+    # Under this criterion the weights are Hessians, and the labels are gradients divided by them.
+    if rule.criterion == REGULARISED:
         total = sums[-1]
         for k in range(1, 1 + outputs):
             total -= sums[k] * sums[k] / (sums[0] + rule.l2)

@@ -40,7 +40,8 @@ def grow_tree(growth: Growth, data: Binned) -> list[Splits]:
     features = growth.level().drawn[0] if per_tree else np.arange(bins.shape[1])
     if per_tree:
         bins, rows = _cut_out(bins, rows, features), np.arange(len(rows), dtype=np.uint32)
-    above = parents = np.empty(0, np.int64)  # the histograms of the nodes that just split, and their left children
+    # These are the histograms of the nodes that just split, and of their left children.
+    above = parents = np.empty(0, np.int64)
     room = np.empty(0, np.int64)
     while not growth.done:
         level = growth.level()

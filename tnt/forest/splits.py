@@ -90,7 +90,8 @@ def choose(histograms: np.ndarray, drawn: np.ndarray, streams: np.ndarray, pulls
                         loss = _at_random(streams[node], drawn[node, j], 2 * b + side)
                     else:
                         loss = impurity(left, outputs, rule) + impurity(right, outputs, rule)
-                    if loss >= best - margin:  # shrinking can only add to it
+                    # Shrinking can only add to the impurity, so this is a lower bound.
+                    if loss >= best - margin:
                         continue
                     if to_parent:
                         left_pull, right_pull = strength / (left[0] + strength), strength / (right[0] + strength)

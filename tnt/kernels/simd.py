@@ -16,7 +16,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
-_BYTES = 256  # several registers at once, so that their latencies overlap
+# A vector spans several registers, so that their latencies overlap.
+_BYTES = 256
 
 
 def lanes(dtype: type) -> int:

@@ -20,7 +20,8 @@ from tnt.features.values import blank_missing, loose_spelling, plain, tidy, to_c
 from tnt.features.vocabulary import UNSEEN, find_each
 
 _NO_SETTINGS = settings.Input()
-_FEW_VALUES = 1000  # past this a column holds ids, for which letter case is no slip
+# A column with more values than this holds ids, whose letter case is no typing slip.
+_FEW_VALUES = 1000
 _NUMBER_TYPES = frozenset([float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32])
 
 

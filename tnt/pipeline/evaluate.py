@@ -29,7 +29,9 @@ from tnt.tasks.metrics import Tally
 @dataclass
 class _Sums:
     tallies: dict[str, Tally]
-    agreement: np.ndarray  # products of (1, student's score, teacher's score), summed over rows and outputs
+    # This (3, 3) matrix has the products of (1, student's prediction, teacher's prediction), summed over rows and
+    # outputs.
+    agreement: np.ndarray
 
     def __add__(self, other: "_Sums") -> "_Sums":
         tallies = {name: tally + other.tallies[name] for name, tally in self.tallies.items()}
@@ -72,6 +74,7 @@ def _measure(
     plan = run.settings.plan
     distilled = bool((plan.teacher or run.settings.columns.teacher) and plan.student)
     unlabelled = isinstance(labels.target, Scores)
+    # Fidelity compares the saved model with its teacher. Without one it is not reported.
     followed = plan.last, "teacher" if distilled else plan.last
     rival = incumbent and Shared.write(f"{folder}/_incumbent.pickle", incumbent)
 
@@ -91,7 +94,8 @@ def _measure(
         scores = {name: values + np.log(rate) for name, values in earlier.items()}
         signal, own = signal_of(table), {}
         for name, predictor in shared.get().items():
-            if id(predictor) not in own:  # the saved student is also one of the two candidates
+            # The saved student is also one of the candidates, and is scored only once.
+            if id(predictor) not in own:
                 own[id(predictor)] = (predictor.scores(encoding.encoder, rows, signal) - labels.center) / labels.scale
             scores[name] = own[id(predictor)]
         if rival:
@@ -99,7 +103,8 @@ def _measure(
         pair = [task.predictions(scores[name]).ravel() for name in followed]
         terms = np.array([np.ones(len(pair[0])), *pair])
         kind = task
-        if unlabelled:  # all that can be measured is the distance from the teacher's predictions
+        # With no label, all that can be measured is the distance from the teacher's predictions.
+        if unlabelled:
             kind, scores = tasks.REGRESSION, {k: task.predictions(v) for k, v in scores.items() if k != "teacher"}
         return _Sums({name: Tally.of(kind, values, truth, weights) for name, values in scores.items()}, terms @ terms.T)
 
@@ -108,17 +113,15 @@ def _measure(
 
     def consume(split: int, parts: Iterator[bytes]) -> dict[str, Any]:
         sums = functools.reduce(operator.add, map(pickle.loads, parts))
-        means = sums.agreement / sums.agreement[0, 0]
-        (own, both), (_, other) = means[1:, 1:] - np.outer(means[0, 1:], means[0, 1:])
         bands = sums.tallies[plan.last].bands(100)
         for band in bands:
             band |= {name: band[name] * labels.scale + labels.center for name in ("actual", "predicted")}
-        fidelity = {
-            "correlation": float(both / np.sqrt(own * other)) if min(own, other) > 1e-12 else None,
-            "rms_difference": labels.scale * float(np.sqrt(max(means[1, 1] - 2 * means[1, 2] + means[2, 2], 0))),
-        }
         metrics = {name: tally.metrics(labels.scale) for name, tally in sums.tallies.items()}
-        return {"metrics": metrics, "bands": bands, "fidelity": fidelity if distilled else None}
+        return {
+            "metrics": metrics,
+            "bands": bands,
+            "fidelity": _fidelity(sums.agreement, labels.scale) if distilled else None,
+        }
 
     shares = [share for split in SPLITS[1:] for share in deal(encoded.split(split), run.engine.slots)]
     found = {
@@ -127,6 +130,17 @@ def _measure(
     if configuration.has_out_of_bag(run.settings):
         found["out_of_bag"] = {"metrics": {"forest": _out_of_bag(run, encoded)}}
     return found
+
+
+def _fidelity(agreement: np.ndarray, scale: float) -> dict[str, float | None]:
+    """How closely the student's predictions follow the teacher's, from the sums of their products."""
+    means = agreement / agreement[0, 0]
+    (student_variance, covariance), (_, teacher_variance) = means[1:, 1:] - np.outer(means[0, 1:], means[0, 1:])
+    both_vary = min(student_variance, teacher_variance) > 1e-12
+    return {
+        "correlation": float(covariance / np.sqrt(student_variance * teacher_variance)) if both_vary else None,
+        "rms_difference": scale * float(np.sqrt(max(means[1, 1] - 2 * means[1, 2] + means[2, 2], 0))),
+    }
 
 
 def _out_of_bag(run: Run, encoded: Encoded) -> dict[str, Any]:

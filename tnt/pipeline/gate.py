@@ -27,7 +27,8 @@ class Incumbent:
     digest: str
     predictor: Predictor
     encoder: Encoder
-    places: list[int]  # of its columns among this run's
+    # This gives the position of each of its columns among this run's.
+    places: list[int]
 
     def scores(self, table: pa.Table) -> np.ndarray:
         columns = inputs(table, max(self.places) + 1)

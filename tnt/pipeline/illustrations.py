@@ -13,7 +13,8 @@ from tnt.model.effects import on_grid
 from tnt.model.model import Model
 from tnt.pipeline.preparation.encode import signal_of
 
-_BACKGROUND_ROWS = {1: 100, 2: 20}  # for dependence on one column, and on two
+# Dependence on one column is averaged over more rows than dependence on two, whose grid is larger.
+_BACKGROUND_ROWS = {1: 100, 2: 20}
 
 
 def _interactions(model: Model, rows: Rows) -> list[dict[str, Any]]:

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from tnt.student.softening import Start
 
 Fitted = list[tuple[Predictor, workers.Curve]]  # One for each of the settings that a student was trained with.
-STEPS = 2000  # about this many by default, unless two epochs are more
+# Training takes about this many steps by default, unless two epochs take more.
+STEPS = 2000
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,8 @@ def _recipe(config: settings.Student, suited: Recipe) -> Recipe:
     recipe = dataclasses.replace(suited, depth=config.depth or suited.depth)
     if config.max_features_per_tree in (1, 2) and not config.depth:
         recipe = dataclasses.replace(recipe, depth=config.max_features_per_tree + 1, most_trees=1000)
-    if config.trees:  # few trees must each take a longer step
+    # If there are few trees, each must take a longer step.
+    if config.trees:
         rate = min(max(recipe.rate, 12 / config.trees), 0.7)
         recipe = dataclasses.replace(recipe, most_trees=config.trees, rate=rate)
     return dataclasses.replace(recipe, rate=1, feature_share=1) if config.trees == 1 else recipe

@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from tnt.teacher.inputs import Inputs
     from tnt.training.learner import Batch, Learner, Weights
 
-STEPS = 4000  # about this many by default, unless two epochs are more
+# Training takes about this many steps by default, unless two epochs take more.
+STEPS = 4000
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,10 @@ class TrainedTeacher:
     curves: list[workers.Curve]
     blueprint: "Blueprint | None"  # None for scores that came with the data
     weights: list[Shared["Weights"]]  # of each network
-    network_share: float = 1.0  # the rest of the teacher's score comes from boosted trees
-    boosted: tuple[Recipe, Boosted] | None = None  # those trees, and the recipe that suited the table best
+    # The networks have this share of the teacher's score, and boosted trees the rest.
+    network_share: float = 1.0
+    # These are those trees, with the recipe that suited the table best.
+    boosted: tuple[Recipe, Boosted] | None = None
 
 
 def train(run: Run, prepared: Prepared, forest: Forest | None) -> TrainedTeacher | None:

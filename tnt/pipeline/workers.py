@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 Curve = list[dict[str, float]]
-_VALIDATION_ROWS = 500_000  # enough to stop on; the final metrics use them all
+# This many rows are enough to decide when to stop. The final metrics use them all.
+_VALIDATION_ROWS = 500_000
 
 
 def default_batch_size(rows: int) -> int:

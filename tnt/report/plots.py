@@ -22,9 +22,11 @@ from tnt.model.model import Model
 
 BLUE, RED, GREY = "#2563a8", "#c2452d", "#8a8f98"
 _STYLE: Any = {
-    "svg.fonttype": "none",  # text stays text, so the browser's fonts cover every script
+    # Text stays text, so that the browser's fonts cover every script.
+    "svg.fonttype": "none",
     "svg.hashsalt": "tnt",
-    "text.parse_math": False,  # a $ in a column's name is a dollar sign
+    # A $ in a column's name is a dollar sign, and starts no formula.
+    "text.parse_math": False,
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -127,7 +129,8 @@ def curve(column: Column, table: pd.DataFrame, y: str) -> str:
                 label=labels[i],
             )
         if column.kind == "number" and len(x) > 10 and x.min() >= -2 and x.max() > 50 * max(np.median(x), 1):
-            axes.set_xscale("symlog")  # a long tail would squeeze most rows into a corner
+            # A long tail would squeeze most rows into a corner.
+            axes.set_xscale("symlog")
             axes.xaxis.set_major_formatter("{x:,.0f}")
         else:
             axes.xaxis.set_major_locator(matplotlib.ticker.MaxNLocator(3 if column.kind == "date" else 5))

@@ -80,5 +80,5 @@ class LocalEngine:
 
 
 def deal(items: Sequence[Any], shares: int) -> list[list[Any]]:
-    """Share items out among at most `hands` tasks."""
+    """Share items out among at most `shares` tasks."""
     return [list(items[first::shares]) for first in range(min(shares, len(items)))]

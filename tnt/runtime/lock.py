@@ -58,7 +58,8 @@ def _leased(out: str) -> Iterator[Callable[[], None]]:
 
     def beat() -> None:
         while not finished.wait(BEAT_SECONDS):
-            with contextlib.suppress(OSError):  # one failed request does not end the lease
+            # One failed request does not end the lease.
+            with contextlib.suppress(OSError):
                 if not current().startswith(me):
                     return
                 sign()
@@ -70,7 +71,8 @@ def _leased(out: str) -> Iterator[Callable[[], None]]:
         if current() != found:
             raise _taken(out)
     sign()
-    time.sleep(BEAT_SECONDS / 2)  # of two runs that start together, the later signature stands
+    # If two runs start together, both sign, and the later signature stands.
+    time.sleep(BEAT_SECONDS / 2)
     confirm()
     thread = threading.Thread(target=beat, daemon=True)
     thread.start()

@@ -77,7 +77,8 @@ class Run:
     work: str
     reporter: Reporter
     confirm_lock: Callable[[], None] = lambda: None
-    key: str = ""  # stands for the data and every setting that the stages so far depend on
+    # This digest stands for the data and for every setting that the stages so far depend on.
+    key: str = ""
     seconds: dict[str, float] = field(default_factory=dict)
 
     def stage(self, name: str, depends_on: Any, compute: Callable[[str, Update], Value]) -> Value:
@@ -92,7 +93,8 @@ class Run:
             self.confirm_lock()
             ownership.remove_stage(folder)
             manifest = {"key": self.key, "depends_on": repr(depends_on)}
-            storage.write_json(path, manifest)  # without "seconds", it vouches for checkpoints only
+            # Until it has "seconds", a manifest vouches only for the stage's checkpoints.
+            storage.write_json(path, manifest)
         if "seconds" in manifest:
             self.reporter.say(f"{name}: kept from an earlier run", stage=name, done=1)
             result = cast(Value, pickle.loads(storage.read(f"{folder}/_result.pickle")))

@@ -53,7 +53,8 @@ def to_numpy(column: pa.ChunkedArray) -> np.ndarray:
 
 
 def write_table(path: str, table: pa.Table) -> None:
-    few = ["leaves.list.element"]  # a dictionary packs these into ten bits, and halves the time to read them
+    # Dictionary encoding packs leaf numbers into ten bits, and halves the time to read them.
+    few = ["leaves.list.element"]
     with storage.create(path) as stream:
         pq.write_table(
             table, stream, compression="zstd", compression_level=1, use_dictionary=few, write_statistics=False

@@ -18,7 +18,8 @@ from tnt.runtime.engine import Engine
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-MOST_IN_ONE_HOP = 512  # buckets; with more, a message would hold so few rows that its header outweighed them
+# With more buckets than this, a message would hold so few rows that its header outweighed them.
+MOST_IN_ONE_HOP = 512
 
 
 def _pack(table: pa.Table) -> bytes:
@@ -59,7 +60,8 @@ class Shuffle:
     engine: Engine
     buckets: int
     rows_at_once: int
-    folder: str  # where rows wait between two hops
+    # Rows wait in this folder between two hops.
+    folder: str
 
     def run(
         self,
@@ -69,7 +71,8 @@ class Shuffle:
         consume: Callable[[int, pa.Table], Result],
     ) -> dict[int, Result]:
         """Hand `consume` each bucket's rows, in no fixed order. A row's bucket is its `place` modulo their number."""
-        buckets, folder, rows_at_once = self.buckets, self.folder, self.rows_at_once  # the engine cannot go to a task
+        # The functions below go to tasks. They must not capture `self`, whose engine cannot be pickled.
+        buckets, folder, rows_at_once = self.buckets, self.folder, self.rows_at_once
 
         def scatter(parts: Iterable[pa.Table], keys: int) -> Iterator[tuple[int, bytes]]:
             for table in _gathered(parts, rows_at_once):

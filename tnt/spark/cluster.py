@@ -12,7 +12,8 @@ def is_classic(spark: SparkSession) -> bool:
 def setting(spark: SparkSession, name: str, default: str) -> str:
     try:
         return spark.conf.get(name, default) or default
-    except Exception:  # serverless Spark refuses to show most of its settings
+    # Serverless Spark refuses to show most of its settings.
+    except Exception:
         return default
 
 

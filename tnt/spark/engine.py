@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_TASKS_PER_SLOT = 4  # enough to even out slow tasks; each one more costs a start-up
+# This many tasks a slot even out the slow ones. Each further task costs a start-up.
+_TASKS_PER_SLOT = 4
 
 
 class SparkEngine:
@@ -32,7 +33,8 @@ class SparkEngine:
 
     @property
     def slots(self) -> int:
-        if is_classic(self.spark) or not self._slots:  # over Connect, counting them takes a job
+        # Over Spark Connect, counting the slots takes a job, so it is done once.
+        if is_classic(self.spark) or not self._slots:
             self._slots = max(1, task_slots(self.spark))
         return self._slots
 

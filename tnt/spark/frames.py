@@ -32,7 +32,8 @@ def read(spark: SparkSession, source: str, format: str) -> DataFrame:
     try:
         frame = spark.read.table(source) if format == "table" else spark.read.format(format).load(source)
         frame.schema  # noqa: B018 - Connect resolves a plan only when asked about it
-    except Exception as error:  # py4j and pyspark share no base class
+    # The errors of py4j and pyspark share no base class.
+    except Exception as error:
         reason = str(error) if isinstance(error, PySparkException) else str(error).splitlines()[1]
         raise InputError(f"Spark cannot read {source} with --format {format}: {reason.splitlines()[0][:300]}") from None
     return frame

@@ -45,7 +45,8 @@ def session(master: str | None, log_folder: str | None) -> Iterator[SparkSession
     """Only a session started here is stopped here."""
     active: SparkSession | None
     try:
-        active = SparkSession.active()  # this thread's or, failing that, the one that another thread started
+        # This finds this thread's session or, failing that, one that another thread started.
+        active = SparkSession.active()
     except PySparkRuntimeError:
         provided = SparkContext._active_spark_context or "DATABRICKS_RUNTIME_VERSION" in os.environ
         active = SparkSession.builder.getOrCreate() if provided else None
@@ -54,7 +55,8 @@ def session(master: str | None, log_folder: str | None) -> Iterator[SparkSession
         return
     builder = SparkSession.builder.appName("tnt")
     remote = master if master and master.startswith("sc://") else None if master else os.environ.get("SPARK_REMOTE")
-    submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # spark-submit has chosen the master and started the JVM
+    # If so, spark-submit has chosen the master and started the JVM.
+    submitted = "PYSPARK_GATEWAY_PORT" in os.environ
     if remote:
         builder = builder.remote(remote)
     elif master or not submitted:
@@ -74,7 +76,8 @@ def session(master: str | None, log_folder: str | None) -> Iterator[SparkSession
             spark = builder.getOrCreate()
     except InputError:
         raise
-    except Exception as error:  # py4j and pyspark share no base class
+    # The errors of py4j and pyspark share no base class.
+    except Exception as error:
         reason = next((line for line in str(error).splitlines() if "Exception" in line), str(error))[:300]
         raise InputError(f"Spark did not start with master {master}: {reason} See {log}.") from None
     try:

@@ -96,7 +96,8 @@ def run_horovod(
                 num_proc=training.workers,
                 start_timeout=seconds,
                 use_gloo=True,
-                executable=spark.sparkContext.pythonExec,  # the driver's Python may not exist on executors
+                # The driver's Python may not exist on the executors.
+                executable=spark.sparkContext.pythonExec,
                 nics=["lo"] if str(spark.sparkContext.master).startswith("local") else None,
                 # The cycle time keeps its default: with a shorter one, Horovod's thread takes the core from training.
                 env={"HOROVOD_GLOO_TIMEOUT_SECONDS": str(seconds)},

@@ -16,7 +16,8 @@ from tnt.kernels.gates import gate, gate_slope
 from tnt.kernels.simd import if_nan, lanes, load, store, total
 
 _BLOCK = lanes(np.float32)
-_TREES_PER_TASK = 64  # fixed, so that sums do not depend on the number of threads
+# This is fixed, so that sums do not depend on the number of threads.
+_TREES_PER_TASK = 64
 
 
 @kernel

@@ -15,8 +15,10 @@ from tnt.runtime.shards import Arrays
 from tnt.student.fused import FusedTrees
 from tnt.tasks import Task
 
-_NARROWING = (1, 3, 10, 100)  # a gate's width is the spread of values around it, over one of these
-_MOST_SEARCHED = 64  # the features with the most gates; the others start fairly sharp
+# A gate's width is the spread of the values around it, divided by one of these.
+_NARROWING = (1, 3, 10, 100)
+# Only the features with the most gates are searched. The others start fairly sharp.
+_MOST_SEARCHED = 64
 _ROWS = 8192
 
 

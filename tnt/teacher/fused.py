@@ -21,7 +21,8 @@ def _pool(
     u, trees = np.uint64, np.empty(len(group), np.uint64)
     for row in range(len(ids)):
         count = u(0)
-        for tree in range(u(len(group))):  # listing them first spares a branch that cannot be predicted
+        # Listing them first spares a branch that the processor cannot predict.
+        for tree in range(u(len(group))):
             trees[count] = tree
             count += u(used[row, tree])
         for i in range(count):

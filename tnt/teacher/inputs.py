@@ -22,13 +22,16 @@ class Inputs:
     task: Task
     prior: np.ndarray  # (outputs,) the score of a model that knows nothing
     bins: Bins
-    numbers: np.ndarray  # the features that are a column's own value, and get an embedding
+    # These features are a column's own value, and get an embedding.
+    numbers: np.ndarray
     field_starts: np.ndarray
     tree_groups: np.ndarray  # (trees,)
     is_leaf: np.ndarray  # (trees, nodes)
     standard: np.ndarray = field(default_factory=partial(np.zeros, (2, 0)))  # of the signal's channels
-    ranked: bool = False  # whether rows of one moment compete
-    backbone: str = ""  # the image network to tune; without one, the signal holds its frozen features
+    # If this is set, the rows of one moment are ranked against each other.
+    ranked: bool = False
+    # This names the image network to tune. Without one, the signal holds its frozen features.
+    backbone: str = ""
 
 
 def ranks(bins: Bins) -> torch.Tensor:

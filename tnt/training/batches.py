@@ -16,7 +16,8 @@ from tnt.training.readers import READERS
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_KEEP_BYTES = 512 * 2**20  # a worker keeps this much of its rows in memory between epochs
+# A worker keeps this many bytes of its rows in memory between epochs.
+_KEEP_BYTES = 512 * 2**20
 
 
 def one_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -35,7 +36,8 @@ def on_device(batches: Iterable[Arrays], device: torch.device) -> Iterator[Batch
         return ({name: torch.tensor(values) for name, values in arrays.items()} for arrays in batches)
 
     def pinned(arrays: Arrays) -> Batch:
-        torch.cuda.set_device(device)  # or this thread would open a context on GPU 0
+        # Without this, the thread would open a context on GPU 0.
+        torch.cuda.set_device(device)
         return {name: torch.tensor(values).pin_memory() for name, values in arrays.items()}
 
     return (
@@ -89,7 +91,8 @@ class Rows:
             return shards.take(part, random.permutation(len(part["weight"])))
 
         order, given = random.permutation(len(self.parts)), 0
-        pieces, room = [], batch_size  # a batch may take rows from several shards
+        # A batch may take its rows from several shards.
+        pieces, room = [], batch_size
         for number, part in enumerate(one_ahead(shuffled, order.tolist()), 1):
             start, size = 0, len(part["weight"])
             while start < size:

@@ -21,13 +21,15 @@ Curve = list[dict[str, float]]
 
 @dataclass(frozen=True)
 class Schedule:
-    name: str  # the section of settings that it comes from
+    # Messages name this section of the settings.
+    name: str
     batch_size: int  # over all workers
     epochs: int  # at most
     seed: tuple[int, ...]
     checkpoint: str
     checkpoint_seconds: float
-    patience: int = 4  # checks without a new best; the learning rate is cut half-way there
+    # Training stops after this many checks without a new best. The learning rate is cut half-way there.
+    patience: int = 4
 
 
 @torch.no_grad()

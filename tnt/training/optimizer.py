@@ -1,4 +1,4 @@
-"""Adam over a team: gradients are exchanged, applied, and the weights averaged over recent steps."""
+"""Adam across workers: gradients are exchanged, applied, and the weights averaged over recent steps."""
 
 from typing import Any
 
@@ -15,7 +15,8 @@ class RowAdam:
 
     def __init__(self, group: dict[str, Any]) -> None:
         self.table, self.rate, self.decay = group["params"][0], group["lr"], group.get("weight_decay", 0)
-        self.moments = self.table.new_zeros(len(self.table), 2, self.table.shape[1])  # a row's two lie side by side
+        # A row's two moments lie side by side, so that one memory read fetches both.
+        self.moments = self.table.new_zeros(len(self.table), 2, self.table.shape[1])
 
     def step(self, process_group: ProcessGroup, number: int) -> None:
         ids, gradient = self.table.grad._indices()[0], self.table.grad._values()

@@ -10,7 +10,8 @@ from tnt.runtime.shards import Arrays, FileReader
 
 def _by_petastorm(path: str, columns: list[str]) -> Arrays:
     url = f"file://{path}" if storage.is_local(path) else path
-    with warnings.catch_warnings(action="ignore"):  # of its own use of Arrow, and of our column called `fields`
+    # Petastorm warns of its own use of Arrow, and of our column called `fields`.
+    with warnings.catch_warnings(action="ignore"):
         from petastorm import make_batch_reader
 
         # A shard's files are joined by position, so rows must come in order; `Rows` shuffles them afterwards.

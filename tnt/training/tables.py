@@ -35,7 +35,8 @@ def distinct(ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     if ids.device.type != "cpu":
         found, positions = ids.unique(return_inverse=True)
         return found.long(), positions
-    found, positions = _distinct(ids.int().flatten().numpy())  # torch would sort them, which takes ten times as long
+    # torch would sort the ids, which takes ten times as long.
+    found, positions = _distinct(ids.int().flatten().numpy())
     return torch.from_numpy(found), torch.from_numpy(positions).view(ids.shape)
 
 

@@ -12,7 +12,8 @@ from tnt.features.values import Canonical, count_true, loose_spelling
 from tnt.pipeline.preparation.split import inputs
 from tnt.pipeline.preparation.statistics import TableStatistics, name_seeds
 
-_FEWEST_TO_JUDGE = 10  # different values, among which one can stand out
+# A column needs this many different values before one of them can stand out.
+_FEWEST_TO_JUDGE = 10
 IMPORTED_FOREST_WARNING = (
     "The imported forest cannot say which rows it was trained on. Any of them among these flatter its leaves, and the "
     "metrics of every stage. Train TNT on later rows, or at least give new ones with --test."

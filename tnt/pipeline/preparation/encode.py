@@ -26,7 +26,8 @@ from tnt.runtime.run import Run, Shared
 from tnt.runtime.shards import Shard
 from tnt.runtime.shuffle import Shuffle
 
-_MOST_MEANS = 8  # classes that get a mean encoding: the most frequent ones
+# Only this many classes, the most frequent ones, get a mean encoding.
+_MOST_MEANS = 8
 _ROWS_PER_COUNTER = 2_000_000
 _SUMS_AT_ONCE = 500_000
 _SAMPLE_CELLS = 8_000_000
@@ -86,7 +87,8 @@ class Encoded:
     labels: Labels
     encoding: Shared[Encoding]
     bins: Bins
-    field_starts: np.ndarray  # category column c numbers its frequent values from field_starts[c]
+    # Category column c numbers its frequent values from field_starts[c] on.
+    field_starts: np.ndarray
 
     def split(self, name: str) -> list[Shard]:
         return [shard for shard in self.shards if shard.split == name]
@@ -157,7 +159,8 @@ def _fit_categories(
     totals = np.sum(run.engine.map(totals_of, train), axis=0)
     shuffle = Shuffle(run.engine, len(columns) * counters, _SUMS_AT_ONCE, f"{folder}/_between")
     by_count = shuffle.run(train, produce, lambda table: table["counter"].to_numpy(), consume)
-    keys = list(by_count)  # a column of few values leaves most of its counters without any
+    # A column with few values leaves most of its counters empty, and those have no key.
+    keys = list(by_count)
     least = categories.least_count(sum(by_count.values(), Counter()), config.vocabulary, config.min_count)
 
     def encode(position: int) -> Shared[categories.Encodings]:
@@ -230,7 +233,8 @@ def fit_and_encode(
         return Encoded(written, labels, *_fit_bins(encoding, train, folder), field_starts)
 
     update(0.5, "finding bins")
-    (encoded,) = run.engine.map(finish, [statistics.columns])  # in a task, to keep the largest tables off the driver
+    # This runs in a task, to keep the largest tables off the driver.
+    (encoded,) = run.engine.map(finish, [statistics.columns])
     storage.remove(f"{folder}/counts")
 
     update(0.7, "writing features")

@@ -33,9 +33,12 @@ class Roles:
     group: str | None
     entity: str | None
     image: str | None
-    teacher: str | None  # also the label, where the data has no other
-    carried: dict[str, int] = field(default_factory=dict)  # with their bytes a row, roughly
-    readings: dict[str, Reading] = field(default_factory=dict)  # of the text columns that hold numbers or dates
+    # The teacher's column is also the label, if the data has no other.
+    teacher: str | None
+    # These columns pass through untouched. Each has its rough size in bytes a row.
+    carried: dict[str, int] = field(default_factory=dict)
+    # Each text column that holds numbers or dates has a reading.
+    readings: dict[str, Reading] = field(default_factory=dict)
 
     @property
     def used(self) -> list[str]:
@@ -105,7 +108,8 @@ def plan_roles(data: Any, test: Any, label: str, config: settings.Settings) -> R
             declared_kind(each.name, each.type)
     for name in roles.used if test is not None else ():
         bind(name, column_names(test), "For the test data, column")
-    if not roles.entity:  # else reasons speak of the summaries
+    # The reasons of a sequence name its summaries, which are checked once they exist.
+    if not roles.entity:
         check_reasons(config.reasons, roles)
     return roles
 

@@ -27,7 +27,8 @@ from tnt.settings import Settings
 
 _SHARD_CELLS = 6_000_000
 _TIME_SAMPLE = 200_000
-_FEWEST_TO_HOLD_OUT = 5  # a class with fewer rows stays in training
+# A class with fewer rows than this stays in training.
+_FEWEST_TO_HOLD_OUT = 5
 _SPLIT, _BLOCK, _BUCKET = 1, 2, 3  # salts
 
 
@@ -73,8 +74,10 @@ class Splitter:
     settings: Settings
     folder: str
     buckets: int
-    shares: tuple[float, float]  # where training rows end and where validation rows end, between 0 and 1
-    times: np.ndarray  # a sorted sample, for a split by time
+    # These positions, between 0 and 1, are where the training rows end and where the validation rows end.
+    shares: tuple[float, float]
+    # A split by time ranks each row in this sorted sample of times.
+    times: np.ndarray
     is_test: bool
 
     def tables(self, files: Files, piece: Piece) -> Iterator[pa.Table]:

@@ -36,7 +36,8 @@ from tnt.runtime.engine import Engine
 from tnt.tasks.classification import MAX_CLASSES
 
 MIN_ROWS = 10
-CARRIED = "tnt:"  # starts the names of the columns that go through Prepare untouched
+# Columns whose names start with this go through the first stage untouched.
+CARRIED = "tnt:"
 
 
 @dataclass
@@ -50,7 +51,8 @@ class Counts:
     labels: Counter[str] = field(default_factory=Counter)
     kinds: dict[str, set[Kind]] = field(default_factory=dict)
     texts: dict[str, TextProfile] = field(default_factory=dict)
-    scores: tuple[float, float] = (np.inf, -np.inf)  # the least and the greatest of the teacher's
+    # These are the least and the greatest score in the teacher's column.
+    scores: tuple[float, float] = (np.inf, -np.inf)
     totals: Totals = field(default_factory=Totals)
 
     def add(self, batch: pa.RecordBatch, roles: Roles) -> None:

@@ -30,7 +30,7 @@ _COLUMNS = ["key", "bins", "label", "weight"]
 
 @dataclass(frozen=True)
 class _Turn(Reader):
-    """The rows as one tree of the series sees them."""
+    """The rows as one tree of the ensemble sees them."""
 
     ensemble: Ensemble
     folder: str
