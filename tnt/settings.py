@@ -185,7 +185,7 @@ class Student(_Section):
     temperature: Positive = 1
     max_features_per_tree: Count | None = None  # raw columns; 1 or 2 gives a glass box
     monotone: dict[str, Literal[-1, 1]] = field(default_factory=dict)
-    pair_terms: Annotated[int, Field(ge=0, le=64)] = 16  # at most
+    pair_terms: Annotated[int, Field(ge=0, le=64)] = 36  # at most
     pair_cells: Count = 1_000_000  # pairs of values with an amount of their own, over all terms
     undistilled: bool = True  # also train without the teacher, and keep whichever validates better
     learning_rate: Positive = 0.02

@@ -12,7 +12,8 @@ from tnt.pairs.tables import Table
 from tnt.pairs.terms import RANK, PairTerm, lookup, pair_keys
 from tnt.tasks import Task
 
-_RIDGE_ROWS = 20  # Each standardised weight is pulled toward zero as by this many rows.
+# Each standardised weight is pulled toward zero as by this many rows. Many weak terms overlap, and need far more.
+_RIDGE_ROWS, _WEAK_RIDGE_ROWS = 20, 1000
 _LEAST_TREE_FACTOR = 0.01  # A negative one would turn monotone columns round.
 _NEWTON_STEPS = 8
 _LEAST_Z = 2.0  # The terms together must lower the validation loss by this many standard errors.
@@ -59,6 +60,7 @@ class Fit(NamedTuple):
     tree_factor: float
     shift: float
     gain: float  # The share of the validation loss that the terms remove.
+    losses: np.ndarray  # Each validation row's.
 
 
 def _regress(rows: ScoredRows, features: np.ndarray, offset: np.ndarray, ridge_rows: float) -> np.ndarray:
@@ -92,13 +94,13 @@ def _regress(rows: ScoredRows, features: np.ndarray, offset: np.ndarray, ridge_r
     return found
 
 
-def _weights(train: ScoredRows, candidates: list[Candidate]) -> list[np.ndarray]:
+def _weights(train: ScoredRows, candidates: list[Candidate], ridge_rows: float) -> list[np.ndarray]:
     """Each candidate's weights. A constant is fitted beside them, and later chosen again."""
     parts = [each.training_features(train.task) for each in candidates]
     stops = np.cumsum([part.shape[2] for part in parts])
     features = np.concatenate([*parts, np.ones_like(parts[0][..., :1])], axis=2)
     del parts
-    return np.split(_regress(train, features, train.scores[: len(features)], _RIDGE_ROWS), stops)[:-1]
+    return np.split(_regress(train, features, train.scores[: len(features)], ridge_rows), stops)[:-1]
 
 
 def _calibrated(validation: ScoredRows, added: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -114,31 +116,37 @@ def _calibrated(validation: ScoredRows, added: np.ndarray) -> tuple[np.ndarray, 
     return found, validation.weights * validation.task.losses(features @ found, validation.labels)
 
 
-def fit(train: ScoredRows, validation: ScoredRows, candidates: list[Candidate]) -> Fit | None:
-    """None if the terms do not clearly help."""
+def is_clearly_lower(losses: np.ndarray, others: np.ndarray, least_z: float = _LEAST_Z) -> bool:
+    gains = others - losses
+    return bool(gains.mean() > least_z * gains.std() / np.sqrt(len(gains)))
 
-    def outputs(chosen: list[Candidate], weights: list[np.ndarray]) -> list[np.ndarray]:
-        return [each.features(validation) @ own for each, own in zip(chosen, weights, strict=True)]
 
-    weights = _weights(train, candidates)
-    added = outputs(candidates, weights)
-    # Drop the terms one at a time, the least promising first, wherever the rest do as well without.
+def _outputs(validation: ScoredRows, candidates: list[Candidate], weights: list[np.ndarray]) -> list[np.ndarray]:
+    return [each.features(validation) @ own for each, own in zip(candidates, weights, strict=True)]
+
+
+def _helpful(train: ScoredRows, validation: ScoredRows, candidates: list[Candidate]) -> list[Candidate]:
+    """Drop the terms one at a time, the least promising first, wherever the rest do as well without."""
+    added = _outputs(validation, candidates, _weights(train, candidates, _RIDGE_ROWS))
     kept, total = list(range(len(candidates))), np.sum(added, axis=0)
     least = _calibrated(validation, total)[1].sum()
     for i in reversed(range(len(candidates))):
         if (without := _calibrated(validation, total - added[i])[1].sum()) <= least:
             kept.remove(i)
             total, least = total - added[i], without
-    if not kept:
-        return None
-    if len(kept) < len(candidates):
-        candidates = [candidates[i] for i in kept]
-        weights = _weights(train, candidates)
-        total = np.sum(outputs(candidates, weights), axis=0)
+    return [candidates[i] for i in kept]
 
+
+def fit(train: ScoredRows, validation: ScoredRows, candidates: list[Candidate], are_weak: bool) -> Fit | None:
+    """None if the terms do not clearly help. Terms that `are_weak` can be judged only together, so all are kept."""
+    candidates = candidates if are_weak else _helpful(train, validation, candidates)
+    if not candidates:
+        return None
+    weights = _weights(train, candidates, _WEAK_RIDGE_ROWS if are_weak else _RIDGE_ROWS)
+    total = np.sum(_outputs(validation, candidates, weights), axis=0)
     (tree_factor, term_factor, shift), losses = _calibrated(validation, total)
-    gains = _calibrated(validation, np.zeros_like(total))[1] - losses
-    if term_factor <= 0 or gains.mean() <= _LEAST_Z * gains.std() / np.sqrt(len(gains)):
+    without = _calibrated(validation, np.zeros_like(total))[1]
+    if term_factor <= 0 or not is_clearly_lower(losses, without):
         return None
     terms = [each.term(train.task, term_factor * own) for each, own in zip(candidates, weights, strict=True)]
-    return Fit(terms, float(tree_factor), float(shift), float(gains.sum() / (gains + losses).sum()))
+    return Fit(terms, float(tree_factor), float(shift), float(1 - losses.sum() / without.sum()), losses)

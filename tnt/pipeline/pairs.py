@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,8 @@ _FEWEST_ROWS = 1000  # With fewer training rows, the validation rows cannot tell
 # Pairs are counted on this many rows, and screened and weighed on that many. Both are divided among the outputs.
 _COUNTED_ROWS, _FITTED_ROWS = 4_000_000, 200_000
 _DOMINANT_GAIN = 0.05  # The share of the validation loss that the terms must remove to be tried without the trees.
+_FEWEST_WEAK_PAIRS = 6
+_FITTED_CELLS = 3_200_000  # Rows times pairs, so that the features of many pairs fit in a task's memory.
 _MOST_OUTPUTS = 12
 _MOST_COLUMNS, _MOST_FACTORED_COLUMNS = 40, 12
 
@@ -124,14 +127,39 @@ def add_pair_terms(
     store, edges = _Store(folder, target.task, run.settings.columns.time is not None), _edges(encoded, columns)
     _write_rows(run, encoded, trees, edges, samples.counted + samples.validation, folder)
     proposals = _propose(run.engine, store, samples, encoder, columns)[: config.pair_terms]
-    fit = _fit(run.engine, store, samples, proposals, edges, config.pair_cells) if proposals else None
-    if fit and fit.gain > _DOMINANT_GAIN:
-        # The trees will have spent themselves on a poor copy of such pairs, which terms that start from them must undo.
-        afresh = dataclasses.replace(store, prior=target.task.scores(encoded.labels.mean[None])[0])
-        other = _fit(run.engine, afresh, samples, proposals, edges, config.pair_cells)
-        fit = other if other and other.gain > fit.gain else fit
+    fit = _best_fit(run.engine, store, samples, encoded, proposals, edges, config)
     storage.remove(folder)
     return _in_users_units(trees, fit, encoded.labels) if fit else None
+
+
+def _best_fit(
+    engine: Engine,
+    store: _Store,
+    samples: _Samples,
+    encoded: Encoded,
+    proposals: list[Proposal],
+    edges: dict[int, np.ndarray],
+    config: settings.Student,
+) -> fitting.Fit | None:
+    """Up to three attempts, of which the validation rows choose one. `edges` has the columns, the most used first."""
+    attempt = partial(_fit, engine, samples, edges, config.pair_cells)
+    fits = [attempt(store, proposals, False) if proposals else None]
+    # The other attempts start from the prior, not from the trees, and are blended with the trees afterwards.
+    afresh = dataclasses.replace(store, prior=store.task.scores(encoded.labels.mean[None])[0])
+    if fits[0] and fits[0].gain > _DOMINANT_GAIN:
+        # The trees will have spent themselves on a poor copy of such pairs, which terms that start from them must undo.
+        fits.append(attempt(afresh, proposals, False))
+    # Many pairs may each matter too little to pass a test, and yet help together.
+    categories = [column for column in edges if column in encoded.encoding.get().encoder.categories]
+    by_use = [(min(a, b), max(a, b)) for i, b in enumerate(categories) for a in categories[:i]]
+    others = [Proposal(pair, 0.0, None) for pair in by_use if pair not in {each.columns for each in proposals}]
+    if len(others) >= _FEWEST_WEAK_PAIRS and len(proposals) < config.pair_terms:
+        weak = attempt(afresh, [*proposals, *others][: config.pair_terms], True)
+        # They would also gain by what single columns do, so they must beat each column paired with itself.
+        singles = weak and attempt(afresh, [Proposal((column, column), 0.0, None) for column in categories], True)
+        if weak and (not singles or fitting.is_clearly_lower(weak.losses, singles.losses, least_z=1)):
+            fits.append(weak)
+    return max(filter(None, fits), key=lambda each: each.gain, default=None)
 
 
 def _propose(engine: Engine, store: _Store, samples: _Samples, encoder: Encoder, columns: list[int]) -> list[Proposal]:
@@ -145,14 +173,16 @@ def _propose(engine: Engine, store: _Store, samples: _Samples, encoder: Encoder,
 
 def _fit(
     engine: Engine,
-    store: _Store,
     samples: _Samples,
-    proposals: list[Proposal],
     edges: dict[int, np.ndarray],
     cells: int,
+    store: _Store,
+    proposals: list[Proposal],
+    are_weak: bool,
 ) -> fitting.Fit | None:
     """One task counts and factorizes each pair. Their features are large, so a task weighs them too, not the driver."""
-    fitted_rows = sum(shard.rows for shard in samples.fitted)
+    fitted = shards.heads(samples.fitted, _FITTED_CELLS // len(proposals))
+    fitted_rows = sum(shard.rows for shard in fitted)
 
     def describe(proposal: Proposal) -> Shared[Candidate]:
         pair, rows = proposal.columns, store.read(samples.counted, list(proposal.columns))
@@ -162,8 +192,8 @@ def _fit(
         return Shared.write(f"{store.folder}/_{pair[0]}-{pair[1]}.pickle", candidate)
 
     def combine(candidates: list[Shared[Candidate]]) -> fitting.Fit | None:
-        train, validation = store.read(samples.fitted, []), store.read(samples.validation, list(edges))
-        return fitting.fit(train, validation, [each.read() for each in candidates])
+        train, validation = store.read(fitted, []), store.read(samples.validation, list(edges))
+        return fitting.fit(train, validation, [each.read() for each in candidates], are_weak)
 
     return engine.map(combine, [engine.map(describe, proposals)])[0]
 

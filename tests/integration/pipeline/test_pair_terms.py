@@ -84,6 +84,14 @@ def test_there_are_none_without_pair_effects_or_when_turned_off(tmp_path, togeth
     assert not model.parts.pair_terms and "without_pairs" not in metrics_of(tmp_path)["test"]
 
 
+def test_many_categories_that_matter_alone_get_no_pairs(tmp_path):
+    random = np.random.default_rng(0)
+    codes = pd.DataFrame(random.integers(0, 40, (8000, 6)), columns=list("abcdef"))
+    score = sum(random.normal(0, 0.7, 40)[codes[name]] for name in codes) + random.logistic(size=8000)
+    model = tnt.train(codes.map("v{}".format).assign(y=score > 0), "y", tmp_path, settings=BRIEF, quiet=True)
+    assert not model.parts.pair_terms
+
+
 def test_a_monotone_column_is_in_no_pair_and_the_budget_holds(tmp_path):
     given = BRIEF | {"student.monotone": {"hour": 1}, "student.pair_cells": 500}
     model = tnt.train(meetings(12_000), "y", tmp_path, settings=given, quiet=True)
@@ -193,3 +201,10 @@ def test_spark_finds_the_same_pairs_and_its_sql_agrees(spark, cli, tmp_path):
 def test_students_are_matched_with_their_lecturers(tmp_path):
     tnt.train(shared("pairs/courses.csv.gz"), "label", tmp_path, settings=BRIEF, engine="local", quiet=True)
     assert metrics_of(tmp_path)["test"]["student"]["auc"] > 0.9
+
+
+def test_many_weak_pairs_help_together(tmp_path):
+    frame = pd.read_csv(shared("tabular/amazon.csv.gz")).map("v{}".format)
+    tnt.train(frame, "ACTION", tmp_path, settings={"pipeline": "dgbdt", "report": False, "split.test": 0.2}, quiet=True)
+    found = metrics_of(tmp_path)["test"]
+    assert found["student"]["auc"] > found["without_pairs"]["auc"] + 0.005
