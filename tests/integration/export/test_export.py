@@ -52,7 +52,7 @@ def exported(cli, runs, task, tmp_path, monkeypatch):
         flags = "--to", "sql", "--dialect", dialect, "--table", 'my `rows"', "--out", tmp_path / "model.sql"
         assert cli("export", runs(task), *flags)[0] == 0
         tables = list(tmp_path.glob("*.parquet"))
-        assert len(tables) == 1
+        assert len(list(tmp_path.glob("tnt_values_*"))) == 1
         return (tmp_path / "model.sql").read_text(), tables
 
     return export
