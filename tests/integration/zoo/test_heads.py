@@ -55,9 +55,16 @@ def test_the_hierarchy_is_wards(seed):
     np.testing.assert_array_equal(hierarchy.induce(weights), expected)
 
 
+def nested(merges):
+    nodes = list(range(len(merges) + 1))
+    for left, right in merges:
+        nodes.append((nodes[left], nodes[right]))
+    return nodes[-1]
+
+
 def test_soft_and_hard_inference_walk_the_tree_of_mean_weights():
     soft, batch = head("nbdt", 7)
-    layer, root = soft.backbone.head, hierarchy.nested(soft.merges.numpy(), range(7))
+    layer, root = soft.backbone.head, nested(soft.merges.numpy())
 
     def classes(node):
         return [k for child in node for k in classes(child)] if isinstance(node, tuple) else [node]
