@@ -28,8 +28,8 @@ def undisturbed(tmp_path_factory):
 
 def assert_same_model(out, undisturbed):
     found, expected = tnt.load(out), tnt.load(undisturbed)
-    for name, array in vars(expected._forest).items():
-        np.testing.assert_array_equal(getattr(found._forest, name), array)
+    for name, array in vars(expected.parts.forest).items():
+        np.testing.assert_array_equal(getattr(found.parts.forest, name), array)
     np.testing.assert_array_equal(found.predict(hard_rows()), expected.predict(hard_rows()))
     metrics = metrics_of(undisturbed)["test"]["student"]
     assert metrics_of(out)["test"]["student"] == {name: pytest.approx(value) for name, value in metrics.items()}

@@ -53,6 +53,8 @@ def test_scoring_matches_the_torch_trees(runs, task):
     expected = eager_trees(*map(torch.tensor, arrays)).numpy() + trees.bias
     for column, slots in enumerate(rows.slots):
         expected += trees.column_offsets(column, slots - model.parts.encoder.vocabulary.starts[column])
+    for term in model.parts.pair_terms:
+        expected += term.values(*(term.codes(model.parts.encoder, rows, side) for side in (0, 1)))
     difference = raw_scores(model, frame) - expected
     np.testing.assert_allclose(difference - (difference[:, :1] if task == "multiclass" else 0), 0, atol=1e-8)
 
