@@ -75,9 +75,8 @@ def _columns(encoder: Encoder, trees: SoftTrees, excluded: set[int]) -> list[int
     """Categories come first, since a pair of them can matter where neither does alone. Then the most used numbers."""
     gates = np.bincount(encoder.feature_columns[trees.feature].ravel(), minlength=len(encoder.columns))
     usable = [column for column in range(len(encoder.columns)) if column not in excluded]
-    return sorted(usable, key=lambda column: (encoder.columns[column].kind != "category", -gates[column]))[
-        :_MOST_COLUMNS
-    ]
+    usable.sort(key=lambda column: (encoder.columns[column].kind != "category", -gates[column]))
+    return usable[:_MOST_COLUMNS]
 
 
 def _edges(encoded: Encoded, columns: list[int]) -> dict[int, np.ndarray]:
@@ -88,11 +87,17 @@ def _edges(encoded: Encoded, columns: list[int]) -> dict[int, np.ndarray]:
 
 
 def _write_rows(
-    run: Run, encoded: Encoded, trees: SoftTrees, edges: dict[int, np.ndarray], parts: list[Shard], folder: str
+    run: Run,
+    encoded: Encoded,
+    trees: SoftTrees,
+    config: settings.Student,
+    edges: dict[int, np.ndarray],
+    parts: list[Shard],
+    folder: str,
 ) -> None:
     shared, labels, work = Shared.write(f"{folder}/_trees.pickle", trees), encoded.labels, run.work
     # A student that follows another model's scores takes its pairs from those too.
-    alpha = configuration.student(run.settings).alpha if run.settings.columns.teacher else 0
+    alpha = config.alpha if run.settings.columns.teacher else 0
 
     def write(shard: Shard) -> None:
         encoding = encoded.encoding.get()
@@ -125,7 +130,7 @@ def add_pair_terms(
         return None
     samples = _Samples.of(encoded)
     store, edges = _Store(folder, target.task, run.settings.columns.time is not None), _edges(encoded, columns)
-    _write_rows(run, encoded, trees, edges, samples.counted + samples.validation, folder)
+    _write_rows(run, encoded, trees, config, edges, samples.counted + samples.validation, folder)
     proposals = _propose(run.engine, store, samples, encoder, columns)[: config.pair_terms]
     fit = _best_fit(run.engine, store, samples, encoded, proposals, edges, config)
     storage.remove(folder)
@@ -150,9 +155,10 @@ def _best_fit(
         # The trees will have spent themselves on a poor copy of such pairs, which terms that start from them must undo.
         fits.append(attempt(afresh, proposals, False))
     # Many pairs may each matter too little to pass a test, and yet help together.
-    categories = [column for column in edges if column in encoded.encoding.get().encoder.categories]
+    encoder, proposed = encoded.encoding.get().encoder, {each.columns for each in proposals}
+    categories = [column for column in edges if column in encoder.categories]
     by_use = [(min(a, b), max(a, b)) for i, b in enumerate(categories) for a in categories[:i]]
-    others = [Proposal(pair, 0.0, None) for pair in by_use if pair not in {each.columns for each in proposals}]
+    others = [Proposal(pair, 0.0, None) for pair in by_use if pair not in proposed]
     if len(others) >= _FEWEST_WEAK_PAIRS and len(proposals) < config.pair_terms:
         weak = attempt(afresh, [*proposals, *others][: config.pair_terms], True)
         # They would also gain by what single columns do, so they must beat each column paired with itself.

@@ -25,10 +25,9 @@ def read_tables(
     `landed` has the training rows and then any test rows, and `given` has the same tables as the user gave them.
     """
     clues = _gather(engine, landed[0], _candidates(roles), config.input)
-    respellings, warnings = _decide(clues, given[0], roles, config)
-    counts = count(engine, dataclasses.replace(landed[0], respellings=respellings), roles)
-    respellings = _without_categories(respellings, counts)
-    roles = dataclasses.replace(roles, readings={name: each.reading for name, each in respellings.items()})
+    proposed, warnings = _decide(clues, given[0], roles, config)
+    counts = count(engine, dataclasses.replace(landed[0], respellings=proposed), roles)
+    roles, respellings = _confirm(roles, proposed, counts)
     tables = [(dataclasses.replace(landed[0], respellings=respellings), counts)]
     for files in landed[1:]:
         files = _for_test_rows(engine, files, given[1], _typed_columns(respellings, counts, roles))
@@ -45,19 +44,22 @@ def read_sample(
         return [respell(batch, respellings) for batch in batches]
 
     clues = learning.gather((batch.select(_candidates(roles)) for batch in batches), config.input.date_format)
-    respellings, warnings = _decide(clues, data, roles, config)
-    counts = count_batches(respelled(respellings), roles)
-    respellings = _without_categories(respellings, counts)
-    roles = dataclasses.replace(roles, readings={name: each.reading for name, each in respellings.items()})
+    proposed, warnings = _decide(clues, data, roles, config)
+    counts = count_batches(respelled(proposed), roles)
+    roles, respellings = _confirm(roles, proposed, counts)
     return roles, respelled(respellings), counts, warnings
 
 
-def _without_categories(respellings: dict[str, Respelling], counts: Counts) -> dict[str, Respelling]:
-    """The rule for types has the last word: digits with leading zeros, for one, are categories."""
+def _confirm(roles: Roles, proposed: dict[str, Respelling], counts: Counts) -> tuple[Roles, dict[str, Respelling]]:
+    """The respellings that stand, and the roles with their readings.
+
+    The rule for types has the last word: digits with leading zeros, for one, are categories.
+    """
     categories = {
-        name for name in respellings if name in counts.texts and counts.texts[name].decide(name)[0] == "category"
+        name for name in proposed if name in counts.texts and counts.texts[name].decide(name)[0] == "category"
     }
-    return {name: each for name, each in respellings.items() if name not in categories}
+    respellings = {name: each for name, each in proposed.items() if name not in categories}
+    return dataclasses.replace(roles, readings={name: each.reading for name, each in respellings.items()}), respellings
 
 
 def _typed_columns(respellings: dict[str, Respelling], counts: Counts, roles: Roles) -> list[Column]:

@@ -69,9 +69,9 @@ def _from_object(model: Any, scratch: str) -> Source:
     )
 
 
-def open_source(config: settings.Forest, scratch: str) -> Source | None:
-    if (given := config.source) is None:
-        return None
+def open_source(config: settings.Forest, scratch: str) -> Source:
+    given = config.source
+    assert given is not None
     if given.endswith(" object>") and not isinstance(given, settings.Held):
         raise refusal("it was a Python object, which a run does not keep. Train again, or give a saved model's path.")
     try:

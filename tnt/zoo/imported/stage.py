@@ -176,6 +176,4 @@ class OpenedForest:
 
 
 def open_forest(config: settings.Forest, scratch: str) -> OpenedForest:
-    source = open_source(config, scratch)
-    assert source is not None
-    return OpenedForest(source)
+    return OpenedForest(open_source(config, scratch))
