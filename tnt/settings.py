@@ -358,10 +358,25 @@ def _likely_meant(key: str) -> list[str]:
     return [each for each in near if by_name[each] == max(map(by_name.__getitem__, near))]
 
 
+def _requests(layer: dict[str, Any]) -> dict[str, bool]:
+    """Whether the user asks for each value, so that a pipeline must obey it or refuse it.
+
+    The settings in a run.json can be used again. They list every default too, so in a layer with most of the keys
+    only the values that differ from a default are requests.
+    """
+    defaults = flatten(Settings().as_dict()) if len(layer) > len(KEYS) // 2 else {}
+    return {
+        key: value is not None
+        and not (key in defaults and defaults[key] == (tuple(value) if isinstance(value, list) else value))
+        for key, value in layer.items()
+    }
+
+
 def resolve(*layers: Mapping[str, Any] | None) -> Settings:
     """Validate settings given as nested or dotted keys. Later layers win."""
     tree: dict[str, Any] = {}
-    values = {key: value for layer in layers for key, value in flatten(layer or {}).items()}
+    flat = [flatten(layer or {}) for layer in layers]
+    values = {key: value for layer in flat for key, value in layer.items()}
     for key, value in values.items():
         if key not in KEYS:
             near = " or ".join(_likely_meant(key))
@@ -370,7 +385,8 @@ def resolve(*layers: Mapping[str, Any] | None) -> Settings:
             )
         section, _, name = key.rpartition(".")
         (tree.setdefault(section, {}) if section else tree)[name] = value
-    given = [key for key, value in values.items() if value is not None]
+    is_asked = {key: asked for layer in flat for key, asked in _requests(layer).items()}
+    given = [key for key in values if is_asked[key]]
     if {"decision.threshold", "decision.false_negative_cost"} <= set(given):
         raise InputError("Settings decision.threshold and decision.false_negative_cost both set the cut-off. Keep one.")
     try:

@@ -113,8 +113,7 @@ def _check_task_settings(given: Settings) -> None:
     task, columns = given.chosen_task, given.columns
     for name, other in tasks.TASKS.items():
         for key in other.settings.values() if name != given.task else ():
-            # A default may be given, since the settings in a run.json, which has them all, can be used again.
-            if getattr(given, key) != getattr(Settings(), key):
+            if key in given.given:
                 raise InputError(f"Setting {key} is for task={name}. Set that task, or remove the setting.")
     if bool(columns.query) != bool(task and task.has_queries):
         raise InputError("Settings task=ranking and columns.query need each other. Set both, or neither.")
@@ -206,7 +205,7 @@ def _check_student(given: Settings) -> None:
         raise InputError(
             "Setting student.pairs is for a glass box. Set student.gates=column and student.max_features_per_tree=2."
         )
-    asks_for_terms = given.student.pair_terms != settings.Student().pair_terms
+    asks_for_terms = "student.pair_terms" in given.given
     for name in ("monotone", "max_features_per_tree", *["pair_terms"] * asks_for_terms):
         if getattr(config, name) and config.gates != "column":
             raise InputError(f"Setting student.{name} needs gates on one column each. Set student.gates=column.")

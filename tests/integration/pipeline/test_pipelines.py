@@ -1,5 +1,7 @@
 """The paper's family of pipelines on plain tables: each trains, saves, loads and scores as it was evaluated."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ from helpers import QUICK, QUICK_FLAGS, hard_rows, metrics_of, mixed_table
 from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 
 import tnt
-from tnt import settings
+from tnt import registry, settings
 from tnt.pipeline import configuration
 from tnt.zoo.custom.modules import Custom
 
@@ -234,6 +236,13 @@ def test_other_pipelines_train_on_spark_with_two_workers(spark, tmp_path):
         assert auc > 0.8 and auc == pytest.approx(table["auc"][name], abs=1e-3)
 
 
-@pytest.mark.parametrize("given", [{}, {"student.gates": "oblique"}, {"task": "regression"}])
+@pytest.mark.parametrize(
+    "given",
+    [{}, {"student.gates": "oblique"}, {"task": "regression"}, *({"pipeline": name} for name in registry.MODELS)],
+)
 def test_the_settings_that_a_run_records_can_be_used_again(given):
-    configuration.check(settings.resolve(settings.resolve(given).as_dict()))
+    first = settings.resolve(given)
+    again = settings.resolve(json.loads(json.dumps(first.as_dict())))
+    assert not configuration.conflicts(again) and set(again.given) <= set(given)
+    for section in (configuration.first_stage, configuration.teacher, configuration.student):
+        assert section(again) == section(first)
