@@ -82,7 +82,9 @@ class Binary(_Classification):
         return logit(predictions)
 
     def losses(self, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return np.asarray((np.logaddexp(0, scores) - labels * scores)[:, 0])
+        # This is np.logaddexp(0, scores), which takes several times as long, since it is not vectorised.
+        softplus = np.maximum(scores, 0) + np.log1p(np.exp(-np.abs(scores)))
+        return np.asarray((softplus - labels * scores)[:, 0])
 
     def torch_losses(self, scores: "Tensor", labels: "Tensor") -> "Tensor":
         from torch.nn.functional import binary_cross_entropy_with_logits

@@ -14,6 +14,16 @@ Size = tuple[int, ...]
 
 
 @fast_kernel
+def looked_up(table: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """`table[column, ids[row, column]]`, as (n, columns)."""
+    out = np.empty(ids.shape, table.dtype)
+    for row in range(len(ids)):
+        for column in range(ids.shape[1]):
+            out[row, column] = table[column, np.uint32(ids[row, column])]
+    return out
+
+
+@fast_kernel
 def _pool(
     size: Size, back: bool, table: np.ndarray, sums: np.ndarray, ids: np.ndarray, used: np.ndarray, group: np.ndarray
 ) -> None:

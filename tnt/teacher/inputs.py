@@ -10,7 +10,7 @@ from torch import nn
 from tnt import settings
 from tnt.features.bins import MISSING_BIN, Bins
 from tnt.tasks import Task
-from tnt.teacher.fused import GroupSums, eager_group_sums
+from tnt.teacher.fused import GroupSums, eager_group_sums, looked_up
 from tnt.training.learner import Batch
 from tnt.training.tables import Table
 
@@ -56,6 +56,8 @@ def cells(ids: torch.Tensor, width: int) -> torch.Tensor:
 
 def look_up(table: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
     """`table[column, ids[row, column]]`, as (n, columns)."""
+    if ids.is_cpu:
+        return torch.from_numpy(looked_up(table.numpy(), ids.contiguous().numpy()))
     return table.flatten().index_select(0, cells(ids, table.shape[1]).flatten()).view(ids.shape)
 
 

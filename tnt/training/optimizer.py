@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.optim.adam import adam
 
+from tnt.kernels.compiled import fast_kernel
 from tnt.runtime.process_group import ProcessGroup
 from tnt.training.learner import Learner
 from tnt.training.tables import summed_by_id
@@ -47,6 +49,21 @@ class DenseAdam:
             group["lr"] = saved["lr"]
 
 
+@fast_kernel
+def _step_rows(
+    table: np.ndarray, moments: np.ndarray, ids: np.ndarray, gradient: np.ndarray, decay: np.float32, rate: np.float32
+) -> None:
+    """`RowAdam.apply` on a CPU, in place. The `ids` all differ, and each one's row is fetched from memory only once."""
+    f = np.float32
+    for i in range(len(ids)):
+        row = np.uint64(ids[i])
+        for k in range(table.shape[1]):
+            slope = gradient[i, k] + decay * table[row, k]
+            mean = moments[row, 0, k] = moments[row, 0, k] + f(0.1) * (slope - moments[row, 0, k])
+            square = moments[row, 1, k] = moments[row, 1, k] + f(0.001) * (slope * slope - moments[row, 1, k])
+            table[row, k] -= rate * mean / (np.sqrt(square) + f(1e-8))
+
+
 class RowAdam:
     """Adam on only those rows of a big table that a step touched, weight decay included."""
 
@@ -64,11 +81,15 @@ class RowAdam:
     def apply(self, pairs: torch.Tensor, number: torch.Tensor) -> None:
         """`pairs` has every worker's gradient, and `number` counts this step."""
         ids, gradient = summed_by_id(pairs[:, 0].view(torch.int32), pairs[:, 1:])
+        rate = self.rate * (1 - 0.999**number) ** 0.5 / (1 - 0.9**number)
+        if ids.is_cpu:
+            table, moments = self.table.detach().numpy(), self.moments.numpy()
+            _step_rows(table, moments, ids.numpy(), gradient.numpy(), np.float32(self.decay), np.float32(rate.item()))
+            return
         weights, moments = self.table.index_select(0, ids), self.moments.index_select(0, ids)
         gradient.add_(weights, alpha=self.decay)
         mean, square = moments[:, 0].lerp(gradient, 0.1), moments[:, 1].lerp(gradient.square(), 0.001)
         self.moments.index_copy_(0, ids, torch.stack([mean, square], dim=1))
-        rate = self.rate * (1 - 0.999**number) ** 0.5 / (1 - 0.9**number)
         self.table.index_copy_(0, ids, weights.addcdiv_(mean.mul_(-rate), square.sqrt_().add_(1e-8)))
 
 

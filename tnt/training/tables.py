@@ -37,6 +37,15 @@ def distinct(ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return torch.from_numpy(found), torch.from_numpy(positions).view(ids.shape)
 
 
+@kernel
+def _sums_at(positions: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    sums = np.zeros((count, values.shape[1]), values.dtype)
+    for i, position in enumerate(positions):
+        for k in range(values.shape[1]):
+            sums[np.uint32(position), k] += values[i, k]
+    return sums
+
+
 def summed_by_id(ids: torch.Tensor, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Ids, and for each the sum of its rows of `values` (n, width).
 
@@ -44,7 +53,7 @@ def summed_by_id(ids: torch.Tensor, values: torch.Tensor) -> tuple[torch.Tensor,
     """
     if ids.is_cpu:
         found, positions = distinct(ids)
-        return found, values.new_zeros(len(found), values.shape[1]).index_put_((positions.long(),), values, True)
+        return found, torch.from_numpy(_sums_at(positions.numpy(), values.numpy(), len(found)))
     ids = ids.long()
     first = torch.searchsorted(ids.sort().values, ids)
     # Unlike `index_add_`, this sums in a fixed order, so every worker gets the same bits.
