@@ -15,8 +15,6 @@ from tnt.tasks import Task
 from tnt.tasks.context import Context, in_context, starting_scores
 
 _BAGGED_SHARE = 0.8
-# On a larger table the trees take turns at windows of this many rows on each worker, so a tree costs no more.
-WINDOW_ROWS = 500_000
 _BLOCK_ROWS = 50_000  # A thread's share of the work on each row.
 
 
@@ -45,6 +43,8 @@ class Recipe:
     feature_share: float
     l2: float
     min_hessian: float
+    # On a larger table the trees take turns at windows of this many rows on each worker, so a tree costs no more.
+    window_rows: int = 500_000
     deadline: float = field(default=math.inf, compare=False)  # No tree is begun after it, but for the first.
 
 
@@ -88,7 +88,7 @@ def boost(task: Task, grower: Grower, train: Sample, validation: Sample, recipe:
     held_columns, outputs = np.ascontiguousarray(validation.bins.T), len(bias)
     usable = np.flatnonzero(sizes > 1) if (sizes > 1).any() else np.zeros(1, np.int64)
     drawn = min(len(usable), max(4, round(recipe.feature_share * len(usable))))
-    terms, windows = np.empty((len(scores), 2 * outputs), np.float32), _blocks(0, len(scores), WINDOW_ROWS)
+    terms, windows = np.empty((len(scores), 2 * outputs), np.float32), _blocks(0, len(scores), recipe.window_rows)
     trees: list[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]] = []
 
     def write_terms(block: slice) -> None:

@@ -57,6 +57,7 @@ class Fit(NamedTuple):
     """The new score is `tree_factor` times the trees' score, plus `shift`, plus the terms."""
 
     terms: list[PairTerm]
+    weights: list[np.ndarray]  # Of each term's features, which are already folded into it.
     tree_factor: float
     shift: float
     gain: float  # The share of the validation loss that the terms remove.
@@ -149,5 +150,6 @@ def fit(train: ScoredRows, validation: ScoredRows, candidates: list[Candidate], 
     without = _calibrated(validation, np.zeros_like(total))[1]
     if term_factor <= 0 or not is_clearly_lower(losses, without):
         return None
-    terms = [each.term(train.task, term_factor * own) for each, own in zip(candidates, weights, strict=True)]
-    return Fit(terms, float(tree_factor), float(shift), float(1 - losses.sum() / without.sum()), losses)
+    weights = [term_factor * own for own in weights]
+    terms = [each.term(train.task, own) for each, own in zip(candidates, weights, strict=True)]
+    return Fit(terms, weights, float(tree_factor), float(shift), float(1 - losses.sum() / without.sum()), losses)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tnt.features.categories import least_count
+from tnt.kernels.sparse import multiply
 from tnt.pairs.rows import ScoredRows
 from tnt.pairs.terms import pair_keys
 
@@ -30,17 +31,17 @@ def count(rows: ScoredRows, columns: tuple[int, int], fitted_rows: int, most_cel
     keys, cells = np.unique(pair_keys(*(rows.codes[column] for column in columns)), return_inverse=True)
     # The trees' mean prediction stands in for the mean label, which would hold a little of each row's own.
     centered = rows.weights[:, None] * (rows.labels - rows.task.predictions(rows.scores).mean(axis=0))
-    by_row = np.vstack([np.ones(len(rows)), rows.weights, *rows.residuals.T, *rows.hessians.T, *centered.T])
+    by_row = np.column_stack([np.ones(len(rows)), rows.weights, rows.residuals, rows.hessians, centered])
 
-    def sums(visible: np.ndarray) -> np.ndarray:
-        found = np.column_stack([np.bincount(cells, values * visible, len(keys)) for values in by_row])
+    def sums(visible: np.ndarray, wanted: np.ndarray | slice) -> np.ndarray:
+        found = multiply(cells, np.arange(len(cells)), visible.astype(float), by_row, len(keys))[wanted]
         return np.asarray(found * (found[:, :1] >= least))
 
     least = least_count(dict(enumerate(np.bincount(np.bincount(cells)).tolist())), most_cells, 1)
-    out_of_fold = np.empty((fitted_rows, len(by_row)))
+    out_of_fold = np.empty((fitted_rows, by_row.shape[1]))
     for own, visible in rows.folds(fitted_rows):
-        out_of_fold[own] = sums(visible)[cells[own]]
-    whole = sums(np.ones(len(rows), bool))
+        out_of_fold[own] = sums(visible, cells[own])
+    whole = sums(np.ones(len(rows), bool), slice(None))
     return Table(keys[whole[:, 0] > 0], whole[whole[:, 0] > 0], out_of_fold)
 
 

@@ -30,8 +30,11 @@ class Blended(NamedTuple):
         return replace(config, **later) == self.config
 
 
-def plan(run: Run, encoded: Encoded, teacher: settings.Teacher) -> tuple[Recipe, tuning.Plan]:
-    """The best greedy trees, ready to be tuned with the teacher's batches and epochs, where those are set."""
+def plan(run: Run, encoded: Encoded, teacher: settings.Teacher) -> tuple[Recipe, tuning.Plan, float]:
+    """The best greedy trees' recipe, the plan to tune them, and their validation loss so far.
+
+    They are tuned with the teacher's batches and epochs, where those are set.
+    """
     from tnt.student.softening import soften
 
     recipe, trees = boosting.best(run, encoded, time_share=0.15)
@@ -44,7 +47,7 @@ def plan(run: Run, encoded: Encoded, teacher: settings.Teacher) -> tuple[Recipe,
         sample_rows=run.settings.student.sample_rows,
     )
     start = soften(encoded.labels.target.task, trees, encoded.bins, validation, run.clock.deadline(0.05))
-    return recipe, tuning.Plan(config, start, tuning.no_signs(encoded))
+    return recipe, tuning.Plan(config, start, tuning.no_signs(encoded)), trees.validation_loss
 
 
 def tree_scores(encoded: Encoded, trees: SoftTrees, shard: Shard) -> np.ndarray:

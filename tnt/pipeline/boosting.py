@@ -10,7 +10,7 @@ import numpy as np
 
 from tnt import settings
 from tnt.features.encoder import Encoder
-from tnt.forest.boosting import WINDOW_ROWS, Boosted, Recipe, Sample, boost
+from tnt.forest.boosting import Boosted, Recipe, Sample, boost
 from tnt.forest.greedy_splits import Limits
 from tnt.forest.grower import AllReduce, Grower
 from tnt.kernels.compiled import in_threads, threads
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 DRIVER_CELLS, _WORKER_CELLS = 100_000_000, 400_000_000
 _CELLS_AN_OUTPUT = 14  # A row's labels, scores and terms count as this many.
 _ENOUGH_ROWS = 300_000  # Validation needs no more, and many outputs never cut training to fewer.
+_TAUGHT_WINDOW_ROWS = 200_000
 _LEAST_STARTS = 20  # Under a budget, the workers are started only if this many starts would fit in it.
 _TIMED_ROWS, _TREES_AT_USUAL_RATE = 50_000, 300
 _CELLS_A_SECOND = 3_000_000  # Under a budget, the sample has no more than this for each second that is left.
@@ -83,7 +84,8 @@ def recipes(encoded: Encoded) -> list[Recipe]:
     """One for noisy data and one for clean; validation rows choose."""
     rows = encoded.rows("train")
     unit = encoded.labels.regularisation_unit
-    rate = 0.1
+    # A large table's steps hold little noise, so longer ones do as well with fewer trees.
+    rate = 0.2 if rows >= workers.LARGE_ROWS else 0.1
     return [
         Recipe(
             depth=4,
@@ -109,6 +111,8 @@ def as_set(config: settings.Student, suited: Recipe) -> Recipe:
     recipe = replace(suited, depth=config.depth or suited.depth)
     if config.max_features_per_tree in (1, 2) and not config.depth:
         recipe = replace(recipe, depth=config.max_features_per_tree + 1, most_trees=1000)
+    if config.alpha >= 0.5:  # A teacher's labels hold little noise, so each tree needs fewer rows.
+        recipe = replace(recipe, window_rows=_TAUGHT_WINDOW_ROWS)
     # If there are few trees, each must take a longer step.
     if config.trees:
         recipe = replace(recipe, most_trees=config.trees, rate=min(max(recipe.rate, 12 / config.trees), 0.7))
@@ -161,7 +165,9 @@ def _hurried(recipe: Recipe, encoded: Encoded, train: Sample, deadline: float) -
     trial(replace(recipe, most_trees=1, deadline=math.inf))  # This loads the kernels.
     started = time.time()
     trial(replace(recipe, most_trees=3, deadline=math.inf))
-    trees = (deadline - time.time()) / ((time.time() - started) / 3 * min(len(train.bins), WINDOW_ROWS) / len(few.bins))
+    trees = (deadline - time.time()) / (
+        (time.time() - started) / 3 * min(len(train.bins), recipe.window_rows) / len(few.bins)
+    )
     rate = min(recipe.rate * max(_TREES_AT_USUAL_RATE / max(trees, 1), 1) ** 0.7, 0.6)
     return replace(recipe, rate=max(rate, recipe.rate), deadline=deadline)
 

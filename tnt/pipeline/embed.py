@@ -3,7 +3,7 @@
 import numpy as np
 
 from tnt import settings
-from tnt.features.bins import MISSING_BIN
+from tnt.features.bins import MISSING_BIN, Bins
 from tnt.forest import histograms, sampling
 from tnt.forest.forest import Forest, packed_leaves
 from tnt.pipeline.preparation.encode import Encoded
@@ -32,3 +32,10 @@ def write_leaves(
 ) -> None:
     shards.write(shard.path(folder), {"key": keys, "out_of_bag": usable} | forest.embedding(leaves, usable))
     shards.write(shard.path(f"{folder}/_packed"), {"held_out": packed_leaves(leaves, usable)})
+
+
+def binned_leaves(forest: Forest, bins: Bins, rows: np.ndarray) -> np.ndarray:
+    """The leaves (n, trees) of rows (n, features) that are known only by their bins."""
+    # Every threshold is a bin's upper edge, so that edge goes the same way as the values in its bin.
+    edges = np.pad(bins.edges, ((0, 0), (0, 1)), constant_values=np.nan)
+    return forest.leaves(np.take_along_axis(edges, rows.T, axis=1))

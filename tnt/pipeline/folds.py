@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tnt import settings
-from tnt.features.encoder import Rows
 from tnt.features.swapping import draw_sources, swapped
 from tnt.forest.boosting import Recipe
 from tnt.kernels.compiled import in_threads
 from tnt.model.voting import Voting
 from tnt.pipeline import boosting, tuning, workers
+from tnt.pipeline.embed import binned_leaves
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.runtime import shards
 from tnt.runtime.shards import Arrays
@@ -31,6 +31,7 @@ Scores = dict[str, np.ndarray]  # (rows, outputs) for each kind of model.
 _COLUMNS = "features", "bins", "fields", "label", "weight", "block"
 _NETWORK_STEPS = 2000  # At most.
 _BLEND_ROUNDS = 30
+_SWAPPED_SHARE = 0.2
 
 
 class Table(NamedTuple):
@@ -60,30 +61,12 @@ class Folds:
         columns = [*_COLUMNS, *["forest"] * bool(self.forest), *["items"] * bool(encoding.bags)]
         real = shards.concatenate([shards.read(self.work, shard, columns) for shard in parts])
 
-        # Gates read a category's encoding out of fold, as for any training row. Embeddings read the value itself.
-        as_read, as_trained = [], []
-        for shard in encoded.split("train"):
-            table, rows = encoding.read(shard)
-            encoder, out_of_fold = encoding.as_trained(shard, table, rows)
-            as_read.append(rows)
-            as_trained.append(out_of_fold)
-        bases, sources = draw_sources(encoded.rows("train"), len(encoder.columns), self.made_up_rows, self.seed)
-        values, cells = (
-            swapped(encoder, Rows(*map(np.hstack, zip(*each, strict=True))), sources) for each in (as_read, as_trained)
-        )
-        features = encoder.transform(cells)
-        made_up = {
-            "features": encoded.bins.scale(features),
-            "bins": encoded.bins.assign(features),
-            "fields": encoder.fields(values, encoded.field_starts),
-            "weight": real["weight"][bases],
-        }
-        if encoding.bags:
-            by_bag = zip(np.hsplit(real["items"], len(encoding.bags)), encoder.bags, strict=True)
-            made_up["items"] = np.hstack([ids[sources[bag.column]] for ids, bag in by_bag])
+        size = encoded.rows("train"), len(encoding.encoder.columns)
+        bases, sources = draw_sources(*size, self.made_up_rows, _SWAPPED_SHARE, self.seed)
+        made_up = swapped(encoding.encoder, real, sources) | {"weight": real["weight"][bases]}
         if not self.forest:
             return Table(real, made_up, {})
-        means = self.forest.forest.answers(self.forest.forest.leaves(features))
+        means = self.forest.forest.answers(binned_leaves(self.forest.forest, encoded.bins, made_up["bins"]))
         theirs = self.forest.task.scores((means - labels.center) / labels.scale)
         return Table(real, made_up, {"forest": np.concatenate([self.forest.task.scores(real.pop("forest")), theirs])})
 

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import time
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -15,69 +14,36 @@ from tnt.model.paired_trees import PairedTrees
 from tnt.model.soft_trees import SoftTrees
 from tnt.pairs import factors, fitting, screening, tables
 from tnt.pairs.fitting import Candidate
-from tnt.pairs.rows import ScoredRows
 from tnt.pairs.screening import Proposal
-from tnt.pairs.terms import EDGES, PairTerms, column_codes
+from tnt.pairs.terms import EDGES, PairTerm, PairTerms
 from tnt.pipeline import configuration
+from tnt.pipeline.pair_rows import Samples, Store, write_rows
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.pipeline.preparation.labels import Labels
 from tnt.runtime import shards, storage
-from tnt.runtime.clock import Clock, share_until
+from tnt.runtime.clock import share_until
 from tnt.runtime.engine import Engine, deal
 from tnt.runtime.run import Run, Shared
 from tnt.runtime.shards import Shard
-from tnt.tasks import Task
-from tnt.tasks.context import in_context
 
 _FEWEST_ROWS = 1000  # With fewer training rows, the validation rows cannot tell a pair's effect from noise.
-# Pairs are counted on this many rows, and screened and weighed on that many. Both are divided among the outputs.
-_COUNTED_ROWS, _FITTED_ROWS = 4_000_000, 200_000
 _DOMINANT_GAIN = 0.05  # The share of the validation loss that the terms must remove to be tried without the trees.
 _FEWEST_WEAK_PAIRS = 6
 _FITTED_CELLS = 3_200_000  # Rows times pairs, so that the features of many pairs fit in a task's memory.
 _MOST_OUTPUTS = 12
-_ROWS_A_SECOND = 25_000  # Under a budget, pairs get no more rows than this for each second that is left.
 _MOST_COLUMNS, _MOST_FACTORED_COLUMNS = 40, 12
 Pairs = tuple[tuple[int, int], ...]
 
 
-class _Samples(NamedTuple):
-    """Random samples, as shards cut short. The fitted rows are the first of the counted ones."""
-
-    counted: list[Shard]
-    fitted: list[Shard]
-    validation: list[Shard]
-    deadline: float  # No pair is begun after it.
-
-    @classmethod
-    def of(cls, encoded: Encoded, clock: Clock) -> "_Samples":
-        most, outputs = _ROWS_A_SECOND * clock.left, encoded.labels.target.outputs
-        sizes = ("train", _COUNTED_ROWS), ("train", _FITTED_ROWS), ("validation", _FITTED_ROWS)
-        counted, fitted, validation = (
-            shards.heads(encoded.split(split), int(min(rows, most)) // outputs) for split, rows in sizes
-        )
-        return cls(counted, fitted, validation, clock.deadline(0.7))
+class Paired(NamedTuple):
+    chosen: PairedTrees  # Its terms hold only training rows, so validation rows can measure it.
+    recounted: PairedTrees | None  # The same terms, which hold the validation rows too.
 
 
-@dataclass(frozen=True)
-class _Store:
-    """The rows with their codes and the trees' scores, which tasks write once and then read by column."""
-
-    folder: str
-    task: Task
-    is_ordered: bool
-    prior: np.ndarray | None = None  # If given, training rows have this score in place of the trees'.
-
-    def read(self, parts: list[Shard], columns: list[int]) -> ScoredRows:
-        names = ["score", "offset", "label", "weight", "block", *map(str, columns)]
-        found = shards.concatenate(
-            [shards.take(shards.read_file(shard.path(self.folder), names), slice(shard.rows)) for shard in parts]
-        )
-        if self.prior is not None and parts[0].split == "train":
-            found["score"] = self.prior + found["offset"]
-        codes = {column: found[str(column)] for column in columns}
-        scores, offsets, labels, weights, blocks = (found[name] for name in names[:5])
-        return ScoredRows(self.task, codes, scores, labels, weights, blocks, self.is_ordered, offsets)
+class _Attempt(NamedTuple):
+    fit: fitting.Fit
+    store: Store
+    proposals: list[Proposal]
 
 
 def _columns(encoder: Encoder, trees: SoftTrees, excluded: set[int]) -> list[int]:
@@ -99,37 +65,6 @@ def _edges(encoded: Encoded, columns: list[int]) -> dict[int, np.ndarray]:
     return {column: own.get(column, np.full(EDGES, np.inf)) for column in columns}
 
 
-def _write_rows(
-    run: Run,
-    encoded: Encoded,
-    trees: SoftTrees,
-    config: settings.Student,
-    edges: dict[int, np.ndarray],
-    parts: list[Shard],
-    folder: str,
-) -> None:
-    shared, labels, work = Shared.write(f"{folder}/_trees.pickle", trees), encoded.labels, run.work
-    # A student that follows another model's scores takes its pairs from those too.
-    alpha = config.alpha if run.settings.columns.teacher else 0
-
-    def write(shard: Shard) -> None:
-        encoding = encoded.encoding.get()
-        table, rows = encoding.read(shard)
-        weights, truth = labels.of(table)
-        if alpha:
-            soft = shards.read(work, shard, ["soft"])["soft"][: shard.rows]
-            truth = alpha * labels.target.task.predictions(soft) + (1 - alpha) * truth
-        scores = shared.get().scores_as_trained(*encoding.as_trained(shard, table, rows), rows)
-        columns = {str(column): column_codes(encoding.encoder, rows, column, own) for column, own in edges.items()}
-        context = encoded.context_of(table, rows)
-        about = {"score": in_context(labels.standard(scores), weights, context), "label": truth, "weight": weights}
-        about["offset"] = in_context(np.zeros((len(weights), 1)), weights, context)
-        about["offset"] = np.broadcast_to(about["offset"], about["score"].shape)
-        shards.write(shard.path(folder), columns | about | {"block": table["block"].to_numpy()})
-
-    run.engine.map(write, parts)
-
-
 def pair_time_share(encoded: Encoded, config: settings.Student) -> float:
     """The share of a budget that the student keeps for its pair terms. They help most between large categories."""
     large = int((np.diff(encoded.field_starts) >= 50).sum())
@@ -139,8 +74,14 @@ def pair_time_share(encoded: Encoded, config: settings.Student) -> float:
 
 
 def add_pair_terms(
-    run: Run, encoded: Encoded, trees: SoftTrees, config: settings.Student, folder: str, allowed: Pairs = ()
-) -> PairedTrees | None:
+    run: Run,
+    encoded: Encoded,
+    trees: SoftTrees,
+    config: settings.Student,
+    folder: str,
+    allowed: Pairs = (),
+    recount: bool = False,
+) -> Paired | None:
     """None if no pair of columns helps. `trees` and the result are in the user's units.
 
     If any pairs are `allowed`, no others are tried.
@@ -159,36 +100,42 @@ def add_pair_terms(
     if run.clock.left < (6 if run.engine.is_distributed else 0.5):
         run.clock.left_out.append("the search for pair terms")
         return None
-    samples = _Samples.of(encoded, run.clock)
-    store, edges = _Store(folder, target.task, run.settings.columns.time is not None), _edges(encoded, columns)
-    _write_rows(run, encoded, trees, config, edges, samples.counted + samples.validation, folder)
+    samples = Samples.of(encoded, run.clock)
+    store, edges = Store(folder, target.task, run.settings.columns.time is not None), _edges(encoded, columns)
+    write_rows(run, encoded, trees, config, edges, samples.counted + samples.validation, folder)
     proposals = _propose(run.engine, store, samples, encoder, columns, allowed)[: config.pair_terms]
     if earlier := encoded.earlier_pairs():  # A term has room for one set of vectors.
         has_vectors = {term.columns for term in earlier.each() if len(term.vectors[0])}
         proposals = [each._replace(matrix=None) if each.columns in has_vectors else each for each in proposals]
-    fit = _best_fit(run.engine, store, samples, encoded, proposals, edges, config, allowed)
-    if time.time() > samples.deadline:
+    best, paired = _best_attempt(run.engine, store, samples, encoded, proposals, edges, config, allowed), None
+    if is_late := time.time() > samples.deadline:
         run.clock.left_out.append("some of the search for pair terms")
+    if best:
+        chosen = _in_users_units(trees, best.fit, encoded.labels)
+        # If not even the training rows were all counted, a few more would add nothing.
+        is_worthwhile = recount and not is_late and samples.counted == encoded.split("train")
+        again = _recounted(run.engine, samples, edges, config.pair_cells, best) if is_worthwhile else None
+        paired = Paired(chosen, again and _in_users_units(trees, again, encoded.labels))
     storage.remove(folder)
-    return _in_users_units(trees, fit, encoded.labels) if fit else None
+    return paired
 
 
-def _best_fit(
+def _best_attempt(
     engine: Engine,
-    store: _Store,
-    samples: _Samples,
+    store: Store,
+    samples: Samples,
     encoded: Encoded,
     proposals: list[Proposal],
     edges: dict[int, np.ndarray],
     config: settings.Student,
     allowed: Pairs,
-) -> fitting.Fit | None:
+) -> _Attempt | None:
     """Up to three attempts, of which the validation rows choose one. `edges` has the columns, the most used first."""
     attempt = partial(_fit, engine, samples, edges, config.pair_cells)
     fits = [attempt(store, proposals, False) if proposals else None]
     # The other attempts start from the prior, not from the trees, and are blended with the trees afterwards.
     afresh = dataclasses.replace(store, prior=encoded.labels.prior)
-    if fits[0] and fits[0].gain > _DOMINANT_GAIN:
+    if fits[0] and fits[0].fit.gain > _DOMINANT_GAIN:
         # The trees will have spent themselves on a poor copy of such pairs, which terms that start from them must undo.
         fits.append(attempt(afresh, proposals, False))
     # Many pairs may each matter too little to pass a test, and yet help together.
@@ -200,13 +147,13 @@ def _best_fit(
         weak = attempt(afresh, [*proposals, *others][: config.pair_terms], True)
         # They would also gain by what single columns do, so they must beat each column paired with itself.
         singles = weak and attempt(afresh, [Proposal((column, column), 0.0, None) for column in categories], True)
-        if weak and (not singles or fitting.is_clearly_lower(weak.losses, singles.losses, least_z=1)):
+        if weak and (not singles or fitting.is_clearly_lower(weak.fit.losses, singles.fit.losses, least_z=1)):
             fits.append(weak)
-    return max(filter(None, fits), key=lambda each: each.gain, default=None)
+    return max(filter(None, fits), key=lambda each: each.fit.gain, default=None)
 
 
 def _propose(
-    engine: Engine, store: _Store, samples: _Samples, encoder: Encoder, columns: list[int], allowed: Pairs
+    engine: Engine, store: Store, samples: Samples, encoder: Encoder, columns: list[int], allowed: Pairs
 ) -> list[Proposal]:
     """The pairs of these columns that pass a test, the clearest first."""
     sizes = {column: len(encoder.vocabulary.values(encoder.position[column])) for column in encoder.categories}
@@ -223,13 +170,13 @@ def _propose(
 
 def _fit(
     engine: Engine,
-    samples: _Samples,
+    samples: Samples,
     edges: dict[int, np.ndarray],
     cells: int,
-    store: _Store,
+    store: Store,
     proposals: list[Proposal],
     are_weak: bool,
-) -> fitting.Fit | None:
+) -> _Attempt | None:
     """One task counts and factorizes each pair. Their features are large, so a task weighs them too, not the driver."""
     if time.time() > samples.deadline:
         return None
@@ -239,18 +186,40 @@ def _fit(
     def describe(proposal: Proposal) -> Shared[Candidate] | None:
         if time.time() > samples.deadline:
             return None
-        pair, rows = proposal.columns, store.read(samples.counted, list(proposal.columns))
-        table = tables.count(rows, pair, fitted_rows, cells // len(proposals))
-        vectors = factors.factorize(rows, pair, proposal.matrix, fitted_rows) if proposal.matrix else None
-        candidate = Candidate(pair, np.stack([edges[column] for column in pair]), table, vectors)
-        return Shared.write(f"{store.folder}/_{pair[0]}-{pair[1]}.pickle", candidate)
+        candidate = _candidate(store, samples.counted, edges, cells // len(proposals), proposal, fitted_rows)
+        return Shared.write("{}/_{}-{}.pickle".format(store.folder, *proposal.columns), candidate)
 
     def combine(candidates: list[Shared[Candidate]]) -> fitting.Fit | None:
         train, validation = store.read(fitted, []), store.read(samples.validation, list(edges))
         return fitting.fit(train, validation, [each.read() for each in candidates], are_weak)
 
     described = [each for each in engine.map(describe, proposals) if each]
-    return engine.map(combine, [described])[0] if described else None
+    fit = engine.map(combine, [described])[0] if described else None
+    return fit and _Attempt(fit, store, proposals)
+
+
+def _candidate(
+    store: Store, counted: list[Shard], edges: dict[int, np.ndarray], cells: int, proposal: Proposal, fitted_rows: int
+) -> Candidate:
+    pair, rows = proposal.columns, store.read(counted, list(proposal.columns))
+    table = tables.count(rows, pair, fitted_rows, cells)
+    vectors = factors.factorize(rows, pair, proposal.matrix, fitted_rows) if proposal.matrix else None
+    return Candidate(pair, np.stack([edges[column] for column in pair]), table, vectors)
+
+
+def _recounted(
+    engine: Engine, samples: Samples, edges: dict[int, np.ndarray], cells: int, attempt: _Attempt
+) -> fitting.Fit:
+    """Every choice and weight stays. Only the tables and vectors are made again, with the validation rows too."""
+    (fit, store, proposals), counted = attempt, samples.counted + samples.validation
+    by_pair = {each.columns: each for each in proposals}
+
+    def term(chosen: tuple[Proposal, np.ndarray]) -> PairTerm:
+        proposal, weights = chosen
+        return _candidate(store, counted, edges, cells // len(proposals), proposal, 0).term(store.task, weights)
+
+    chosen = [(by_pair[each.columns], weights) for each, weights in zip(fit.terms, fit.weights, strict=True)]
+    return fit._replace(terms=engine.map(term, chosen))
 
 
 def _in_users_units(trees: SoftTrees, fit: fitting.Fit, labels: Labels) -> PairedTrees:

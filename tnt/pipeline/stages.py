@@ -78,7 +78,7 @@ def _candidates(
         winner = min(students, key=lambda each: each.validation_loss)
         earlier = {"without_pairs": winner.without_pairs, evaluate.BEFORE_REFIT: winner.before_refit}
         best, trees = winner.name, {name: each.shifted(shift) for name, each in earlier.items() if each}
-        if winner.before_refit:  # It has had another teacher since, so it no longer goes by the winner's name.
+        if winner.before_refit:  # It has learned from more rows since, so it no longer goes by the winner's name.
             return plan.last, {plan.last: by_name[best], **by_name, best: trees[evaluate.BEFORE_REFIT], **trees}
         if plan.teacher or len(students) > 1:
             return best, {plan.last: by_name[best], **by_name, **trees}

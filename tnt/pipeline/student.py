@@ -14,6 +14,7 @@ from tnt.forest.forest import Forest
 from tnt.model.predictor import Predictor
 from tnt.model.soft_trees import SoftTrees
 from tnt.pipeline import boosting, budget, configuration, refit, tuning, workers
+from tnt.pipeline.made_up import with_made_up_rows
 from tnt.pipeline.pair_cap import most_useful_pairs
 from tnt.pipeline.pairs import Pairs, add_pair_terms, pair_time_share
 from tnt.pipeline.preparation.encode import Encoded
@@ -37,7 +38,7 @@ class TrainedStudent:
 
     @property
     def validation_loss(self) -> float:
-        return min(check["loss"] for check in self.curve)
+        return workers.least_loss(self.curve)
 
 
 def train(
@@ -51,7 +52,7 @@ def train(
     if spec is None:
         return []
     config = configuration.student(settings)
-    configs = [config]
+    configs, may_refit = [config], refit.may_learn_from_validation(settings, encoded)
     if config.undistilled and config.alpha and trained_teacher:
         configs.append(dataclasses.replace(config, alpha=0))
 
@@ -65,8 +66,9 @@ def train(
         best = _best(students)
         if isinstance(best.predictor, SoftTrees):
             update(0.9, "pair terms")
-            if paired := add_pair_terms(run, encoded, best.predictor, config, f"{folder}/pairs", pairs):
-                return _with_best(students, predictor=paired, without_pairs=best.predictor)
+            if paired := add_pair_terms(run, encoded, best.predictor, config, f"{folder}/pairs", pairs, may_refit):
+                saved, before = (paired.recounted, paired.chosen) if paired.recounted else (paired.chosen, None)
+                return _with_best(students, predictor=saved, without_pairs=best.predictor, before_refit=before)
         return students
 
     def compute(folder: str, update: Update) -> list[TrainedStudent]:
@@ -80,7 +82,7 @@ def train(
             pairs = ranked[: config.pairs]
             if len(ranked) > len(pairs):
                 students = trained(f"{folder}/capped", update, pairs)
-        # Pair terms are weighed on validation rows, which a refit would spoil, so a student gets only one of the two.
+        # Pair terms are weighed against the trees as they are, so a student that has any keeps its trees.
         trees = _best(students).predictor
         if not (isinstance(trees, SoftTrees) and trained_teacher and trained_teacher.blueprint):
             return students
@@ -98,7 +100,7 @@ def train(
                 return _with_best(students, predictor=found.trees, before_refit=trees, fold_shares=found.shares)
         return students
 
-    depends_on = config, configuration.teacher(settings), workers.what_matters(settings, spec)
+    depends_on = config, configuration.teacher(settings), workers.what_matters(settings, spec), may_refit
     return run.stage("student", depends_on, compute)
 
 
@@ -135,19 +137,39 @@ def train_column_trees(
     # At the default settings, the student without a teacher is the very trees that are in the teacher's blend.
     blended = trained_teacher and trained_teacher.blended
     ready: Fitted = [(blended.trees, blended.curve)] if blended and blended.is_student(configs[-1]) else []
-    if not (configs := configs[: len(configs) - len(ready)]):
-        return ready
+    configs = configs[: len(configs) - len(ready)]
+    is_taught = configs and configs[0].alpha
+    taught = (
+        is_taught and trained_teacher and with_made_up_rows(run, encoded, forest, trained_teacher, f"{folder}/rows")
+    )
+    fit = partial(_grow_and_tune, run, trained_teacher, pairs, update)
+    if not taught:
+        return [*fit(encoded, configs, folder), *ready]
+    return [*fit(taught, configs[:1], folder), *fit(encoded, configs[1:], f"{folder}/undistilled"), *ready]
+
+
+def _grow_and_tune(
+    run: Run,
+    trained_teacher: TrainedTeacher | None,
+    pairs: Pairs,
+    update: Update,
+    encoded: Encoded,
+    configs: list[settings.Student],
+    folder: str,
+) -> Fitted:
+    if not configs:
+        return []
     update(0, "greedy start")
     # Under a budget, pair terms keep a share of the time that follows how likely they are to help.
     for_trees = 1 - pair_time_share(encoded, configs[0])
     if for_trees * run.clock.left < _LEAST_TUNING * budget.workers_start(run):
         run.clock.left_out.append("the tuning of the trees")
         grown = greedy_trees(run, encoded, trained_teacher, configs, pairs, 0.85 * for_trees)
-        return [*(tuning.untuned(trees, encoded) for trees in grown), *ready]
+        return [tuning.untuned(trees, encoded) for trees in grown]
     plans = greedy_plans(run, encoded, trained_teacher, configs, pairs, 0.35 * for_trees)
     steps = int(min(plan.steps for plan in plans) * refit.first_step_share(run.settings, encoded))
     trainer = workers.trainer(run, encoded, folder, "student", configs[0], steps, 0.9 * for_trees)
-    return [*workers.run_job(run, partial(tuning.tune, trainer, encoded, plans), folder, update), *ready]
+    return [*workers.run_job(run, partial(tuning.tune, trainer, encoded, plans), folder, update)]
 
 
 def greedy_trees(

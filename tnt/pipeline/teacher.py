@@ -1,6 +1,7 @@
 """The teacher stage: training its networks, and writing its scores for every row as soft labels."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -33,6 +34,7 @@ STEPS = 4000
 # Long vectors take long steps to grow out of their small start, and get three times the decay for it.
 _WIDE: dict[str, Any] = {"embedding": 32, "learning_rate": 0.01}
 _MANY_VALUES, _MOST_WIDE_COLUMNS = 50, 16
+_HOPELESS_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -92,8 +94,12 @@ def train_networks(
     starts: dict[str, Shared["Weights"]],
     everything: list[Shard],
     process_group: "ProcessGroup",
+    hopeless_loss: float = math.inf,
 ) -> tuple["Blueprint", list[workers.Curve], list[Shared["Weights"]]]:
-    """One network for each blueprint. Those are kept that have the same one as the best on validation rows."""
+    """One network for each blueprint. Those are kept that have the same one as the best on validation rows.
+
+    If a network's validation loss stays above `hopeless_loss`, no further one is trained.
+    """
     import torch
 
     from tnt.training.learner import weights_of
@@ -110,11 +116,12 @@ def train_networks(
             network.get_submodule(part).load_state_dict(start)
         return network
 
-    trained = [
-        (each, *trainer.fit(process_group, partial(build, each), f"network {i + 1}", i, count))
-        for i, each in enumerate(blueprints)
-    ]
-    best = min(trained, key=lambda each: min(check["loss"] for check in each[2]))[0]
+    trained = []
+    for i, each in enumerate(blueprints):
+        trained.append((each, *trainer.fit(process_group, partial(build, each), f"network {i + 1}", i, count)))
+        if workers.least_loss(trained[-1][2]) > hopeless_loss:
+            break
+    best = min(trained, key=lambda each: workers.least_loss(each[2]))[0]
     _, networks, curves = zip(*(each for each in trained if each[0] is best), strict=True)
 
     def mean(batch: "Batch") -> torch.Tensor:
@@ -158,7 +165,7 @@ def plan_networks(
     )
     return inputs, dataclasses.replace(
         config,
-        members=config.members or (1 if rows > 1_000_000 else 2),
+        members=config.members or (1 if rows >= workers.LARGE_ROWS else 2),
         # A prior of fixed strength counts for less beside a mean over more rows.
         weight_decay=min(30 / rows, 3e-4) if config.weight_decay is None else config.weight_decay,
     )
@@ -194,7 +201,10 @@ def _teach(
         return TrainedTeacher(curves, blueprint, weights)
 
     update(0, "boosting trees to blend in")
-    recipe, plan = blend.plan(run, encoded, config)
+    recipe, plan, greedy_loss = blend.plan(run, encoded, config)
+    # Networks that are far behind the trees get little of the blend, so averaging more of them would buy nothing.
+    if not (is_trial or "teacher.members" in settings.given):
+        networks = partial(networks, hopeless_loss=greedy_loss + _HOPELESS_SHARE * abs(greedy_loss))
     steps = int(plan.steps * refit.first_step_share(settings, encoded))
     tuner = workers.trainer(run, encoded, folder, "student", plan.config, steps, time_share=0.45)
     (blueprint, curves, weights), [(trees, curve)] = workers.run_job(

@@ -36,6 +36,12 @@ Curve = list[dict[str, float]]
 # This many rows are enough to decide when to stop. The final metrics use them all.
 _VALIDATION_ROWS = 500_000
 _RELAY_SECONDS = 0.5
+# From this many training rows on, chance plays so small a part that a run can hurry at no cost in accuracy.
+LARGE_ROWS = 400_000
+
+
+def least_loss(curve: Curve) -> float:
+    return min(check["loss"] for check in curve)
 
 
 def default_batch_size(rows: int) -> int:
@@ -98,6 +104,7 @@ class Trainer:
             (self.seed, number),
             checkpoint,
             self.training.checkpoint_seconds,
+            patience=2 if train.total >= LARGE_ROWS else 4,
             # A recorded step takes batches of one size.
             cuda_graphs=self.training.cuda_graphs and "query" not in self.context,
             deadline=share_until(self.deadline, 1 / (count - number)),

@@ -28,6 +28,7 @@ class Shard(NamedTuple):
     split: str
     number: int
     rows: int
+    folder: str = ""  # Rows that a stage makes up have all their columns in this one.
 
     def path(self, folder: str) -> str:
         return f"{folder}/{self.split}/part-{self.number:05d}.parquet"
@@ -79,6 +80,8 @@ def read_file(path: str, columns: Iterable[str] | None = None) -> Arrays:
 def read(work: str, shard: Shard, columns: Iterable[str], read_file: FileReader = read_file) -> Arrays:
     """Join a shard's columns from the stages that wrote them."""
     columns = list(columns)
+    if shard.folder:
+        return read_file(shard.path(shard.folder), columns)
     arrays: Arrays = {}
     for folder in {FOLDERS[name] for name in columns}:
         arrays |= read_file(shard.path(f"{work}/{folder}"), [name for name in columns if FOLDERS[name] == folder])

@@ -84,6 +84,19 @@ def test_there_are_none_without_pair_effects_or_when_turned_off(tmp_path, togeth
     assert not model.parts.pair_terms and "without_pairs" not in metrics_of(tmp_path)["test"]
 
 
+def test_the_saved_terms_hold_the_validation_rows_and_no_metric_of_those(tmp_path):
+    train, test = meetings(4000), meetings(4000, seed=3)
+    given = BRIEF | {"split.validation": 0.4}
+    plain = tnt.train(train, "y", tmp_path / "plain", test, given, quiet=True)
+    again = tnt.train(train, "y", tmp_path / "again", test, given | {"student.refit": True}, quiet=True)
+    before, after = metrics_of(tmp_path / "plain"), metrics_of(tmp_path / "again")
+    assert pair_names(again) == pair_names(plain)
+    assert after["validation"]["student"] == before["validation"]["student"]
+    assert after["test"]["before_refit"] == before["test"]["student"]
+    assert after["test"]["student"]["logloss"] < 0.99 * before["test"]["student"]["logloss"]
+    assert after["test"]["student"]["auc"] == pytest.approx(again.evaluate(test)["auc"], abs=1e-3)
+
+
 def test_many_categories_that_matter_alone_get_no_pairs(tmp_path):
     random = np.random.default_rng(0)
     codes = pd.DataFrame(random.integers(0, 40, (8000, 6)), columns=list("abcdef"))

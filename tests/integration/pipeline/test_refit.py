@@ -10,7 +10,6 @@ from sklearn.metrics import log_loss
 
 import tnt
 from tnt import tasks
-from tnt.features.swapping import draw_sources
 from tnt.pipeline import refit
 from tnt.pipeline.folds import blend_shares
 from tnt.settings import resolve
@@ -87,12 +86,6 @@ def test_the_teacher_is_no_worse_than_the_student_without_one(tmp_path):
     tnt.train(mixed_table(1500), "y", tmp_path, settings=given | {"teacher.members": 1}, quiet=True)
     found = {name: each["logloss"] for name, each in metrics_of(tmp_path)["validation"].items()}
     assert found["teacher"] <= found["undistilled"] + 1e-6 < found["network"]
-
-
-def test_made_up_rows_keep_most_of_one_real_row():
-    bases, sources = draw_sources(50, 30, 5000, seed=0)
-    assert np.bincount(bases).tolist() == [100] * 50
-    assert (sources != bases).mean() == pytest.approx(0.2, abs=0.01) and (sources == bases).all(axis=0).any()
 
 
 def test_blending_finds_the_mix_that_made_the_labels():

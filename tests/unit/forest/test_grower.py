@@ -104,13 +104,12 @@ def test_fair_ties_cut_in_the_middle_of_a_gap():
     assert {tree.last_left[0] for tree in trees} == {5} and len({tree.feature[0] for tree in trees}) > 2
 
 
-def test_boosting_on_workers_and_windows_learns_from_all_rows(monkeypatch):
+def test_boosting_on_workers_and_windows_learns_from_all_rows():
     """Each part of the table shows only its own values of the first feature."""
-    monkeypatch.setattr(boosting, "WINDOW_ROWS", 800)
     (bins, y), (held, held_y) = table(0, 3200), table(1)
     order = np.argsort(bins[:, 0], kind="stable")
     bins, y, parts = bins[order], y[order], (slice(0, 1500), slice(1500, None))
-    recipe = boosting.Recipe(4, 0.1, 150, 1.0, 1.0, 5.0)
+    recipe = boosting.Recipe(4, 0.1, 150, 1.0, 1.0, 5.0, window_rows=800)
 
     def job(rank, all_reduce):
         train = boosting.Sample(bins, y[:, None], np.ones(len(y))).part(parts[rank])

@@ -203,7 +203,7 @@ def _train(run: Run, encoded: Encoded, earlier: Earlier, folder: str, update: Up
         allowed = tuple(term.columns for term in terms.each())
         paired = add_pair_terms(run, encoded, trees, config, f"{folder}/pairs", allowed)
         predictor = (
-            PairedTrees(paired.trees, merging.added_pairs(terms, paired.pairs, config.pair_cells))
+            PairedTrees(paired.chosen.trees, merging.added_pairs(terms, paired.chosen.pairs, config.pair_cells))
             if paired
             else PairedTrees(trees, terms)
         )

@@ -1,0 +1,49 @@
+"""Tables too large for a refit: the student also learns from rows with swapped cells."""
+
+import numpy as np
+import pytest
+from helpers import QUICK, metrics_of, mixed_table, prepared
+
+import tnt
+from tnt.features.swapping import draw_sources, swapped
+from tnt.pipeline import made_up, refit
+from tnt.runtime import shards
+
+
+def test_made_up_rows_keep_most_of_one_real_row():
+    bases, sources = draw_sources(50, 30, 5000, 0.2, seed=0)
+    assert np.bincount(bases).tolist() == [100] * 50
+    assert (sources != bases).mean() == pytest.approx(0.2, abs=0.01) and (sources == bases).all(axis=0).any()
+
+
+def test_swapping_encoded_rows_equals_encoding_swapped_cells(tmp_path):
+    run, encoded = prepared(mixed_table(1000), tmp_path)
+    encoding, (shard,) = encoded.encoding.get(), encoded.split("test")
+    encoder, rows = encoding.encoder, encoding.read(shard)[1]
+    sources = draw_sources(shard.rows, len(encoder.columns), 200, 0.3, seed=0)[1]
+    found = swapped(encoder, shards.read(run.work, shard, ["features", "bins", "fields"]), sources)
+
+    cells = rows._replace(
+        numbers=np.array([own[sources[i]] for own, i in zip(rows.numbers, encoder.number_owners, strict=True)]),
+        slots=np.array([own[sources[i]] for own, i in zip(rows.slots, encoder.categories, strict=True)]),
+    )
+    np.testing.assert_array_equal(found["features"], encoded.bins.scale(encoder.transform(cells)))
+    np.testing.assert_array_equal(found["bins"], encoded.bins.assign(encoder.transform(cells)))
+    np.testing.assert_array_equal(found["fields"], encoder.fields(cells, encoded.field_starts))
+
+
+@pytest.mark.parametrize("kind", ["multiclass", "regression"])
+def test_a_copy_with_no_cell_swapped_gets_the_soft_label_of_its_real_row(tmp_path, monkeypatch, kind):
+    """The teacher's stage labels real rows from the shards, by other code than that which labels the copies."""
+    monkeypatch.setattr(refit, "MOST_ROWS", 0)
+    monkeypatch.setattr(made_up, "_SWAPPED_SHARE", 0)
+    monkeypatch.setattr(made_up, "_MOST_TREES_USED", 2)
+    monkeypatch.setattr("tnt.pipeline.blend.network_share", lambda *_: 0.4)
+    given = QUICK | {"teacher.blend": True, "student.undistilled": True, "report": False}
+    tnt.train(mixed_table(600, kind), "y", tmp_path, settings=given, quiet=True)
+    real, mixed = (
+        shards.read_file(f"{tmp_path}/work/{folder}/train/part-00000.parquet")["soft"]
+        for folder in ("teacher", "student/rows")
+    )
+    np.testing.assert_allclose(np.sort(mixed, axis=0), np.sort(np.tile(real, (2, 1)), axis=0), atol=1e-4)
+    assert {"distilled", "undistilled"} <= set(metrics_of(tmp_path)["test"])
