@@ -1,16 +1,22 @@
-"""What ten times the columns cost in `tnt check` and in Prepare: python benchmarks/columns.py [parquet|csv]
+"""What ten times the columns cost in `tnt check` and in each stage: python benchmarks/columns.py [parquet|csv]
 
-The rows are generated, and a tenth of the columns are categories. Times are of whole commands, on the local engine.
+The rows are generated, and a tenth of the columns are categories. Runs are on the local engine, at the defaults but
+for the refit, which only the narrower table would get. The stages after Prepare do not read the file, so a CSV file's
+runs stop there.
 """
 
+import json
 import subprocess
 import sys
 import tempfile
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from measure import print_row, timed
+
+from tnt.settings import STAGES
 
 ROWS, WIDTHS = 3000, (1000, 10_000)
 
@@ -24,17 +30,21 @@ def table(columns):
 
 
 def seconds(columns, format):
+    """Those of `tnt check`, of each stage that is run, and of the whole `tnt train`."""
     with tempfile.TemporaryDirectory() as scratch:
         path = f"{scratch}/rows.{format}"
         getattr(table(columns), f"to_{format}")(path, index=False)
-        prepare = "train", "--out", f"{scratch}/run", "--engine", "local", "--until", "prepare"
-        commands = ([sys.executable, "-m", "tnt", *each, path, "--label", "label"] for each in (["check"], prepare))
-        return np.array([timed(partial(subprocess.run, each, check=True, capture_output=True))[0] for each in commands])
+        train = "train", "--out", f"{scratch}/run", "--engine", "local", "--set", "student.refit=false"
+        train += ("--until", "prepare") if format == "csv" else ()
+        commands = ([sys.executable, "-m", "tnt", *each, path, "--label", "label"] for each in (["check"], train))
+        check, whole = (timed(partial(subprocess.run, each, check=True, capture_output=True))[0] for each in commands)
+        stages = json.loads(Path(scratch, "run/metrics.json").read_text())["seconds"] if format != "csv" else {}
+        return np.array([check, *(stages.get(name, np.nan) for name in STAGES), whole])
 
 
 if __name__ == "__main__":
-    print_row("file", "columns", "`tnt check`, s", "Prepare, s", heading=True)
+    print_row("file", "columns", "`tnt check`", *STAGES, "`tnt train`", heading=True)
     for format in sys.argv[1:] or ("parquet", "csv"):
         few, many = (seconds(columns, format) for columns in WIDTHS)
         for title, figures in zip((*WIDTHS, "ratio"), (few, many, many / few), strict=True):
-            print_row(format, title, *(f"{each:.1f}" for each in figures))
+            print_row(format, title, *("" if np.isnan(each) else f"{each:.1f}" for each in figures))

@@ -21,6 +21,7 @@ GROUPS = np.searchsorted(_GROUP_STARTS, np.arange(RANK), side="right") - 1
 _MOST_CODES = 20_000  # A category's codes are in order of frequency, so the rarer ones go without a vector.
 _PRIOR_SHARE = 0.1  # Of a typical value's weight, added to each one's, so that rare values do not dominate.
 _EPOCHS, _LEARNING_RATE, _PENALTY, _START = 6, 0.1, 0.3, 0.6  # Of the tuned copy, which starts a little short.
+_ROUGH_RANK = 4
 _SPARE_COMPONENTS = 8  # The leading components converge faster with a few more beside them.
 Vectors = tuple[np.ndarray, np.ndarray]
 
@@ -137,9 +138,10 @@ def _sign(matrix: str) -> int:
 
 def rough_guesses(rows: ScoredRows, columns: tuple[int, int], matrix: str, held: np.ndarray) -> np.ndarray:
     """What a few quick components from the other rows say of the `held` rows' residuals."""
-    vectors = decompose(rows, columns, matrix, ~held, rank=4, rounds=3)
-    found = features(vectors, *(rows.codes[column][held] for column in columns))
-    return np.asarray(_sign(matrix) * found[:, _first_informative(matrix) :].sum(axis=1))
+    vectors = decompose(rows, columns, matrix, ~held, rank=_ROUGH_RANK, rounds=3)
+    used = slice(_first_informative(matrix), _ROUGH_RANK)
+    left, right = (vectors_at(own[:, used], rows.codes[i][held]) for own, i in zip(vectors, columns, strict=True))
+    return np.asarray(_sign(matrix) * (left * right).sum(axis=1))
 
 
 def features(vectors: Vectors, first: np.ndarray, second: np.ndarray) -> np.ndarray:

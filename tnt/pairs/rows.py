@@ -34,11 +34,16 @@ class ScoredRows:
     def hessians(self) -> np.ndarray:
         return self.task.hessians(self.task.predictions(self.scores), self.weights[:, None])
 
-    def folds(self, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each block: which of the first `count` rows are in it, and a mask of all the rows that they may see.
+    def _may_see(self, own: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """A row never sees its own block, and so never its own label. With an order in time it sees only the past."""
+        return np.asarray(other < own if self.is_ordered else other != own)
 
-        A row never sees its own block, and so never its own label. With an order in time it sees only the past.
-        """
+    def folds(self, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each block: which of the first `count` rows are in it, and a mask of all the rows that they may see."""
         for block in np.unique(self.blocks[:count]):
-            visible = self.blocks < block if self.is_ordered else self.blocks != block
-            yield np.flatnonzero(self.blocks[:count] == block), visible
+            yield np.flatnonzero(self.blocks[:count] == block), self._may_see(block, self.blocks)
+
+    def seen_by(self, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each block: which of all the rows are in it, and a mask of the first `count` rows that may see them."""
+        for block in np.unique(self.blocks):
+            yield np.flatnonzero(self.blocks == block), self._may_see(self.blocks[:count], block)

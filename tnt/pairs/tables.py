@@ -33,16 +33,18 @@ def count(rows: ScoredRows, columns: tuple[int, int], fitted_rows: int, most_cel
     centered = rows.weights[:, None] * (rows.labels - rows.task.predictions(rows.scores).mean(axis=0))
     by_row = np.column_stack([np.ones(len(rows)), rows.weights, rows.residuals, rows.hessians, centered])
 
-    def sums(visible: np.ndarray, wanted: np.ndarray | slice) -> np.ndarray:
-        found = multiply(cells, np.arange(len(cells)), visible.astype(float), by_row, len(keys))[wanted]
-        return np.asarray(found * (found[:, :1] >= least))
-
     least = least_count(dict(enumerate(np.bincount(np.bincount(cells)).tolist())), most_cells, 1)
-    out_of_fold = np.empty((fitted_rows, by_row.shape[1]))
-    for own, visible in rows.folds(fitted_rows):
-        out_of_fold[own] = sums(visible, cells[own])
-    whole = sums(np.ones(len(rows), bool), slice(None))
-    return Table(keys[whole[:, 0] > 0], whole[whole[:, 0] > 0], out_of_fold)
+    whole = multiply(cells, np.arange(len(cells)), np.ones(len(cells)), by_row, len(keys))
+    # Each block's sums are added to the fitted rows that may see it. Only the cells of those rows are told apart.
+    wanted, places = np.unique(cells[:fitted_rows], return_inverse=True)
+    place_of = np.full(len(keys), len(wanted))
+    place_of[wanted] = np.arange(len(wanted))
+    out_of_fold = np.zeros((fitted_rows, by_row.shape[1]))
+    for own, may_see in rows.seen_by(fitted_rows):
+        sums = multiply(place_of[cells[own]], own, np.ones(len(own)), by_row, len(wanted) + 1)
+        out_of_fold += sums[places] * may_see[:, None]
+    is_kept = whole[:, 0] >= least
+    return Table(keys[is_kept], whole[is_kept], out_of_fold * (out_of_fold[:, :1] >= least))
 
 
 def features(sums: np.ndarray, typical_hessian: float) -> np.ndarray:

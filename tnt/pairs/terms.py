@@ -32,8 +32,8 @@ def column_codes(encoder: Encoder, rows: Rows, column: int, edges: np.ndarray) -
 
 
 def vectors_at(vectors: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """(n, RANK) as float64. A code past the end of `vectors` is too rare to have one, and gets zeros."""
-    found, has_one = np.zeros((len(codes), RANK)), codes < len(vectors)
+    """(n, width) as float64. A code past the end of `vectors` is too rare to have one, and gets zeros."""
+    found, has_one = np.zeros((len(codes), vectors.shape[1])), codes < len(vectors)
     found[has_one] = vectors[codes[has_one]]
     return found
 

@@ -84,8 +84,7 @@ def recipes(encoded: Encoded) -> list[Recipe]:
     """One for noisy data and one for clean; validation rows choose."""
     rows = encoded.rows("train")
     unit = encoded.labels.regularisation_unit
-    # A large table's steps hold little noise, so longer ones do as well with fewer trees.
-    rate = 0.2 if rows >= workers.LARGE_ROWS else 0.1
+    rate = 0.1
     return [
         Recipe(
             depth=4,
@@ -106,13 +105,19 @@ def recipes(encoded: Encoded) -> list[Recipe]:
     ]
 
 
+def for_labels(suited: Recipe, encoded: Encoded, alpha: float) -> Recipe:
+    """Labels that are mostly a teacher's hold little noise. On a large table, a tree then needs fewer rows, and longer
+    steps do as well with half of the trees."""
+    if alpha < 0.5 or encoded.rows("train") < workers.LARGE_ROWS:
+        return suited
+    return replace(suited, rate=2 * suited.rate, window_rows=_TAUGHT_WINDOW_ROWS)
+
+
 def as_set(config: settings.Student, suited: Recipe) -> Recipe:
     """The recipe, changed as far as the user's settings ask."""
     recipe = replace(suited, depth=config.depth or suited.depth)
     if config.max_features_per_tree in (1, 2) and not config.depth:
         recipe = replace(recipe, depth=config.max_features_per_tree + 1, most_trees=1000)
-    if config.alpha >= 0.5:  # A teacher's labels hold little noise, so each tree needs fewer rows.
-        recipe = replace(recipe, window_rows=_TAUGHT_WINDOW_ROWS)
     # If there are few trees, each must take a longer step.
     if config.trees:
         recipe = replace(recipe, most_trees=config.trees, rate=min(max(recipe.rate, 12 / config.trees), 0.7))

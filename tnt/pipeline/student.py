@@ -198,7 +198,9 @@ def greedy_trees(
         config.kind: boosted for config in configs if boosted and is_plain(config)
     }  # They would come out the same.
     orders = {
-        config.kind: boosting.Order(boosting.as_set(config, suited), config.alpha, constraints)
+        config.kind: boosting.Order(
+            boosting.as_set(config, boosting.for_labels(suited, encoded, config.alpha)), config.alpha, constraints
+        )
         for config in configs
         if config.kind not in grown
     }
