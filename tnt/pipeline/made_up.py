@@ -8,7 +8,7 @@ import numpy as np
 
 from tnt.features.swapping import draw_sources, swapped
 from tnt.forest.forest import Forest, packed_leaves
-from tnt.pipeline import configuration, refit, tuning, workers
+from tnt.pipeline import configuration, pairs, refit, tuning, workers
 from tnt.pipeline.embed import binned_leaves
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.pipeline.teacher import TrainedTeacher
@@ -34,6 +34,9 @@ def _count(run: Run, encoded: Encoded, teacher: TrainedTeacher) -> int:
     if not teacher.blueprint or given.time_budget:
         return 0
     if teacher.blended and len(teacher.blended.trees.leaves) >= _MOST_TREES_USED * teacher.blended.recipe.most_trees:
+        return 0
+    # Copying what the teacher thinks of pairs would take many more trees, and pair terms hold it better.
+    if pairs.are_likely(encoded, configuration.student(given)):
         return 0
     # A small table's refit makes up its own, and a large table has rows enough.
     is_small = rows + encoded.rows("validation") <= refit.MOST_ROWS

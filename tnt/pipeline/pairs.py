@@ -65,12 +65,20 @@ def _edges(encoded: Encoded, columns: list[int]) -> dict[int, np.ndarray]:
     return {column: own.get(column, np.full(EDGES, np.inf)) for column in columns}
 
 
+def _large_categories(encoded: Encoded) -> int:
+    return int((np.diff(encoded.field_starts) >= 50).sum())
+
+
+def are_likely(encoded: Encoded, config: settings.Student) -> bool:
+    """Whether the table is of the kind that pair terms help most, which has a few categories of many values."""
+    return bool(config.pair_terms) and 2 <= _large_categories(encoded) <= _MOST_FACTORED_COLUMNS
+
+
 def pair_time_share(encoded: Encoded, config: settings.Student) -> float:
-    """The share of a budget that the student keeps for its pair terms. They help most between large categories."""
-    large = int((np.diff(encoded.field_starts) >= 50).sum())
+    """The share of a budget that the student keeps for its pair terms."""
     if not config.pair_terms or encoded.rows("train") < _FEWEST_ROWS:
         return 0.0
-    return 0.1 if large < 2 else 0.55 if large <= _MOST_FACTORED_COLUMNS else 0.15
+    return 0.55 if are_likely(encoded, config) else 0.1 if _large_categories(encoded) < 2 else 0.15
 
 
 def add_pair_terms(
