@@ -27,7 +27,8 @@ def roomy_spark():
 
 def _read(spark, work, chosen):
     rows = spark.read.parquet(*(shard.path(f"{work}/encode") for shard in chosen))
-    return rows.selectExpr("features", "double(label[0]) AS label")
+    apart = ", ".join(name for name in rows.columns if name.startswith(f"features{shards.APART}"))
+    return rows.selectExpr(f"array({apart}) AS features", "double(label[0]) AS label")
 
 
 def mllib(spark, work, train, test, learner):

@@ -158,9 +158,10 @@ def test_petastorm_feeds_horovod_on_spark_3_5(runs, tmp_path):
     assert json.loads((tmp_path / "run/run.json").read_text())["versions"]["pyspark"].startswith("3.5")
     assert metrics_of(tmp_path / "run")["test"]["student"]["auc"] > 0.85
     program = """
-import numpy, sys
+import numpy, os, sys
 from tnt.runtime import shards
 from tnt.training.batches import Rows
+from tnt.training.readers import READERS
 split = [shards.Shard("train", 0, 1200)]
 columns = set(shards.FOLDERS) - {"signal", "moment", "hidden", "block", "offset", "query", "items"}  # not in this run
 epochs = [list(Rows("%s", split, columns, 1, 2, name).epoch(100, (0,))) for name in ("pyarrow", "petastorm")]
@@ -168,8 +169,14 @@ assert len(epochs[0]) == 6 and "petastorm" in sys.modules
 for ours, theirs in zip(*epochs, strict=True):
     for name in columns:
         numpy.testing.assert_array_equal(ours[name].numpy(), theirs[name].numpy(), strict=True)
+# A larger shard stores each column of its features apart.
+large = numpy.random.default_rng(0).choice(numpy.float32([1, 2, "nan"]), (5000, 300))
+shards.write("large.parquet", {"features": large, "weight": large[:, 0].copy()})
+found = READERS["petastorm"](os.path.abspath("large.parquet"), ["features"])
+numpy.testing.assert_array_equal(found.pop("features"), large, strict=True)
+assert not found
 """
-    run(python, "-c", program % (tmp_path / "run/work"))
+    run(python, "-c", program % (tmp_path / "run/work"), cwd=tmp_path)
     hard_rows().to_parquet(tmp_path / "hard.parquet")
     run(python, "-m", "tnt", "score", runs("binary"), "hard.parquet", "--out", "scores.parquet", cwd=tmp_path)
     np.testing.assert_allclose(

@@ -30,7 +30,8 @@ def sum_by_value(table: pa.Table) -> pa.Table:
     coded = table["value"].combine_chunks().dictionary_encode()  # Arrow groups large strings three times as slowly
     groups = table.append_column("code", [coded.indices]).group_by(["code", "block"], use_threads=False)
     summed = groups.aggregate([(name, "sum") for name in sums])
-    columns = coded.dictionary.take(summed["code"]), summed["block"], *(summed[f"{name}_sum"] for name in sums)
+    values = coded.dictionary.cast(pa.large_string()).take(summed["code"])
+    columns = values, summed["block"], *(summed[f"{name}_sum"] for name in sums)
     return pa.table(list(columns), ["value", "block", *sums])
 
 

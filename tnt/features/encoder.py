@@ -86,6 +86,16 @@ def expand(plan: Plan, numbers: np.ndarray, slots: np.ndarray, start: int, size:
             out[feature, i] = value
 
 
+@kernel
+def _fields(slots: np.ndarray, slot_starts: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    out = np.empty(slots.shape[::-1], np.int32)
+    for row in range(len(out)):
+        for column in range(len(slots)):
+            field = starts[column] + slots[column, row] - slot_starts[column]
+            out[row, column] = field if field < starts[column + 1] else starts[column] + UNSEEN
+    return out
+
+
 def possible_features(columns: list[Column], means: int, bags: tuple[Bag, ...] = ()) -> list[Feature]:
     features, sums = [], {bag.column: len(bag.outputs) for bag in bags}
     for i, column in enumerate(columns):
@@ -202,9 +212,7 @@ class Encoder:
         def fill(columns: range) -> None:
             for i in columns:
                 if self.columns[i].kind == "category":
-                    text, slots = values(i), rows.slots[position[i]]
-                    self.vocabulary.find(position[i], text, slots)
-                    aliases[position[i]].resolve(text, slots)
+                    self._find(aliases[position[i]], position[i], values(i), rows.slots[position[i]])
                 elif self.columns[i].is_bag:
                     rows.numbers[self.number_rows[i]] = self.bag_of[i].numbers(values(i))
                 else:
@@ -214,10 +222,19 @@ class Encoder:
         in_threads(fill, [range(first, len(self.columns), parts) for first in range(parts)])
         return rows
 
+    def _find(self, aliases: Aliases, position: int, text: pa.Array, slots: np.ndarray) -> None:
+        """Write the slot of each cell of one category column. A dictionary's values are each looked up once."""
+        if isinstance(text, pa.DictionaryArray):
+            distinct = np.empty(len(text.dictionary), np.int32)
+            self._find(aliases, position, text.dictionary.cast(pa.large_string()), distinct)
+            slots[:] = distinct[text.indices.to_numpy()]
+        else:
+            self.vocabulary.find(position, text, slots)
+            aliases.resolve(text, slots)
+
     def fields(self, rows: Rows, starts: np.ndarray) -> np.ndarray:
         """(n, category columns) ids, from `starts[c]` on for column c. A value too rare for its own is unseen."""
-        own = rows.slots.T - self.vocabulary.starts[:-1]
-        return np.asarray(starts[:-1] + np.where(own < np.diff(starts), own, UNSEEN), np.int32)
+        return _fields(rows.slots, self.vocabulary.starts, np.asarray(starts, np.int64))
 
     def transform(self, rows: Rows) -> np.ndarray:
         """Features (features, n), float64, NaN for missing."""

@@ -1,6 +1,7 @@
 """Deciding a text column's kind from counts that add up over any pieces of the table."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,6 +12,23 @@ from tnt.features.values import DATE, NUMBER, Kind, folded
 _EXAMPLES = 25
 # 12 kg, $5, 7%: people mean a number, but only they know in what unit.
 WITH_UNIT = r"^([$€£¥]\s?-?\d[\d.,]*|-?\d[\d.,]*(\s?[%$€£¥]|\s[^\d\s]{1,6}|kg|km|cm|mm|ms))$"
+
+
+class Tally(NamedTuple):
+    """The different cells of a text column, which are usually far fewer than its rows."""
+
+    values: pa.Array  # As `folded` gives them, so two may be equal.
+    counts: pa.Array
+    is_number: pa.Array
+
+    @classmethod
+    def of(cls, text: pa.Array) -> "Tally":
+        counted = pc.value_counts(text)
+        values = folded(counted.field("values"))
+        return cls(values, counted.field("counts"), pc.match_substring_regex(values, NUMBER))
+
+    def rows(self, mask: pa.Array) -> int:
+        return int(pc.sum(self.counts.filter(mask)).as_py() or 0)
 
 
 @dataclass
@@ -25,18 +43,16 @@ class TextProfile:
     parsed: set[str] = field(default_factory=set)
     others: set[str] = field(default_factory=set)
 
-    def add(self, text: pa.Array) -> None:
-        counted = pc.value_counts(text)
-        values, counts = folded(counted.field("values")), counted.field("counts")
+    def add(self, tally: Tally) -> None:
+        values, is_number, rows = tally.values, tally.is_number, tally.rows
 
-        def rows(mask: pa.Array) -> int:
-            return int(pc.sum(counts.filter(mask)).as_py() or 0)
-
-        def first(mask: pa.Array) -> set[str]:
+        def first(mask: pa.Array, so_far: set[str]) -> set[str]:
+            if len(so_far) == _EXAMPLES:  # Then only a value before the last of them can matter.
+                mask = pc.and_(mask, pc.less(values, pa.scalar(max(so_far), values.type)))
             chosen = values.filter(mask).unique()
             return set(chosen.take(pc.bottom_k_unstable(chosen, _EXAMPLES)).to_pylist()) if len(chosen) else set()
 
-        is_number, is_date = pc.match_substring_regex(values, NUMBER), pc.match_substring_regex(values, DATE)
+        is_date = pc.match_substring_regex(values, DATE)
         is_parsed = pc.or_(is_number, is_date)
         self.merge(
             TextProfile(
@@ -46,8 +62,8 @@ class TextProfile:
                 booleans=rows(pc.is_in(values, pa.array(["true", "false"], values.type))),
                 padded=rows(pc.match_substring_regex(values, r"^(0\d+|\d{17,})$")),
                 with_unit=rows(pc.match_substring_regex(values, WITH_UNIT)),
-                parsed=first(is_parsed),
-                others=first(pc.invert(is_parsed)),
+                parsed=first(is_parsed, self.parsed),
+                others=first(pc.invert(is_parsed), self.others),
             )
         )
 

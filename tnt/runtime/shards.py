@@ -1,5 +1,7 @@
 """Row-aligned Parquet shards. Each stage writes its own columns for the same rows, in the same order."""
 
+import itertools
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
@@ -7,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tnt.kernels.compiled import spans
 from tnt.runtime import storage
 
 SPLITS = ("train", "validation", "test")
@@ -22,6 +25,11 @@ FOLDERS = {
     "soft": "teacher",
     "hidden": "student/hidden",
 }
+# With fewer rows than this, a Parquet column's own dictionary and headers cost more than they save.
+_FEWEST_CODED_ROWS = 4096
+# Most columns of these matrices have few different values. Stored apart, each with its own dictionary, they take half
+# the room and read twice as fast. Column 3 of `features` is then called `features__3`.
+_STORED_APART, APART = ("features", "fields"), "__"
 
 
 class Shard(NamedTuple):
@@ -55,26 +63,60 @@ def to_numpy(column: pa.ChunkedArray) -> np.ndarray:
 
 
 def write_table(path: str, table: pa.Table) -> None:
-    # Dictionary encoding packs leaf numbers into ten bits, and halves the time to read them.
-    few = ["leaves.list.element"]
     with storage.create(path) as stream:
         pq.write_table(
-            table, stream, compression="zstd", compression_level=1, use_dictionary=few, write_statistics=False
+            table,
+            stream,
+            compression="zstd",
+            compression_level=1,
+            use_dictionary=len(table) >= _FEWEST_CODED_ROWS,
+            # Past this many bytes of different values, Arrow writes the rest of a column plainly.
+            dictionary_pagesize_limit=max(2 * len(table), 1),
+            write_statistics=False,
         )
 
 
-def read_table(path: str, columns: Iterable[str] | None = None) -> pa.Table:
+def read_table(path: str, columns: Iterable[str] | None = None, coded: list[str] | None = None) -> pa.Table:
+    """The text columns named in `coded` come as dictionary arrays, so that work on a value need be done only once."""
     with storage.open_file(path) as stream:
-        return pq.ParquetFile(stream).read(None if columns is None else list(columns), use_threads=False)
+        file = pq.ParquetFile(stream, read_dictionary=coded)
+        return file.read(None if columns is None else list(columns), use_threads=False)
 
 
 def write(path: str, arrays: Mapping[str, np.ndarray]) -> None:
-    write_table(path, pa.table({name: to_arrow(values) for name, values in arrays.items()}))
+    columns: dict[str, pa.Array] = {}
+    for name, values in arrays.items():
+        if name in _STORED_APART and values.size and len(values) >= _FEWEST_CODED_ROWS:
+            columns |= {f"{name}{APART}{i}": pa.array(column) for i, column in enumerate(_transposed(values))}
+        else:
+            columns[name] = to_arrow(values)
+    write_table(path, pa.table(columns))
 
 
 def read_file(path: str, columns: Iterable[str] | None = None) -> Arrays:
-    table = read_table(path, columns)
-    return {name: to_numpy(table[name]) for name in table.column_names}
+    with storage.open_file(path) as stream:
+        file = pq.ParquetFile(stream)
+        stored = file.schema_arrow.names
+        wanted = dict.fromkeys(stored if columns is None else columns)
+        apart = [name for name in stored if APART in name and name.partition(APART)[0] in wanted]
+        table = file.read(list(dict.fromkeys([*wanted, *apart])), use_threads=False)
+    return rejoined({name: to_numpy(table[name]) for name in table.column_names})
+
+
+def rejoined(stored: Arrays) -> Arrays:
+    """A file's columns, with those that were stored apart as one matrix again."""
+    arrays = {name: values for name, values in stored.items() if APART not in name}
+    for name, width in Counter(name.partition(APART)[0] for name in stored if APART in name).items():
+        arrays[name] = _transposed(np.stack([stored[f"{name}{APART}{i}"] for i in range(width)]))
+    return arrays
+
+
+def _transposed(matrix: np.ndarray) -> np.ndarray:
+    """A copy, made in tiles that fit the processor's cache."""
+    out = np.empty(matrix.shape[::-1], matrix.dtype)
+    for rows, columns in itertools.product(*(spans(size, 512) for size in matrix.shape)):
+        out[slice(*columns), slice(*rows)] = matrix[slice(*rows), slice(*columns)].T
+    return out
 
 
 def read(work: str, shard: Shard, columns: Iterable[str], read_file: FileReader = read_file) -> Arrays:

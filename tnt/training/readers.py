@@ -15,9 +15,9 @@ def _by_petastorm(path: str, columns: list[str]) -> Arrays:
         from petastorm import make_batch_reader
 
         # A shard's files are joined by position, so rows must come in order; `Rows` shuffles them afterwards.
-        fields = [f"^{name}$" for name in columns]
+        fields = [rf"^{name}({shards.APART}\d+)?$" for name in columns]
         with make_batch_reader(url, fields, reader_pool_type="dummy", shuffle_row_groups=False) as reader:
-            arrays = shards.concatenate([group._asdict() for group in reader])
+            arrays = shards.rejoined(shards.concatenate([group._asdict() for group in reader]))
     return {
         name: np.frombuffer(b"".join(values), np.uint8).reshape(len(values), -1) if values.dtype == object else values
         for name, values in arrays.items()

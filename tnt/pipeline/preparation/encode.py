@@ -40,7 +40,9 @@ class Encoding:
     bags: list[FittedBag]
 
     def read(self, shard: Shard) -> tuple[pa.Table, Rows]:
-        table = shards.read_table(shard.path(self.rows_folder)).slice(0, shard.rows)
+        """The shard's rows, with its categories as dictionary arrays, and the same rows ready for the kernels."""
+        coded = [f"x{i}" for i in self.encoder.categories]
+        table = shards.read_table(shard.path(self.rows_folder), coded=coded).slice(0, shard.rows)
         return table, self.encoder.rows(inputs(table, len(self.encoder.columns)))
 
     def as_trained(self, shard: Shard, table: pa.Table, rows: Rows) -> tuple[Encoder, Rows]:

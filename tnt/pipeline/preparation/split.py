@@ -131,10 +131,10 @@ class Splitter:
 
     def assign(self, bucket: int, table: pa.Table) -> tuple[list[Shard], bool]:
         """Write one bucket. Also says whether copies of one row crowd it."""
-        table = table.sort_by("identity")
         identity = table["identity"].to_numpy()
+        order, ordinal = np.argsort(identity, kind="stable"), np.empty(len(identity), np.int64)
         # Copies of a row would share a split and a bag if they shared a key, so each takes its ordinal too.
-        ordinal = np.arange(len(identity)) - np.searchsorted(identity, identity)
+        ordinal[order] = np.arange(len(identity)) - np.searchsorted(identity[order], identity[order])
         if self.statistics.roles.id:
             refuse_repeated_ids(table, self.statistics.roles.id)
         if query := self.statistics.roles.query:
@@ -182,13 +182,14 @@ class Splitter:
         return np.asarray(spread)
 
     def write(self, bucket: int, table: pa.Table) -> list[Shard]:
-        order = [(name, "ascending") for name in ("query", "key") if name in table.column_names]
+        order = [(name, "ascending") for name in ("split", "query", "key") if name in table.column_names]
         table, written = table.sort_by(order), []
-        for code, split in enumerate(SPLITS):
-            part = table.filter(pc.equal(table["split"], code))
-            if len(part):
-                written.append(Shard(split, bucket, len(part)))
-                shards.write_table(written[-1].path(self.folder), unstacked(part, self.statistics.columns))
+        sizes = np.bincount(table["split"].to_numpy(), minlength=len(SPLITS))
+        for split, size, stop in zip(SPLITS, sizes.tolist(), sizes.cumsum(), strict=True):
+            if size:
+                written.append(Shard(split, bucket, size))
+                part = unstacked(table.slice(stop - size, size), self.statistics.columns)
+                shards.write_table(written[-1].path(self.folder), part)
         return written
 
 

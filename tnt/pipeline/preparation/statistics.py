@@ -16,7 +16,7 @@ from tnt.data.files import Files, Piece
 from tnt.errors import InputError, shown
 from tnt.features.columns import Column
 from tnt.features.hashing import hash_rows, salted
-from tnt.features.profile import TextProfile
+from tnt.features.profile import Tally, TextProfile
 from tnt.features.spelling.reading import Reading
 from tnt.features.target import Scores, Target, infer_target, label_text, teacher_scores
 from tnt.features.values import (
@@ -66,24 +66,30 @@ class Counts:
                 hashed.append(column.cast(pa.large_binary()).fill_null(b""))
                 continue
             kind = declared_kind(name, column.type)
-            self.totals.add(name, column)
+            cells = plain(column)
+            if is_text(cells.type):
+                self.totals.add_text(name, tally := Tally.of(cells))
+                if not kind and name in profiled:
+                    self.texts.setdefault(name, TextProfile()).add(tally)
+            else:
+                self.totals.add_numbers(name, cells)
             if kind:
                 self.kinds.setdefault(name, set()).add(kind)
-            elif name in profiled:
-                self.texts.setdefault(name, TextProfile()).add(plain(column))
             exact = is_text(column.type) or pa.types.is_integer(column.type) or pa.types.is_decimal(column.type)
-            hashed.append(canonical(name, column, "category" if exact or not kind else kind))
+            hashed.append(canonical(name, cells, "category" if exact or not kind else kind))
         keys = salted(hash_rows(hashed, name_seeds(batch.schema.names)), 0)
         labels = label_text(roles.label, batch[roles.label])
         counted = pc.value_counts(labels.drop_null())
         is_number = pc.match_substring_regex(pc.ascii_lower(counted.field("values")), NUMBER)
         # Text comes first, so that a stray word among many numbers is still there to be named.
         kept = counted.take(pc.sort_indices(is_number))[: MAX_CLASSES + 1]
-        tally = Counter({row["values"]: row["counts"] for row in kept.to_pylist()})
+        rows_of = Counter({row["values"]: row["counts"] for row in kept.to_pylist()})
         scores = teacher_scores(roles.teacher, batch[roles.teacher], None) if roles.teacher else np.empty(0)
         ends = scores.min(initial=np.inf), scores.max(initial=-np.inf)
         self.merge(
-            Counts(len(batch), int(keys.sum()), labels.null_count, count_true(pc.invert(is_number)), tally, scores=ends)
+            Counts(
+                len(batch), int(keys.sum()), labels.null_count, count_true(pc.invert(is_number)), rows_of, scores=ends
+            )
         )
 
     def merge(self, other: "Counts") -> None:

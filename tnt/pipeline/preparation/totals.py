@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tnt.errors import shown
-from tnt.features.values import NUMBER, folded, is_text, plain
+from tnt.features.profile import Tally
 
 _WORD = r"^((grand|sub)[ -]?)?totals?:?$|^sum:?$"
 _FEWEST_TERMS = 8  # Among fewer rows, one may be half of the sum by chance.
@@ -22,20 +22,19 @@ class Totals:
     numbers: dict[str, tuple[float, list[float], int]] = field(default_factory=dict)
     words: dict[str, int] = field(default_factory=dict)  # The rows whose cell says "Total".
 
-    def add(self, name: str, column: pa.Array) -> None:
-        column, rows, texts = plain(column), None, 0
-        if is_text(column.type):
-            short = column.filter(pc.less(pc.binary_length(column), 24))
-            counted = pc.value_counts(short.drop_null())
-            cells, rows = folded(counted.field("values")), counted.field("counts")
-            self.merge(Totals(words={name: pc.sum(rows.filter(pc.match_substring_regex(cells, _WORD))).as_py() or 0}))
-            is_number = pc.match_substring_regex(cells, NUMBER)
-            texts = pc.sum(rows.filter(pc.invert(is_number))).as_py() or 0
-            column, rows = cells.filter(is_number), rows.filter(is_number).to_numpy()
-        elif not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
-            return
+    def add_text(self, name: str, tally: Tally) -> None:
+        self.merge(Totals(words={name: tally.rows(pc.match_substring_regex(tally.values, _WORD))}))
+        numbers, rows = tally.values.filter(tally.is_number), tally.counts.filter(tally.is_number).to_numpy()
+        self._add(name, numbers, rows, tally.rows(pc.invert(tally.is_number)))
+
+    def add_numbers(self, name: str, column: pa.Array) -> None:
+        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+            self._add(name, column, np.ones(len(column)), 0)
+
+    def _add(self, name: str, column: pa.Array, rows: np.ndarray, texts: int) -> None:
+        """`rows` says how often each number occurs, and `texts` how many cells hold other text."""
         sizes = np.abs(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
-        sizes, rows = np.where(sizes < 1e100, sizes, 0), np.ones(len(sizes)) if rows is None else rows
+        sizes = np.where(sizes < 1e100, sizes, 0)
         largest = np.partition(np.concatenate([[0, 0], sizes, sizes[rows > 1]]), -2)[-2:].tolist()
         self.merge(Totals({name: (float((sizes * rows).sum()), largest, int(rows[sizes > 0].sum()) - texts)}))
 

@@ -41,7 +41,7 @@ def fit_categories(
     counters = math.ceil(sum(shard.rows for shard in train) / _ROWS_PER_COUNTER)  # for each column
 
     def block_sums(shard: Shard, names: list[str]) -> tuple[pa.Table, np.ndarray]:
-        table = shards.read_table(shard.path(rows_folder), ["block", *labels.columns, *names])
+        table = shards.read_table(shard.path(rows_folder), ["block", *labels.columns, *names], coded=names)
         weights, matrix = labels.of(table)
         return table, categories.row_sums(weights, matrix[:, list(labels.encoded)])
 
