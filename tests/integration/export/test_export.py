@@ -15,6 +15,8 @@ from tnt.export import sql_joins
 from tnt.export.onnx import to_onnx
 from tnt.export.sql import to_sql
 
+pytestmark = pytest.mark.slow
+
 
 def assert_agrees(found, expected):
     assert np.all(np.abs(np.asarray(found, float) - expected) <= 1e-9 * np.maximum(1, np.abs(expected)))
@@ -73,7 +75,6 @@ def test_duckdb(runs, task, exported):
             assert_same_scores(database.execute(query).df(), tnt.load(runs(task)), rows)
 
 
-@pytest.mark.slow
 def test_spark_sql(spark, runs, task, exported, tmp_path):
     (query, tables), frame = exported("spark"), hard_rows().assign(row=range(120))
     for path in tables:
@@ -88,7 +89,7 @@ def test_spark_sql(spark, runs, task, exported, tmp_path):
         )
 
 
-@pytest.fixture(params=["duckdb", *(pytest.param(name, marks=pytest.mark.slow) for name in ("postgresql", "spark"))])
+@pytest.fixture(params=["duckdb", "postgresql", "spark"])
 def database(request, tmp_path, monkeypatch):
     """The dialect, and a function that gives a query's result on a frame, in the order of its column `row`."""
     monkeypatch.setattr(sql_joins, "INLINE_VALUES", 10**6)
@@ -112,7 +113,6 @@ def database(request, tmp_path, monkeypatch):
     return request.param, run
 
 
-@pytest.mark.slow
 def test_postgresql(cli, postgres, runs, task, tmp_path):
     flags = "--to", "sql", "--dialect", "postgresql", "--table", 'my `rows"', "--out", tmp_path / "model.sql"
     assert cli("export", runs(task), *flags)[0] == 0

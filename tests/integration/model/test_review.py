@@ -15,6 +15,8 @@ from sklearn.metrics import roc_auc_score
 import tnt
 from tnt.model.curves import isotonic
 
+pytestmark = pytest.mark.slow
+
 ROWS = mixed_table(1500, seed=7)
 
 

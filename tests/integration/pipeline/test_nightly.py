@@ -15,6 +15,8 @@ import tnt
 from tnt import settings
 from tnt.training.batches import read_ahead
 
+pytestmark = pytest.mark.slow
+
 LOCAL = "--engine", "local"
 
 

@@ -216,6 +216,7 @@ def test_students_are_matched_with_their_lecturers(tmp_path):
     assert metrics_of(tmp_path)["test"]["student"]["auc"] > 0.9
 
 
+@pytest.mark.slow
 def test_many_weak_pairs_help_together(tmp_path):
     frame = pd.read_csv(shared("tabular/amazon.csv.gz")).map("v{}".format)
     tnt.train(frame, "ACTION", tmp_path, settings={"pipeline": "dgbdt", "report": False, "split.test": 0.2}, quiet=True)

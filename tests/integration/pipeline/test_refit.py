@@ -14,10 +14,11 @@ from tnt.pipeline import refit
 from tnt.pipeline.folds import blend_shares
 from tnt.settings import resolve
 
+pytestmark = pytest.mark.slow
+
 REFIT = QUICK | {"student.refit": True, "report": False}
 
 
-@pytest.mark.slow
 def test_a_refit_gains_on_new_rows_and_reports_only_unseen_ones(tmp_path):
     def table(rows, seed):
         random = np.random.default_rng(seed)

@@ -16,6 +16,8 @@ from tnt.runtime import shards
 from tnt.sklearn import TNTRegressor
 from tnt.training.queries import QueryRows
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", ["poisson", "gamma", "tweedie", "offset"])
 def test_known_rates_are_recovered(task_runs, name):

@@ -13,6 +13,8 @@ import tnt
 from tnt.pipeline.preparation import vocabularies
 from tnt.pipeline.warm import merging
 
+pytestmark = pytest.mark.slow
+
 BRIEF = QUICK | {"report": False}
 
 

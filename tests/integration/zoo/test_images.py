@@ -13,6 +13,8 @@ import tnt
 from tnt.zoo.images.features import activation_maps
 from tnt.zoo.images.pixels import pixels
 
+pytestmark = pytest.mark.slow
+
 # Random weights need no download, and they tell a bright patch from noise well enough.
 SMALL = {"images.backbone": "resnet10t", "images.weights": "random", "images.size": 128, "student.undistilled": False}
 SMALL |= {"teacher.epochs": 30, "student.epochs": 30, "student.trees": 4, "student.depth": 2}
@@ -52,7 +54,6 @@ def run(folder, tmp_path_factory):
 
 
 @pytest.mark.parametrize("teacher", [False, True])
-@pytest.mark.slow
 def test_an_activation_map_finds_a_planted_patch(run, teacher):
     model, new = tnt.load(run), patches(40, seed=1).rename(columns={"scan": "image"})
     assert (model.score(new)["prediction"] == new["label"]).mean() > 0.9
@@ -117,7 +118,6 @@ def test_an_unreadable_image_is_named(run, cli, tmp_path):
     assert code == 2 and "new/cut.png" in message and not (tmp_path / "scores.csv").exists()
 
 
-@pytest.mark.slow
 def test_a_binary_column_trains_and_scores_on_spark(spark, tmp_path):
     import tnt.spark
 
