@@ -12,7 +12,6 @@ from tnt.explain.polynomial import Monomials
 from tnt.features.encoder import Encoder, Rows
 from tnt.kernels.compiled import in_threads, kernel, spans, threads
 from tnt.kernels.gates import BLOCK
-from tnt.kernels.simd import load, store
 from tnt.model.soft_trees import SoftTrees, openings
 from tnt.pairs.terms import PairTerms
 
@@ -31,6 +30,8 @@ def _credits(
     out[:] = 0
     present, gates_of = np.empty(terms.gates.shape[1], np.int64), np.empty(terms.gates.shape[1], np.int64)
     for m in range(1, len(terms.size)):
+        if not weights[m].any():  # Most have no weight, since most trees do not use all their gates.
+            continue
         count = 0
         for i in range(terms.size[m]):
             player, at = players[terms.gates[m, i]], 0
@@ -52,34 +53,6 @@ def _credits(
 
 
 @kernel
-def _add_polynomials(
-    trees: SoftTrees,
-    tree: int,
-    terms: Monomials,
-    x: np.ndarray,
-    factors: np.ndarray,
-    targets: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Add the polynomials `factors` (monomials, len(targets), outputs) to `out` (blocks, columns, outputs, BLOCK)."""
-    values, outputs = np.empty((len(terms.size), BLOCK)), out.shape[2]
-    # Most factors are zero: a monomial credits only the columns on its path and below it.
-    owners, used = np.nonzero(np.abs(factors).sum(axis=2).T)
-    bounds, packed = np.searchsorted(owners, np.arange(len(targets) + 1)), np.empty((outputs, len(used)))
-    for j in range(len(used)):
-        packed[:, j] = factors[used[j], owners[j]]
-    for block in range(len(out)):
-        polynomial.evaluate(trees, tree, terms, x, block, values)
-        for at in range(len(targets)):
-            for k in range(outputs):
-                row = (block * out.shape[1] + targets[at]) * outputs + k
-                total = load(out, row)
-                for j in range(np.uint64(bounds[at]), np.uint64(bounds[at + 1])):
-                    total = total + load(values, used[j]) * packed[k, j]
-                store(out, row, total)
-
-
-@kernel
 def _shapley(
     trees: SoftTrees,
     terms: Monomials,
@@ -93,7 +66,7 @@ def _shapley(
         targets = np.unique(columns[tree])
         factors = np.empty((len(terms.size), len(targets), weights.shape[2]))
         _credits(terms, np.searchsorted(targets, columns[tree]), weights[tree], background[tree], factors)
-        _add_polynomials(trees, tree, terms, x, factors, targets, out)
+        polynomial.add_values(trees, tree, terms, background[tree], x, factors, targets, out)
 
 
 @kernel
@@ -119,7 +92,7 @@ def _dependence(
             for k in range(weights.shape[2] if mask else 0):
                 factors[terms.part[m, mask], 0, k] += rest * weights[tree, m, k]
                 factors[0, 0, k] -= background[tree, m] * weights[tree, m, k]
-        _add_polynomials(trees, tree, terms, x, factors, np.zeros(1, np.int64), out)
+        polynomial.add_values(trees, tree, terms, background[tree], x, factors, np.zeros(1, np.int64), out)
 
 
 @kernel
@@ -218,8 +191,9 @@ class Explainer:
             function(*model, x, blocks)
             out[slice(*span)] = blocks.transpose(0, 3, 1, 2).reshape(-1, width, outputs)[: span[1] - span[0]]
 
-        # Each span works the polynomials out afresh, so spans are long.
-        in_threads(run, spans(size, min(4096, max(512, math.ceil(size / threads())))))
+        # Each span works the polynomials out afresh, so spans are long. Every thread gets as many of them.
+        count = threads() * max(1, math.ceil(size / threads() / 4096))
+        in_threads(run, spans(size, max(512, math.ceil(size / count))))
         return out
 
     @cached_property

@@ -139,6 +139,15 @@ def clip(_: Any, value: Any, low: Any, high: Any) -> Any:
 
 
 @intrinsic
+def any_nonzero(_: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        differs, mask = builder.fcmp_unordered("!=", arguments[0], arguments[0].type(None)), ir.IntType(value.lanes)
+        return builder.icmp_unsigned("!=", builder.bitcast(differs, mask), mask(0))
+
+    return types.boolean(value), emit
+
+
+@intrinsic
 def total(_: Any, value: Any) -> Any:
     """The sum of the lanes, added in a fixed order."""
 

@@ -8,7 +8,7 @@ from tnt.explain.paths import Path, strongest_paths
 from tnt.features.encoder import Encoder, Plan, Rows, expand
 from tnt.forest.forest import Forest
 from tnt.kernels.compiled import in_threads, kernel, spans
-from tnt.kernels.gates import BLOCK, GATE, gate
+from tnt.kernels.gates import BLOCK, GATE, gate, pass_down
 from tnt.kernels.simd import load, store
 from tnt.model.predictor import Predictor, Stored, count_trees
 
@@ -100,26 +100,27 @@ def openings(trees: SoftTrees, features: np.ndarray) -> np.ndarray:
 def _add_trees(trees: SoftTrees, x: np.ndarray, reach: np.ndarray, total: np.ndarray) -> None:
     """For a block of rows: x is (features, BLOCK), reach (nodes, BLOCK) and total (outputs, BLOCK)."""
     feature, threshold, sharpness, missing_right, leaves = trees[:5]
-    gates = feature.shape[1]
+    u = np.uint64
+    gates, queue = u(feature.shape[1]), np.zeros(len(reach) + 1, np.uint64)
     for tree in range(len(feature)):
-        for g in range(gates):
+        head, tail = u(0), u(1)
+        while queue[head] < gates:
+            g = queue[head]
             z = (load(x, feature[tree, g]) - threshold[tree, g]) * sharpness[tree, g]
-            right = load(reach, g) * gate(z, missing_right[tree, g])
-            store(reach, 2 * g + 1, load(reach, g) - right)
-            store(reach, 2 * g + 2, right)
+            head, tail = head + u(1), pass_down(reach, g, gate(z, missing_right[tree, g]), queue, tail)
         for k in range(leaves.shape[2]):
-            score = load(reach, gates) * leaves[tree, 0, k]
-            for leaf in range(1, gates + 1):
-                score = score + load(reach, gates + leaf) * leaves[tree, leaf, k]
+            score = load(reach, queue[head]) * leaves[tree, queue[head] - gates, k]
+            for i in range(head + u(1), tail):
+                score = score + load(reach, queue[i]) * leaves[tree, queue[i] - gates, k]
             store(total, k, load(total, k) + score)
 
 
 @kernel
 def _add_trees_to_one_row(trees: SoftTrees, x: np.ndarray, total: np.ndarray) -> None:
-    """Most gates are fully open or shut, so only the branches that the row reaches are followed.
+    """One row reaches very few nodes, so these are listed for several trees at once, a level at a time.
 
-    They are listed for several trees at once, a level at a time, which leaves no branch to mispredict. What is skipped
-    adds exact zeros in `_add_trees`, and the rest is added in the same order, so the two agree to the last bit.
+    What is skipped would add exact zeros, and the rest is added in the same order as in `_add_trees`, so the two agree
+    to the last bit.
     """
     u = np.uint64
     (count, gates), leaves = trees.feature.shape, trees.leaves

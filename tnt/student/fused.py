@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from tnt.kernels.compiled import in_threads, kernel, spans
-from tnt.kernels.gates import gate, gate_slope
+from tnt.kernels.gates import gate, gate_slope, pass_down
 from tnt.kernels.simd import if_nan, lanes, load, store, total
 
 _BLOCK = lanes(np.float32)
@@ -28,19 +28,21 @@ def _forward(
     sharpness: np.ndarray,
     leaves: np.ndarray,
 ) -> np.ndarray:
+    u = np.uint64
     gates, outputs = feature.shape[1], leaves.shape[2]
     out, reach = np.zeros((len(x), outputs, _BLOCK), np.float32), np.ones((2 * gates + 1, _BLOCK), np.float32)
+    queue = np.zeros(2 * gates + 2, np.uint64)
     for block in range(len(x)):
         for tree in range(len(feature)):
-            for g in range(gates):
+            head, tail = u(0), u(1)
+            while queue[head] < u(gates):
+                g = queue[head]
                 z = (load(x, block * x.shape[1] + feature[tree, g]) - threshold[tree, g]) * sharpness[tree, g]
-                right = load(reach, g) * gate(z, missing[tree, g])
-                store(reach, 2 * g + 1, load(reach, g) - right)
-                store(reach, 2 * g + 2, right)
+                head, tail = head + u(1), pass_down(reach, g, gate(z, missing[tree, g]), queue, tail)
             for k in range(outputs):
                 score = load(out, block * outputs + k)
-                for leaf in range(gates + 1):
-                    score = score + load(reach, gates + leaf) * leaves[tree, leaf, k]
+                for i in range(head, tail):
+                    score = score + load(reach, queue[i]) * leaves[tree, queue[i] - u(gates), k]
                 store(out, block * outputs + k, score)
     return out
 
@@ -58,31 +60,36 @@ def _backward(
     d_sharpness: np.ndarray,
     d_leaves: np.ndarray,
 ) -> None:
+    u = np.uint64
     gates, outputs = feature.shape[1], leaves.shape[2]
     # One row for each node: first the probability of reaching it, then the derivative of the loss by that.
     nodes = np.ones((2 * gates + 1, _BLOCK), np.float32)
     opening, slope = np.empty((gates, _BLOCK), np.float32), np.empty((gates, _BLOCK), np.float32)
+    queue = np.zeros(2 * gates + 2, np.uint64)
     for block in range(len(x)):
         for tree in range(len(feature)):
             store(nodes, 0, 1)
-            for g in range(gates):
+            head, tail = u(0), u(1)
+            while queue[head] < u(gates):
+                g = queue[head]
                 z = (load(x, block * x.shape[1] + feature[tree, g]) - threshold[tree, g]) * sharpness[tree, g]
-                reach, right = load(nodes, g), gate(z, missing[tree, g])
+                right = gate(z, missing[tree, g])
                 store(opening, g, right)
-                store(slope, g, reach * gate_slope(z))
-                store(nodes, 2 * g + 1, reach - reach * right)
-                store(nodes, 2 * g + 2, reach * right)
-            for leaf in range(gates + 1):
-                reach = load(nodes, gates + leaf)
+                store(slope, g, load(nodes, g) * gate_slope(z))
+                head, tail = head + u(1), pass_down(nodes, g, right, queue, tail)
+            for i in range(head, tail):
+                reach, leaf = load(nodes, queue[i]), queue[i] - u(gates)
                 worth = reach - reach
                 for k in range(outputs):
                     d_score = load(d_out, block * outputs + k)
                     worth = worth + d_score * leaves[tree, leaf, k]
                     d_leaves[tree, leaf, k] += total(reach * d_score)
-                store(nodes, gates + leaf, worth)
-            for g in range(gates - 1, -1, -1):
-                step = load(nodes, 2 * g + 2) - load(nodes, 2 * g + 1)
-                store(nodes, g, load(nodes, 2 * g + 1) + load(opening, g) * step)
+                store(nodes, queue[i], worth)
+            # A child that no row reaches keeps its zeros. That does no harm, since a shut gate has no slope.
+            for g in queue[:head][::-1]:
+                left = load(nodes, g + g + u(1))
+                step = load(nodes, g + g + u(2)) - left
+                store(nodes, g, left + load(opening, g) * step)
                 d_z, apart = step * load(slope, g), load(x, block * x.shape[1] + feature[tree, g]) - threshold[tree, g]
                 d_threshold[tree, g] -= total(d_z) * sharpness[tree, g]
                 d_sharpness[tree, g] += total(if_nan(apart, 0, d_z * apart))

@@ -30,8 +30,8 @@ def test_contributions_add_up_to_the_score(runs, task):
         )
 
 
-@pytest.mark.parametrize("depth", [1, 4])
-def test_shapley_values_and_dependence_equal_brute_force(runs, depth):
+@pytest.mark.parametrize(("depth", "sharpness"), [(1, 1), (4, 1), (6, 30)])
+def test_shapley_values_and_dependence_equal_brute_force(runs, depth, sharpness):
     model, random = tnt.load(runs("multiclass")), np.random.default_rng(depth)
     encoder, players = (
         model.parts.encoder,
@@ -50,7 +50,7 @@ def test_shapley_values_and_dependence_equal_brute_force(runs, depth):
     trees = model.parts.trees._replace(
         feature=feature.astype(np.int32),
         threshold=np.nanmean(x, axis=1)[feature],
-        sharpness=random.lognormal(size=feature.shape) / np.nanstd(x, axis=1)[feature],
+        sharpness=sharpness * random.lognormal(size=feature.shape) / np.nanstd(x, axis=1)[feature],
         missing_right=random.random(feature.shape) < 0.5,
         leaves=random.normal(size=(9, 2**depth, 3)),
     )

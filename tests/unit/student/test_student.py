@@ -23,13 +23,17 @@ def random_trees(random, depth, outputs, trees=70):
     return [torch.tensor(array) for array in arrays]
 
 
-@pytest.mark.parametrize(("depth", "outputs", "rows"), [(1, 1, 1), (3, 1, 130), (5, 4, 64)])
-def test_fused_kernel_matches_autograd(depth, outputs, rows):
+# With sharp gates, a block of rows leaves most of a tree unreached, and the kernel skips that part.
+@pytest.mark.parametrize(
+    ("depth", "outputs", "rows", "sharpness"), [(1, 1, 1, 1), (3, 1, 130, 1), (5, 4, 64, 1), (6, 2, 130, 8)]
+)
+def test_fused_kernel_matches_autograd(depth, outputs, rows, sharpness):
     random = np.random.default_rng(depth)
     x = torch.tensor(
         np.where(random.random((rows, 5)) < 0.2, np.nan, random.normal(size=(rows, 5))), dtype=torch.float32
     )
     feature, missing, *learned = random_trees(random, depth, outputs)
+    learned[1] *= sharpness
     upstream, results = torch.tensor(random.normal(size=(rows, outputs))), []
     for function, dtype in ((FusedTrees.apply, torch.float32), (eager_trees, torch.float64)):
         parameters = [part.to(dtype).clone().requires_grad_() for part in learned]
