@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from tnt.model.parts import Parts
 
 _TREES_AT_ONCE = 32
+_SPAN_ROWS = 2048  # A thread's share of the work.
+_SORTING_TREES = 3
 
 
 class _Arrays(NamedTuple):
@@ -186,11 +188,30 @@ def score_rows(
                 out[start + i, k] = total[k, i]
 
 
+def _leaf_numbers(trees: SoftTrees) -> SoftTrees:
+    """The first few trees, with leaves that add up to a number whose digits are the leaves that a row reaches."""
+    gates = (part[:_SORTING_TREES] for part in trees[:4])
+    width = trees.leaves.shape[1]
+    digits = np.outer(float(width) ** -np.arange(min(_SORTING_TREES, len(trees.leaves))), np.arange(width))
+    return SoftTrees(*gates, digits[..., None].copy(), np.zeros(1), 0 * trees.offset_starts, np.zeros((0, 1)))
+
+
 def scores(trees: SoftTrees, encoder: Encoder, rows: Rows) -> np.ndarray:
     """Logits or values (n, outputs)."""
     out = np.empty((rows.numbers.shape[1], len(trees.bias)))
     plan, starts = encoder.plan, encoder.vocabulary.starts
-    in_threads(
-        lambda span: score_rows(trees, plan, starts, *rows, span[0], out[span[0] : span[1]]), spans(len(out), 2048)
-    )
+
+    def in_order(span: tuple[int, int]) -> None:
+        score_rows(trees, plan, starts, *rows, span[0], out[slice(*span)])
+
+    def alike_together(span: tuple[int, int]) -> None:
+        keys, found = np.empty((span[1] - span[0], 1)), np.empty_like(out[slice(*span)])
+        score_rows(_leaf_numbers(trees), plan, starts, *rows, span[0], keys)
+        order = span[0] + keys[:, 0].argsort()
+        score_rows(trees, plan, starts, *rows.take(order), 0, found)
+        out[order] = found
+
+    # A block of rows that are alike reaches fewer nodes. With many deep trees, that repays encoding each row twice.
+    sorts = len(out) >= _SPAN_ROWS and trees.depth > 4 and trees.feature.size > 50 * len(encoder.features)
+    in_threads(alike_together if sorts else in_order, spans(len(out), _SPAN_ROWS))
     return out

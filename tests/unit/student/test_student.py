@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import hard_rows, raw_scores
+from helpers import hard_rows, mixed_table, raw_scores
 
 import tnt
 from tnt.forest.complete import make_monotone
@@ -41,6 +41,24 @@ def test_fused_kernel_matches_autograd(depth, outputs, rows, sharpness):
         results.append([out.detach(), *torch.autograd.grad(out, parameters, upstream.to(dtype))])
     for fused, eager in zip(*results, strict=True):
         np.testing.assert_allclose(fused, eager, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize(("depth", "outputs"), [(5, 3), (7, 1)])
+def test_a_large_batch_of_deep_trees_gives_each_row_its_own_score(runs, depth, outputs):
+    parts, random = tnt.load(runs("binary")).parts, np.random.default_rng(depth)
+    rows = parts.preprocessor.rows(mixed_table(4099))
+    x, feature = parts.encoder.transform(rows), random.integers(len(parts.encoder.features), size=(90, 2**depth - 1))
+    trees = parts.trees._replace(
+        feature=feature.astype(np.int32),
+        threshold=np.nanmean(x, axis=1)[feature],
+        sharpness=random.lognormal(3, size=feature.shape) / (np.nanstd(x, axis=1)[feature] + 1e-9),
+        missing_right=random.random(feature.shape) < 0.5,
+        leaves=random.normal(size=(90, 2**depth, outputs)),
+        bias=np.zeros(outputs),
+        offsets=random.normal(size=(len(parts.trees.offsets), outputs)),
+    )
+    alone = [trees.scores(parts.encoder, rows.take(slice(row, row + 1))) for row in range(4099)]
+    np.testing.assert_array_equal(trees.scores(parts.encoder, rows), np.concatenate(alone))
 
 
 def test_scoring_matches_the_torch_trees(runs, task):
