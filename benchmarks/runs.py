@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import pickle
 import shutil
 import sys
@@ -18,6 +19,8 @@ TNT = Path(sys.executable).with_name("tnt")
 SIZES = 1_000_000, 10_000_000, 45_000_000
 TEST_ROWS = 200_000
 ONE_EPOCH = ("teacher.epochs=1", "teacher.members=1", "student.epochs=1", "student.undistilled=false")
+
+os.environ["PYTHONPATH"] = str(Path(__file__).parent)  # Spark's tasks import from this folder too.
 
 
 def data(rows):

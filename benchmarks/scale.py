@@ -4,7 +4,6 @@ Each part prints its table, and times TNT and its peers in one go. docs/speed.pn
 """
 
 import json
-import os
 import sys
 from pathlib import Path
 
@@ -44,7 +43,6 @@ def plot(leads, path):
 
 if __name__ == "__main__":
     CACHE.mkdir(exist_ok=True)
-    os.environ["PYTHONPATH"] = str(Path(__file__).parent)  # Spark's tasks import from this folder too
     for name in sys.argv[1:] or PARTS:
         (CACHE / f"leads-{name}.json").write_text(json.dumps(PARTS[name]() or {}))
     saved = [json.loads(path.read_text()) for name in PARTS if (path := CACHE / f"leads-{name}.json").exists()]
