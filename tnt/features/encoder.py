@@ -1,5 +1,6 @@
 """From raw columns to the features that gates test. Every feature comes from exactly one raw column."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from tnt.features.aliases import Aliases
 from tnt.features.bags import Bag
 from tnt.features.columns import Column
 from tnt.features.values import Canonical, bind_all
-from tnt.features.vocabulary import UNSEEN, Vocabulary
+from tnt.features.vocabulary import MISSING, UNSEEN, Vocabulary
 from tnt.kernels.compiled import in_threads, kernel
 
 CALENDAR = ("month", "day", "weekday", "hour")
@@ -197,19 +198,26 @@ class Encoder:
     def aliases(self) -> list[Aliases]:
         return [Aliases(self.vocabulary, position) for position in range(len(self.categories))]
 
-    def read(self, table: pa.Table) -> Rows:
-        """Bind raw columns by name; others are ignored."""
-        raw = [table[name] for name in bind_all(self.names, table.column_names)]
-        return self._fill(table.num_rows, lambda i: self.columns[i].read(raw[i]))
+    def read(self, table: pa.Table, only: Sequence[int] | None = None) -> Rows:
+        """Bind raw columns by name; others are ignored. With `only`, all columns but those are taken as missing."""
+        wanted = range(len(self.columns)) if only is None else only
+        bound = bind_all([self.names[i] for i in wanted], table.column_names)
+        raw = {i: table[name] for i, name in zip(wanted, bound, strict=True)}
+        return self._fill(table.num_rows, lambda i: self.columns[i].read(raw[i]), only)
+
+    def missing_rows(self, size: int) -> Rows:
+        slots = np.repeat(self.vocabulary.starts[:-1, None] + MISSING, size, axis=1).astype(np.int32)
+        return Rows(np.full((len(self.number_owners), size), np.nan), slots)
 
     def rows(self, columns: list[Canonical]) -> Rows:
         return self._fill(len(columns[0]), columns.__getitem__)
 
-    def _fill(self, size: int, values: Any) -> Rows:
+    def _fill(self, size: int, values: Any, only: Sequence[int] | None = None) -> Rows:
         rows = Rows(np.empty((len(self.number_owners), size)), np.empty((len(self.categories), size), np.int32))
+        rows, wanted = (rows, range(len(self.columns))) if only is None else (self.missing_rows(size), only)
         position, aliases = self.position, self.aliases
 
-        def fill(columns: range) -> None:
+        def fill(columns: Sequence[int]) -> None:
             for i in columns:
                 if self.columns[i].kind == "category":
                     self._find(aliases[position[i]], position[i], values(i), rows.slots[position[i]])
@@ -219,7 +227,7 @@ class Encoder:
                     rows.numbers[position[i]] = values(i)
 
         parts = 8 if size > 2000 else 1
-        in_threads(fill, [range(first, len(self.columns), parts) for first in range(parts)])
+        in_threads(fill, [wanted[first::parts] for first in range(parts)])
         return rows
 
     def _find(self, aliases: Aliases, position: int, text: pa.Array, slots: np.ndarray) -> None:

@@ -38,9 +38,7 @@ def on_grid(
 
 def probes(encoder: Encoder, values: Mapping[int, np.ndarray]) -> Rows:
     """Rows with these numbers, or slots counted from their column's first, and with every other cell missing."""
-    size = len(next(iter(values.values())))
-    slots = np.repeat(encoder.vocabulary.starts[:-1, None], size, axis=1).astype(np.int32)
-    rows = Rows(np.full((len(encoder.number_owners), size), np.nan), slots)
+    rows = encoder.missing_rows(len(next(iter(values.values()))))
     for column, own in values.items():
         if encoder.columns[column].kind == "category":
             rows.slots[encoder.position[column]] += own.astype(np.int32)

@@ -114,11 +114,11 @@ class Preprocessor:
     def partial_rows(self, frame: Any, names: list[str]) -> Rows:
         """Rows of which only some of the encoder's columns matter, and only those need be in the frame."""
         table = frames.to_table(frame, names or frames.column_names(frame)[:1], self.lists)
-        filled = dict.fromkeys(self.encoder.names, pa.nulls(len(table))) | {name: table[name] for name in names}
-        return self.table_rows(self._parsed(pa.table(filled), self.encoder.columns))
+        only = [self.encoder.names.index(name) for name in names]
+        return self.table_rows(self._parsed(table, [self.encoder.columns[i] for i in only]), only)
 
-    def table_rows(self, table: pa.Table) -> Rows:
-        rows = self.encoder.read(table)
+    def table_rows(self, table: pa.Table, only: list[int] | None = None) -> Rows:
+        rows = self.encoder.read(table, only)
         for position, name in enumerate(self._categories):
             unseen = np.flatnonzero(rows.slots[position] == self._unseen[position]) if self._spellings[position] else ()
             if len(unseen):

@@ -190,10 +190,10 @@ def score_rows(
 
 def _leaf_numbers(trees: SoftTrees) -> SoftTrees:
     """The first few trees, with leaves that add up to a number whose digits are the leaves that a row reaches."""
-    gates = (part[:_SORTING_TREES] for part in trees[:4])
-    width = trees.leaves.shape[1]
-    digits = np.outer(float(width) ** -np.arange(min(_SORTING_TREES, len(trees.leaves))), np.arange(width))
-    return SoftTrees(*gates, digits[..., None].copy(), np.zeros(1), 0 * trees.offset_starts, np.zeros((0, 1)))
+    count, width = min(_SORTING_TREES, len(trees.leaves)), trees.leaves.shape[1]
+    digits = np.outer(float(width) ** -np.arange(count), np.arange(width)).reshape(count, width, 1)
+    first = SoftTrees._make([*(part[:count] for part in trees[:4]), *trees[4:]])
+    return first._replace(leaves=digits, bias=np.zeros(1), offset_starts=0 * trees.offset_starts)
 
 
 def scores(trees: SoftTrees, encoder: Encoder, rows: Rows) -> np.ndarray:
