@@ -203,18 +203,21 @@ class Encoder:
         wanted = range(len(self.columns)) if only is None else only
         bound = bind_all([self.names[i] for i in wanted], table.column_names)
         raw = {i: table[name] for i, name in zip(wanted, bound, strict=True)}
-        return self._fill(table.num_rows, lambda i: self.columns[i].read(raw[i]), only)
+        rows = self._empty_rows(table.num_rows) if only is None else self.missing_rows(table.num_rows)
+        return self._fill(rows, wanted, lambda i: self.columns[i].read(raw[i]))
 
     def missing_rows(self, size: int) -> Rows:
         slots = np.repeat(self.vocabulary.starts[:-1, None] + MISSING, size, axis=1).astype(np.int32)
         return Rows(np.full((len(self.number_owners), size), np.nan), slots)
 
     def rows(self, columns: list[Canonical]) -> Rows:
-        return self._fill(len(columns[0]), columns.__getitem__)
+        return self._fill(self._empty_rows(len(columns[0])), range(len(self.columns)), columns.__getitem__)
 
-    def _fill(self, size: int, values: Any, only: Sequence[int] | None = None) -> Rows:
-        rows = Rows(np.empty((len(self.number_owners), size)), np.empty((len(self.categories), size), np.int32))
-        rows, wanted = (rows, range(len(self.columns))) if only is None else (self.missing_rows(size), only)
+    def _empty_rows(self, size: int) -> Rows:
+        return Rows(np.empty((len(self.number_owners), size)), np.empty((len(self.categories), size), np.int32))
+
+    def _fill(self, rows: Rows, wanted: Sequence[int], values: Any) -> Rows:
+        """Write `values(i)` into `rows`, for each wanted column i."""
         position, aliases = self.position, self.aliases
 
         def fill(columns: Sequence[int]) -> None:
@@ -226,7 +229,7 @@ class Encoder:
                 else:
                     rows.numbers[position[i]] = values(i)
 
-        parts = 8 if size > 2000 else 1
+        parts = 8 if rows.numbers.shape[1] > 2000 else 1
         in_threads(fill, [wanted[first::parts] for first in range(parts)])
         return rows
 

@@ -14,7 +14,7 @@ _EXAMPLES = 25
 WITH_UNIT = r"^([$€£¥]\s?-?\d[\d.,]*|-?\d[\d.,]*(\s?[%$€£¥]|\s[^\d\s]{1,6}|kg|km|cm|mm|ms))$"
 
 
-class Tally(NamedTuple):
+class DistinctCells(NamedTuple):
     """The different cells of a text column, which are usually far fewer than its rows."""
 
     values: pa.Array  # As `folded` gives them, so two may be equal.
@@ -22,7 +22,7 @@ class Tally(NamedTuple):
     is_number: pa.Array
 
     @classmethod
-    def of(cls, text: pa.Array) -> "Tally":
+    def of(cls, text: pa.Array) -> "DistinctCells":
         counted = pc.value_counts(text)
         values = folded(counted.field("values"))
         return cls(values, counted.field("counts"), pc.match_substring_regex(values, NUMBER))
@@ -43,8 +43,8 @@ class TextProfile:
     parsed: set[str] = field(default_factory=set)
     others: set[str] = field(default_factory=set)
 
-    def add(self, tally: Tally) -> None:
-        values, is_number, rows = tally.values, tally.is_number, tally.rows
+    def add(self, distinct: DistinctCells) -> None:
+        values, is_number, rows = distinct.values, distinct.is_number, distinct.rows
 
         def first(mask: pa.Array, so_far: set[str]) -> set[str]:
             if len(so_far) == _EXAMPLES:  # Then only a value before the last of them can matter.

@@ -12,7 +12,7 @@ from helpers import mixed_table
 from tnt import InputError, settings
 from tnt.data.files import Files
 from tnt.features.columns import Column
-from tnt.features.profile import Tally, TextProfile
+from tnt.features.profile import DistinctCells, TextProfile
 from tnt.features.spelling.reading import Reading
 from tnt.features.values import canonical
 from tnt.model.file_rows import FileRows
@@ -118,7 +118,7 @@ def test_every_format_reads_alike(tmp_path):
 def test_text_decides_its_kind(values, kind, warned):
     profile = TextProfile()
     for value in values:
-        profile.add(Tally.of(pa.array([value], pa.large_string())))
+        profile.add(DistinctCells.of(pa.array([value], pa.large_string())))
     found, warning = profile.decide("x")
     assert (found, warning is not None) == (kind, warned)
 

@@ -16,7 +16,7 @@ from tnt.data.files import Files, Piece
 from tnt.errors import InputError, shown
 from tnt.features.columns import Column
 from tnt.features.hashing import hash_rows, salted
-from tnt.features.profile import Tally, TextProfile
+from tnt.features.profile import DistinctCells, TextProfile
 from tnt.features.spelling.reading import Reading
 from tnt.features.target import Scores, Target, infer_target, label_text, teacher_scores
 from tnt.features.values import (
@@ -68,9 +68,9 @@ class Counts:
             kind = declared_kind(name, column.type)
             cells = plain(column)
             if is_text(cells.type):
-                self.totals.add_text(name, tally := Tally.of(cells))
+                self.totals.add_text(name, distinct := DistinctCells.of(cells))
                 if not kind and name in profiled:
-                    self.texts.setdefault(name, TextProfile()).add(tally)
+                    self.texts.setdefault(name, TextProfile()).add(distinct)
             else:
                 self.totals.add_numbers(name, cells)
             if kind:

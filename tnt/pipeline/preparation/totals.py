@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tnt.errors import shown
-from tnt.features.profile import Tally
+from tnt.features.profile import DistinctCells
 
 _WORD = r"^((grand|sub)[ -]?)?totals?:?$|^sum:?$"
 _FEWEST_TERMS = 8  # Among fewer rows, one may be half of the sum by chance.
@@ -22,10 +22,13 @@ class Totals:
     numbers: dict[str, tuple[float, list[float], int]] = field(default_factory=dict)
     words: dict[str, int] = field(default_factory=dict)  # The rows whose cell says "Total".
 
-    def add_text(self, name: str, tally: Tally) -> None:
-        self.merge(Totals(words={name: tally.rows(pc.match_substring_regex(tally.values, _WORD))}))
-        numbers, rows = tally.values.filter(tally.is_number), tally.counts.filter(tally.is_number).to_numpy()
-        self._add(name, numbers, rows, tally.rows(pc.invert(tally.is_number)))
+    def add_text(self, name: str, distinct: DistinctCells) -> None:
+        self.merge(Totals(words={name: distinct.rows(pc.match_substring_regex(distinct.values, _WORD))}))
+        numbers, rows = (
+            distinct.values.filter(distinct.is_number),
+            distinct.counts.filter(distinct.is_number).to_numpy(),
+        )
+        self._add(name, numbers, rows, distinct.rows(pc.invert(distinct.is_number)))
 
     def add_numbers(self, name: str, column: pa.Array) -> None:
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
