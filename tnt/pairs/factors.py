@@ -18,7 +18,7 @@ _SVD_RANK = 24  # The rest of a vector is the tuned copy.
 # Components are weighed in groups, which start at these places. Alone, one is not the same from fold to fold.
 _GROUP_STARTS = np.array([0, 1, 4, 8, 16, _SVD_RANK])
 GROUPS = np.searchsorted(_GROUP_STARTS, np.arange(RANK), side="right") - 1
-_MOST_CODES = 20_000  # A category's codes are in order of frequency, so the rarer ones go without a vector.
+MOST_CODES = 20_000  # A category's codes are in order of frequency, so the rarer ones go without a vector.
 _PRIOR_SHARE = 0.1  # Of a typical value's weight, added to each one's, so that rare values do not dominate.
 _EPOCHS, _LEARNING_RATE, _PENALTY, _START = 6, 0.1, 0.3, 0.6  # Of the tuned copy, which starts a little short.
 _ROUGH_RANK = 4
@@ -58,9 +58,9 @@ def decompose(
 ) -> Vectors:
     """The vectors (codes, RANK) of both columns, from the `visible` rows, by subspace iteration."""
     first, second = (rows.codes[column] for column in columns)
-    vectors = [np.zeros((min(int(codes.max()) + 1, _MOST_CODES), RANK)) for codes in (first, second)]
+    vectors = [np.zeros((min(int(codes.max()) + 1, MOST_CODES), RANK)) for codes in (first, second)]
     entries, weights = _entries(rows, matrix)
-    used = visible & (weights > 0) & (first < _MOST_CODES) & (second < _MOST_CODES)
+    used = visible & (weights > 0) & (first < MOST_CODES) & (second < MOST_CODES)
     first, second, entries, weights = (values[used] for values in (first, second, entries, weights))
     if not entries.any():
         return vectors[0], vectors[1]
@@ -110,7 +110,7 @@ def _descend(
 def _with_tuned_copy(rows: ScoredRows, columns: tuple[int, int], matrix: str, visible: np.ndarray) -> Vectors:
     left, right = decompose(rows, columns, matrix, visible)
     codes = np.column_stack([rows.codes[column] for column in columns])
-    used = visible & (codes < _MOST_CODES).all(axis=1)
+    used = visible & (codes < MOST_CODES).all(axis=1)
     if not used.any():
         return left, right
     codes, leading = codes[used], slice(_first_informative(matrix), _first_informative(matrix) + RANK - _SVD_RANK)

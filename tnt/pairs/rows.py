@@ -34,6 +34,10 @@ class ScoredRows:
     def hessians(self) -> np.ndarray:
         return self.task.hessians(self.task.predictions(self.scores), self.weights[:, None])
 
+    @property
+    def losses(self) -> np.ndarray:
+        return np.asarray(self.weights * self.task.losses(self.scores, self.labels))
+
     def _may_see(self, own: np.ndarray, other: np.ndarray) -> np.ndarray:
         """A row never sees its own block, and so never its own label. With an order in time it sees only the past."""
         return np.asarray(other < own if self.is_ordered else other != own)

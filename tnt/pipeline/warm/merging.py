@@ -16,6 +16,13 @@ from tnt.pipeline.preparation.labels import Labels
 from tnt.pipeline.warm.earlier import Earlier
 
 
+def earlier_counts(earlier: Earlier, position: int) -> np.ndarray:
+    """The rows (slots,) behind each value of one of the model's category columns, before this update's fading."""
+    encoder = earlier.model.parts.encoder
+    logs = encoder.encodings[slice(*encoder.vocabulary.starts[position : position + 2]), 0].astype(float)
+    return np.asarray(np.expm1(logs) * earlier.rows / earlier.count_rows)
+
+
 def with_earlier_sums(
     earlier: Earlier, position: int, labels: Labels, sums: pa.Table, totals: np.ndarray
 ) -> tuple[pa.Table, np.ndarray]:
@@ -29,7 +36,7 @@ def with_earlier_sums(
         encoder.encodings[slots].astype(float),
         earlier.prior_rows[encoder.names[encoder.categories[position]]],
     )
-    counts = np.expm1(encodings[:, :1]) * earlier.rows / earlier.count_rows
+    counts = earlier_counts(earlier, position)[:, None]
     means = (encodings[:, 1:] - labels.center) / labels.scale
     label_sums = means * (counts + prior_rows) - prior_rows * means[UNSEEN]
     faded = earlier.fading * np.hstack([counts, label_sums])

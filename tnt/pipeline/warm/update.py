@@ -25,7 +25,7 @@ from tnt.pipeline.preparation.encode import Encoded
 from tnt.pipeline.preparation.split import inputs
 from tnt.pipeline.student import TrainedStudent, constraints_of
 from tnt.pipeline.teacher import TrainedTeacher
-from tnt.pipeline.warm import kept_teacher, merging
+from tnt.pipeline.warm import kept_teacher, merging, pair_vectors
 from tnt.pipeline.warm.earlier import Earlier
 from tnt.runtime import shards
 from tnt.runtime.progress import Update
@@ -198,8 +198,10 @@ def _train(run: Run, encoded: Encoded, earlier: Earlier, folder: str, update: Up
     trainer = workers.trainer(run, encoded, folder, "student", config, int(_STEP_SHARE * plan.steps), time_share=0.7)
     ((trees, curve),) = workers.run_job(run, partial(tuning.tune, trainer, encoded, [plan]), folder, update)
     predictor: Predictor = trees
-    if terms := encoded.earlier_pairs():
+    if encoded.fixed_pairs:
         update(0.9, "pair terms")
+        encoded = pair_vectors.refine(run, encoded, earlier, trees, config, folder)
+    if terms := encoded.earlier_pairs():
         allowed = tuple(term.columns for term in terms.each())
         paired = add_pair_terms(run, encoded, trees, config, f"{folder}/pairs", allowed)
         predictor = (

@@ -1,0 +1,70 @@
+"""Moving a term's vectors toward new rows, when the rows that they were made from are gone.
+
+Given the other side's vectors, a value's own vector is the weights of a small regression. Before any row, it could be
+that of any value of its column, so their covariance is its prior. Each earlier row of the value is taken to have said
+as much as an average new row does, and holds the vector where it is. So rare and new values move most.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tnt.kernels.compiled import spans
+from tnt.kernels.sparse import multiply
+from tnt.pairs.factors import MOST_CODES, Vectors
+from tnt.pairs.rows import ScoredRows
+from tnt.pairs.terms import vectors_at
+
+_ROUNDS = 4
+
+
+def _products(vectors: Vectors, codes: list[np.ndarray]) -> np.ndarray:
+    """(n, 1), made in parts so that no array has a vector for every row."""
+    parts = (
+        (vectors_at(vectors[0], codes[0][start:stop]) * vectors_at(vectors[1], codes[1][start:stop])).sum(axis=1)
+        for start, stop in spans(len(codes[0]), 2**16)
+    )
+    return np.concatenate(list(parts))[:, None]
+
+
+def with_vectors(rows: ScoredRows, columns: tuple[int, int], before: Vectors, after: Vectors) -> ScoredRows:
+    """The rows as they are scored once the vectors `before` are exchanged for those `after`."""
+    codes = [rows.codes[column] for column in columns]
+    return replace(rows, scores=rows.scores + _products(after, codes) - _products(before, codes))
+
+
+def _directions(own: np.ndarray, counts: np.ndarray, other: np.ndarray, hessians: np.ndarray) -> np.ndarray:
+    """A basis (RANK, RANK) in which the prior is the identity, and an average row's curvature is diagonal.
+
+    `counts` has a weight for each of the `own` vectors, and `hessians` one for each of the `other` side's.
+    """
+    variances, axes = np.linalg.eigh((own.T * counts) @ own / counts.sum())
+    root = axes * np.sqrt(variances.clip(0))
+    return np.asarray(root @ np.linalg.eigh(((other @ root).T * hessians) @ (other @ root))[1])
+
+
+def refined(rows: ScoredRows, columns: tuple[int, int], vectors: Vectors, earlier_counts: list[np.ndarray]) -> Vectors:
+    """The rows' scores hold `vectors`. For each side, `earlier_counts` has how many earlier rows each code had."""
+    codes = [rows.codes[column] for column in columns]
+    used = (codes[0] < MOST_CODES) & (codes[1] < MOST_CODES)
+    if not used.any():
+        return vectors
+    codes = [own[used] for own in codes]
+    sizes = [max(len(side), int(own.max()) + 1) for side, own in zip(vectors, codes, strict=True)]
+    start = [vectors_at(side, np.arange(size)) for side, size in zip(vectors, sizes, strict=True)]
+    bases, precisions = [], []
+    for own, other in ((0, 1), (1, 0)):
+        counts = vectors_at(earlier_counts[own][:, None], np.arange(sizes[own]))[:, 0]
+        hessians = np.bincount(codes[other], rows.hessians[used, 0], sizes[other]) / used.sum()
+        bases.append(_directions(start[own], counts + 1e-9, start[other], hessians))
+        precisions.append(1 + np.outer(counts, hessians @ (start[other] @ bases[own]) ** 2))
+
+    moved, shifts = list(start), [np.zeros_like(side) for side in start]
+    for own, other in ((0, 1), (1, 0)) * _ROUNDS:
+        now, inputs = with_vectors(rows, columns, vectors, (moved[0], moved[1])), moved[other] @ bases[own]
+        slopes = multiply(codes[own], codes[other], now.residuals[used, 0], inputs, sizes[own])
+        curvatures = multiply(codes[own], codes[other], now.hessians[used, 0], inputs**2, sizes[own])
+        # Newton's step is damped, since one value's curvature is only roughly diagonal.
+        shifts[own] += (slopes - precisions[own] * shifts[own]) / (2 * precisions[own] + 4 * curvatures)
+        moved[own] = start[own] + shifts[own] @ bases[own].T
+    return moved[0], moved[1]
