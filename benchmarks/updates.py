@@ -1,12 +1,14 @@
 """A warm start against a cold run on all rows: python benchmarks/updates.py [TABLE...]
 
 Three quarters of the training rows are old. The last quarter comes as one update, and then as ten in a row.
+The test rows are the table's first fifth, since updates were developed on the suite's split, which tests on the last.
 """
 
 import sys
 import tempfile
 
 import numpy as np
+import pandas as pd
 from measure import print_row, timed
 from suite_tables import splits
 
@@ -14,7 +16,8 @@ import tnt
 
 
 def compare(name):
-    train, test, label, _ = splits(name)[0]
+    most, rest, label, _ = splits(name)[0]
+    train, test = pd.concat([most[len(rest) :], rest]), most[: len(rest)]
     old, new = train[: len(train) * 3 // 4], train[len(train) * 3 // 4 :]
     with tempfile.TemporaryDirectory() as out:
 
@@ -33,5 +36,5 @@ def compare(name):
 
 if __name__ == "__main__":
     print_row("table", "cold AUC", "old rows alone", "one update", "ten", "cold, s", "update / cold", heading=True)
-    for table in sys.argv[1:] or ("adult", "amazon", "courses", "credit", "criteo"):
+    for table in sys.argv[1:] or ("adult", "amazon", "courses", "routes", "credit", "criteo"):
         compare(table)

@@ -6,6 +6,7 @@ as much as an average new row does, and holds the vector where it is. So rare an
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -61,10 +62,17 @@ def refined(rows: ScoredRows, columns: tuple[int, int], vectors: Vectors, earlie
 
     moved, shifts = list(start), [np.zeros_like(side) for side in start]
     for own, other in ((0, 1), (1, 0)) * _ROUNDS:
-        now, inputs = with_vectors(rows, columns, vectors, (moved[0], moved[1])), moved[other] @ bases[own]
-        slopes = multiply(codes[own], codes[other], now.residuals[used, 0], inputs, sizes[own])
-        curvatures = multiply(codes[own], codes[other], now.hessians[used, 0], inputs**2, sizes[own])
-        # Newton's step is damped, since one value's curvature is only roughly diagonal.
-        shifts[own] += (slopes - precisions[own] * shifts[own]) / (2 * precisions[own] + 4 * curvatures)
-        moved[own] = start[own] + shifts[own] @ bases[own].T
+        inputs, hessians, held = moved[other] @ bases[own], rows.hessians[used, 0], precisions[own]
+        summed = partial(multiply, codes[own], codes[other], size=sizes[own])
+        slopes = summed(rows.residuals[used, 0], inputs) - held * shifts[own]
+        # One value's curvature is only roughly diagonal. So that gives the direction, and the exact curvature along
+        # it gives each value's length of step.
+        direction = slopes / (held + summed(hessians, inputs**2))
+        change = _products((direction, inputs), [codes[own], codes[other]])[:, 0]
+        curvature = np.bincount(codes[own], hessians * change**2, sizes[own]) + (held * direction**2).sum(axis=1)
+        lengths = (slopes * direction).sum(axis=1) / np.maximum(curvature, 1e-300)
+        shifts[own] += lengths[:, None] * direction
+        moved[own], scores = start[own] + shifts[own] @ bases[own].T, rows.scores.copy()
+        scores[used, 0] += lengths[codes[own]] * change
+        rows = replace(rows, scores=scores)
     return moved[0], moved[1]

@@ -10,8 +10,10 @@ from helpers import QUICK, RELEASE, hard_rows, mixed_table
 from task_tables import SETTINGS, tagged_table, task_table
 
 import tnt
+from tnt import tasks
 from tnt.pipeline.preparation import vocabularies
 from tnt.pipeline.warm import merging
+from tnt.pipeline.warm.update import _shares
 
 pytestmark = pytest.mark.slow
 
@@ -106,6 +108,32 @@ def test_offsets_and_pair_terms_move_with_their_values(glass_run, tmp_path):
     np.testing.assert_allclose(found[1], found[0])
     assert found.any() and new.parts.task.threshold == 0.3 and new.parts.reasons == old.parts.reasons
     assert {term.columns for term in new.terms()} <= {term.columns for term in old.terms()}
+
+
+def test_a_new_value_gets_its_vector_in_a_pair_term(tmp_path):
+    random = np.random.default_rng(0)
+    tastes, styles = random.normal(size=(120, 2)), random.normal(size=(200, 2))
+
+    def ratings(rows, users):
+        user, item = random.choice(users, rows), random.integers(200, size=rows)
+        rating = 50 + 10 * (tastes[user] * styles[item]).sum(axis=1) + random.normal(size=rows)
+        return pd.DataFrame({"user": [f"u{i}" for i in user], "item": [f"i{i}" for i in item], "rating": rating})
+
+    settings = BRIEF | {"pipeline": "dgbdt", "student.pair_terms": 2}
+    old = tnt.train(ratings(8000, range(100)), "rating", tmp_path, settings=settings, quiet=True)
+    new = update(ratings(700, range(100, 120)), tmp_path, tmp_path)
+    strangers, regulars = ratings(1000, range(100, 120)), ratings(1000, range(100))
+    assert new.evaluate(strangers)["rmse"] < 0.6 * old.evaluate(strangers)["rmse"]
+    assert new.evaluate(regulars)["rmse"] < 1.15 * old.evaluate(regulars)["rmse"]
+
+
+def test_networks_join_the_blend_only_if_their_lead_is_clear():
+    random = np.random.default_rng(0)
+    labels = random.normal(size=(4000, 1))
+    noise, trees_error = random.normal(size=(2, 4000, 1))
+    scores = labels + noise + np.array([0.2, 0.2, 0.0])[:, None, None] * trees_error
+    few, many = (_shares(tasks.REGRESSION, scores[:, :n], labels[:n], np.ones(n))[2] for n in (20, 4000))
+    assert few == 0 and many > 0.5
 
 
 @pytest.mark.parametrize("name", SETTINGS)

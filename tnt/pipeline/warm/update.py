@@ -31,6 +31,7 @@ from tnt.runtime import shards
 from tnt.runtime.progress import Update
 from tnt.runtime.run import Run, Shared
 from tnt.runtime.shards import Arrays, Shard
+from tnt.tasks import Task
 from tnt.tasks.context import in_context
 
 if TYPE_CHECKING:
@@ -111,6 +112,18 @@ def _continue_networks(run: Run, encoded: Encoded, earlier: Earlier, folder: str
     return TrainedTeacher(curves, blueprint, trained)
 
 
+def _shares(task: Task, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The shares of the earlier trees' two `scores` and of any networks' third.
+
+    On few rows the networks can lead by chance, and each update that follows them then loses a little of the model.
+    So they get a share only where the blend with them is clearly the better one.
+    """
+    with_all, trees_alone = blend_shares(task, scores, labels, weights), np.zeros(len(scores))
+    trees_alone[:2] = blend_shares(task, scores[:2], labels, weights)
+    mixed, plain = (weights * task.losses(np.tensordot(own, scores, 1), labels) for own in (with_all, trees_alone))
+    return with_all if is_clearly_lower(mixed, plain) else trees_alone
+
+
 def _teach(run: Run, encoded: Encoded, earlier: Earlier, folder: str, update: Update) -> TrainedTeacher:
     networks = (
         _continue_networks(run, encoded, earlier, folder, update) if earlier.teacher else TrainedTeacher([], None, [])
@@ -133,7 +146,7 @@ def _teach(run: Run, encoded: Encoded, earlier: Earlier, folder: str, update: Up
         shards.sample(run.work, sampled, ["bins", "label", "weight", *labels.context], _BLENDED_ROWS)
     )
     scores = np.array([held.in_context(each) for each in np.hstack([candidates(shard) for shard in sampled])])
-    shares = blend_shares(labels.target.task, scores, held.labels, held.weights)
+    shares = _shares(labels.target.task, scores, held.labels, held.weights)
 
     def write(shard: Shard) -> None:
         shards.write(shard.path(folder), {"soft": np.tensordot(shares, candidates(shard), 1).astype(np.float32)})
@@ -180,7 +193,7 @@ def _with_more_trees(
         held.weights * task.losses(in_context(scores, held.weights, held.context), held.labels)
         for scores in (np.zeros_like(held.labels), grown.scores(held.bins))
     )
-    if not is_clearly_lower(after, before, least_z=1):
+    if not is_clearly_lower(after, before):
         return start
     more = soften(task, grown, encoded.bins, validation, run.clock.deadline(0.1))
     feature, missing_right, threshold, width, leaves = map(np.concatenate, zip(start[:5], more[:5], strict=True))
