@@ -11,6 +11,7 @@ import numpy as np
 from tnt import settings
 from tnt.features.encoder import Encoder
 from tnt.forest.boosting import Boosted, Recipe, Sample, boost
+from tnt.forest.coarse import CoarseBins
 from tnt.forest.greedy_splits import Limits
 from tnt.forest.grower import AllReduce, Grower
 from tnt.kernels.compiled import in_threads, threads
@@ -157,8 +158,11 @@ def grow(
         signs,
         np.array(pairs, np.int64).reshape(-1, 2),
     )
-    grower = Grower(train.bins, encoded.bins.sizes, limits, all_reduce)
-    return boost(task or encoded.labels.target.task, grower, train, validation, recipe, seed)
+    if coarse := CoarseBins.where_needed(encoded.bins, encoded.rows("train")):
+        train, validation = coarse.of(train), coarse.of(validation)
+    grower = Grower(train.bins, (coarse or encoded.bins).sizes, limits, all_reduce)
+    trees = boost(task or encoded.labels.target.task, grower, train, validation, recipe, seed)
+    return coarse.on_fine_bins(trees) if coarse else trees
 
 
 def _hurried(recipe: Recipe, encoded: Encoded, train: Sample, deadline: float) -> Recipe:
