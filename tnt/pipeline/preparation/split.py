@@ -28,6 +28,9 @@ from tnt.settings import Settings
 from tnt.tasks.ranking import MAX_QUERY_ROWS
 
 _SHARD_CELLS = 6_000_000
+# Parquet has a fixed cost for each column of each file. So past this many columns, a shard keeps its rows rather than
+# its cells, up to this many times the cells.
+_WIDE_COLUMNS, _MOST_WIDENING = 1500, 4
 _TIME_SAMPLE = 200_000
 # A class with fewer rows than this stays in training.
 _FEWEST_TO_HOLD_OUT = 5
@@ -207,9 +210,9 @@ def write_shards(
     test_share: float | None,
 ) -> list[Shard]:
     """`test_share` is None for a table that is all test rows."""
-    most = min(
-        131_072, max(16, _SHARD_CELLS // (len(statistics.columns) + sum(statistics.roles.carried.values()) // 8))
-    )
+    columns = len(statistics.columns)
+    cells = int(_SHARD_CELLS * min(max(columns / _WIDE_COLUMNS, 1), _MOST_WIDENING))
+    most = min(131_072, max(16, cells // (columns + sum(statistics.roles.carried.values()) // 8)))
     buckets = max(math.ceil(rows / most), min(8, 2 * (rows // 50_000)), 1)
     held = test_share or 0.0
     shares = (1 - settings.split.validation - held, 1 - held)
