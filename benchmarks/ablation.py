@@ -1,7 +1,11 @@
-"""What each part buys on the real Criteo rows, as the mean of three splits: python benchmarks/ablation.py"""
+"""What each part buys on the real Criteo rows, as the mean of three splits: python benchmarks/ablation.py [--all]
+
+`--all` adds two more variants and the comparison of gates, which together double the time.
+"""
 
 import json
 import pickle
+import sys
 import tempfile
 from functools import partial
 
@@ -10,7 +14,7 @@ import torch
 from accuracy import paired, train
 from measure import print_row
 from sklearn.metrics import roc_auc_score
-from tables import REPORTED_SEEDS, yardstick
+from tables import REPORTED_SEEDS
 
 from tnt import settings, tasks
 from tnt.kernels.eager_trees import eager_trees
@@ -27,8 +31,10 @@ from tnt.training.batches import Rows
 VARIANTS = {
     "default": {},
     "no shrinkage": {"forest.shrinkage": "none"},
-    "shrinkage toward the parent": {"forest.shrinkage": "parent"},
     "no leaves in the teacher": {"teacher.leaves": False},
+}
+MORE_VARIANTS = {
+    "shrinkage toward the parent": {"forest.shrinkage": "parent"},
     "more rows and networks": {"split.validation": 0.04, "teacher.members": 4},
 }
 GATE_TREES = 100
@@ -76,15 +82,16 @@ def gates(out, seed):
     return fit(DGBDT)[1], min(fit(partial(Oblique, rate)) for rate in (3e-4, 3e-3))[1]
 
 
-def measure(seed):
+def measure(seed, is_thorough):
     """Test AUC by variant and model."""
     found = {}
-    for name, changes in VARIANTS.items():
+    for name, changes in (VARIANTS | MORE_VARIANTS if is_thorough else VARIANTS).items():
         out = train("criteo", seed, name.replace(" ", "-"), changes and changes | {"student.undistilled": False})
         metrics = json.loads((out / "metrics.json").read_text())["test"]
         found[name] = {model: metrics[model]["auc"] for model in ("forest", "network", "teacher", "distilled")}
         if not changes:
             found["no distillation"] = {"distilled": metrics["undistilled"]["auc"]}
+        if not changes and is_thorough:
             if not (saved := out / "gates.json").exists():
                 saved.write_text(json.dumps(gates(out, seed)))
             for kind, auc in zip(("one-column", "oblique"), json.loads(saved.read_text()), strict=True):
@@ -93,14 +100,10 @@ def measure(seed):
 
 
 if __name__ == "__main__":
-    splits = [measure(seed) for seed in REPORTED_SEEDS]
-    columns = "forest", "networks", "teacher", "student", "student - default", "student - yardstick"
-    print_row("variant", *columns, heading=True)
-    others = (
-        [each["default"]["distilled"] for each in splits],
-        [yardstick("criteo", s)["yardstick"]["auc"] for s in REPORTED_SEEDS],
-    )
+    splits = [measure(seed, "--all" in sys.argv) for seed in REPORTED_SEEDS]
+    print_row("variant", "forest", "networks", "teacher", "student", "student - default", heading=True)
+    default = [each["default"]["distilled"] for each in splits]
     for name, models in splits[0].items():
         aucs = {model: [each[name][model] for each in splits] for model in models}
         means = (f"{np.mean(aucs[model]):.4f}" if model in aucs else "" for model in splits[0]["default"])
-        print_row(name, *means, *(paired(aucs["distilled"], other, 4) for other in others))
+        print_row(name, *means, paired(aucs["distilled"], default, 4))

@@ -18,6 +18,8 @@ import pandas as pd
 from measure import print_row, timed
 
 BUDGETS = {"criteo": (20, 40, 80), "courses": (8, 15, 40), "generated": (80, 160)}
+SPARK_BUDGETS = {"criteo": (80,), "courses": (), "generated": (160,)}
+_ENGINES = {"TNT": ("--engine", "local"), "TNT on Spark": ("--master", "local[2]", "--set", "training.workers=2")}
 _PRIOR_ROWS, _FOLDS = 20, 5
 
 
@@ -135,11 +137,12 @@ def measure(table, peers):
     with tempfile.TemporaryDirectory() as scratch:
         train, test = files(table, scratch)
         held = pd.read_parquet(test)
-        for budget in BUDGETS[table]:
-            out, settings = f"{scratch}/{budget}", ("--set", f"time_budget={budget}", "--set", "split.test=0")
-            command = sys.executable, "-m", "tnt", "train", train, "--label", "label", "--out", out, "--engine", "local"
-            seconds, _ = timed(partial(subprocess.run, [*command, *settings], check=True, capture_output=True))
-            yield "TNT", budget, seconds, 1 - roc_auc_score(held["label"], tnt.load(out).predict(held))
+        for (name, engine), budgets in zip(_ENGINES.items(), (BUDGETS, SPARK_BUDGETS), strict=True):
+            for budget in budgets[table]:
+                out, given = tempfile.mkdtemp(dir=scratch), ("--set", f"time_budget={budget}", "--set", "split.test=0")
+                command = sys.executable, "-m", "tnt", "train", train, "--label", "label", "--out", out, *engine, *given
+                seconds, _ = timed(partial(subprocess.run, command, check=True, capture_output=True))
+                yield name, budget, seconds, 1 - roc_auc_score(held["label"], tnt.load(out).predict(held))
         for name in peers:
             subprocess.run([sys.executable, __file__, "--peer", name, train, test, str(time.time())], check=True)
             seconds, predicted = pickle.loads(Path(f"{test}.result").read_bytes())
@@ -151,7 +154,7 @@ def plot(results, path):
 
     figure, axes = plt.subplots(1, len(results), figsize=(3.6 * len(results), 3.2), squeeze=False, layout="constrained")
     for panel, (table, runs) in zip(axes[0], results.items(), strict=True):
-        for name, marker in zip(("TNT", *PEERS), "os^D", strict=True):
+        for name, marker in zip((*_ENGINES, *PEERS), "oXs^D", strict=True):
             points = [run[2:] for run in runs if run[0] == name]
             panel.plot(*np.reshape(points, (-1, 2)).T, marker=marker, label=name)
         panel.set(title=table, xscale="log", xlabel="seconds", ylabel="1 - AUC")

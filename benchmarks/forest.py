@@ -59,7 +59,7 @@ def by_xgboost(spark, work, encoded):
     return spark_peers.xgboost(spark, work, encoded.split("train"), encoded.split("test"), **options)[1:]
 
 
-def forests():
+def forests(counts=runs.SIZES[:2]):
     """Gives TNT's lead over each peer."""
     leads = {}
 
@@ -80,8 +80,8 @@ def forests():
             numTrees=TREES, maxDepth=DEPTH, maxBins=BINS, minInstancesPerNode=5, featureSubsetStrategy="sqrt"
         )
         show(size, "MLlib", spark_peers.mllib(spark, work, few.split("train"), few.split("test"), learner), ours)
-        for size, rows in (("1M", 1_000_000), ("10M", 10_000_000)):
-            work, encoded = runs.encoded(rows)
+        for rows in counts:
+            size, (work, encoded) = f"{rows // 10**6}M", runs.encoded(rows)
             ours = show(size, "TNT", by_tnt(spark, work, encoded))
             other = 0 if rows == 1_000_000 else 1024  # the way that is not the default at this size
             show(size, f"TNT, rows_mb={other}", by_tnt(spark, work, encoded, rows_mb=other))

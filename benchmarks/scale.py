@@ -1,6 +1,7 @@
-"""TNT and its peers on generated rows in Criteo's shape: scripts/isolated python benchmarks/scale.py [PART...]
+"""TNT and its peers on generated rows in Criteo's shape: scripts/isolated python benchmarks/scale.py [PART...] [ROWS...]
 
 Each part prints its table, and times TNT and its peers in one go. docs/speed.png is drawn from the latest of each.
+Numbers of rows, such as 1000000, limit the parts `sizes` and `forest` to those tables.
 """
 
 import json
@@ -43,8 +44,10 @@ def plot(leads, path):
 
 if __name__ == "__main__":
     CACHE.mkdir(exist_ok=True)
-    for name in sys.argv[1:] or PARTS:
-        (CACHE / f"leads-{name}.json").write_text(json.dumps(PARTS[name]() or {}))
+    counts = [int(each) for each in sys.argv[1:] if each.isdigit()]
+    for name in [each for each in sys.argv[1:] if not each.isdigit()] or PARTS:
+        leads = PARTS[name](counts) if counts and name in ("sizes", "forest") else PARTS[name]()
+        (CACHE / f"leads-{name}.json").write_text(json.dumps(leads or {}))
     saved = [json.loads(path.read_text()) for name in PARTS if (path := CACHE / f"leads-{name}.json").exists()]
     if any(saved):
         plot(
