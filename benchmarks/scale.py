@@ -1,4 +1,4 @@
-"""TNT and its peers on generated rows in Criteo's shape: scripts/isolated python benchmarks/scale.py [PART...] [ROWS...]
+"""TNT and its peers on generated rows in Criteo's shape: python benchmarks/scale.py [PART...] [ROWS...]
 
 Each part prints its table, and times TNT and its peers in one go. docs/speed.png is drawn from the latest of each.
 Numbers of rows, such as 1000000, limit the parts `sizes` and `forest` to those tables.
