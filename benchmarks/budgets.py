@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from measure import print_row, timed
 
-BUDGETS = {"criteo": (20, 40, 80), "courses": (8, 15, 40), "generated": (80, 160)}
+BUDGETS = {"criteo": (20, 40, 80, 320), "courses": (8, 15, 40), "generated": (80, 160)}
 SPARK_BUDGETS = {"criteo": (80,), "courses": (), "generated": (160,)}
 _ENGINES = {"TNT": ("--engine", "local"), "TNT on Spark": ("--master", "local[2]", "--set", "training.workers=2")}
 _PRIOR_ROWS, _FOLDS = 20, 5
@@ -169,8 +169,8 @@ if __name__ == "__main__":
     print_row("table", "trainer", "budget, s", "seconds", "1 - AUC", heading=True)
     results = {table: [] for table in sys.argv[1:] or BUDGETS}
     for table, runs in results.items():
-        # On the larger tables, CatBoost takes several times as long as TNT does with no budget at all.
-        for name, budget, seconds, error in measure(table, [*PEERS][: 3 if table == "courses" else 2]):
+        # CatBoost is left out on the generated rows, which are six times as many as those of Criteo, its slowest here.
+        for name, budget, seconds, error in measure(table, [*PEERS][: 2 if table == "generated" else 3]):
             runs.append((name, budget, seconds, error))
             print_row(table, name, budget, f"{seconds:.1f}", f"{error:.4f}")
     plot(results, Path(__file__).parents[1] / "docs/budgets.png")

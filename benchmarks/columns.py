@@ -45,6 +45,7 @@ def seconds(columns, format):
 if __name__ == "__main__":
     print_row("file", "columns", "`tnt check`", *STAGES, "`tnt train`", heading=True)
     for format in sys.argv[1:] or ("parquet", "csv"):
+        seconds(100, format)  # A first run reads the libraries from disk, which would flatter the ratio.
         few, many = (seconds(columns, format) for columns in WIDTHS)
         for title, figures in zip((*WIDTHS, "ratio"), (few, many, many / few), strict=True):
             print_row(format, title, *("" if np.isnan(each) else f"{each:.1f}" for each in figures))
