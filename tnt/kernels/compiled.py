@@ -12,7 +12,6 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
-_THREAD_NAME = "tnt-kernels"
 
 
 def _can_write(folder: Path) -> bool:
@@ -52,9 +51,10 @@ def threads() -> int:
 
 
 @cache
-def _pool(process: int, size: int) -> ThreadPoolExecutor:
+def _pool(process: int, size: int) -> tuple[ThreadPoolExecutor, set[int]]:
+    """The threads, and the ids of those that are at work."""
     # Keyed by process, since a forked child inherits the pool but not its threads.
-    return ThreadPoolExecutor(size, thread_name_prefix=_THREAD_NAME)
+    return ThreadPoolExecutor(size), set()
 
 
 def in_threads(function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
@@ -62,11 +62,22 @@ def in_threads(function: Callable[[Any], Result], items: Iterable[Any]) -> list[
     items = list(items)
     if len(items) <= 1 or threads() == 1:
         return [function(item) for item in items]
-    pool = _pool(os.getpid(), threads())
-    if not threading.current_thread().name.startswith(_THREAD_NAME):
-        return list(pool.map(function, items))
-    # The pool's other threads may all be waiting too, so this one takes back whatever none of them has begun.
-    futures = [pool.submit(function, item) for item in items]
+    pool, busy = _pool(os.getpid(), threads())
+
+    def work(item: Any) -> Result:
+        busy.add(threading.get_ident())
+        try:
+            return function(item)
+        finally:
+            busy.remove(threading.get_ident())
+
+    if threading.get_ident() not in busy:
+        return list(pool.map(work, items))
+    # Cancelled work stays in the pool's queue, with the arrays that it refers to, until some thread is free to drop it.
+    if len(busy) == threads():
+        return [function(item) for item in items]
+    # The pool's other threads may soon be waiting too, so this one takes back whatever none of them has begun.
+    futures = [pool.submit(work, item) for item in items]
     own = {i: function(items[i]) for i in reversed(range(len(items))) if futures[i].cancel()}
     return [own[i] if i in own else future.result() for i, future in enumerate(futures)]
 

@@ -1,6 +1,7 @@
 """The engine behind boosted trees: against scikit-learn, over threads, and over workers."""
 
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,7 +15,7 @@ from tnt.forest.greedy import leaves_of
 from tnt.forest.greedy_splits import Limits
 from tnt.forest.grower import Grower
 from tnt.forest.impurity import ENTROPY, RANDOM
-from tnt.kernels.compiled import in_threads
+from tnt.kernels.compiled import in_threads, threads
 
 SIZES = np.full(4, 12)
 LIMITS = Limits(4, 0.0, 5.0, 16, np.arange(4), np.zeros(4, np.int8))
@@ -125,3 +126,19 @@ def test_boosting_on_workers_and_windows_learns_from_all_rows():
 
 def test_threads_may_be_used_from_within_threads():
     assert in_threads(lambda i: sum(in_threads(lambda j: i * j, range(5))), range(6)) == [10 * i for i in range(6)]
+
+
+def test_busy_threads_keep_no_hold_on_the_work_that_they_have_finished():
+    together = threading.Barrier(threads(), timeout=60)
+
+    def is_freed(_):
+        together.wait()
+        rows = np.arange(4)
+        watched = weakref.ref(rows)
+        assert in_threads(rows.item, range(4)) == [0, 1, 2, 3]
+        del rows
+        found = watched() is None
+        together.wait()
+        return found
+
+    assert all(in_threads(is_freed, range(threads())))
