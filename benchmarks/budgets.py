@@ -151,6 +151,7 @@ def measure(table, peers):
 
 def plot(results, path):
     import matplotlib.pyplot as plt
+    from matplotlib.ticker import LogLocator
 
     figure, axes = plt.subplots(1, len(results), figsize=(3.6 * len(results), 3.2), squeeze=False, layout="constrained")
     for panel, (table, runs) in zip(axes[0], results.items(), strict=True):
@@ -159,7 +160,8 @@ def plot(results, path):
             panel.plot(*np.reshape(points, (-1, 2)).T, marker=marker, label=name)
         panel.set(title=table, xscale="log", xlabel="seconds", ylabel="1 - AUC")
         panel.xaxis.set(major_formatter="{x:g}", minor_formatter="")
-    axes[0, 0].legend(frameon=False)
+        panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=5, frameon=False)
     figure.savefig(path, dpi=100)
 
 
