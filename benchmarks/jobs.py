@@ -1,56 +1,21 @@
-"""Whole runs of `tnt train` on generated rows: against peers, at growing sizes, and on a wide table."""
+"""Whole runs of `tnt train` on generated rows: at growing sizes, and on a wide table."""
 
 import dataclasses
 import tempfile
 import tracemalloc
-import warnings
 from pathlib import Path
-from unittest import mock
 
-import lightgbm as lgb
 import numpy as np
 import pandas as pd
 import runs
-import spark_peers
 from forest import grow
-from measure import print_row, timed
-from pyspark.ml.classification import GBTClassifier
-from tables import CACHE, yardstick_module
+from measure import print_row
+from tables import CACHE
 
 from tnt import settings
 from tnt.pipeline.resuming import load_prepared
 from tnt.runtime import shards
 from tnt.runtime.engine import LocalEngine
-
-
-def _yardstick(train, test):
-    """(seconds in the four tuning fits alone, AUC)."""
-    seconds, fit = [], lgb.train
-
-    def timed_fit(*arguments, **options):
-        took, booster = timed(lambda: fit(*arguments, **options))
-        seconds.append(took)
-        return booster
-
-    with mock.patch.object(lgb, "train", timed_fit), warnings.catch_warnings(action="ignore"):
-        result = yardstick_module().compare(pd.read_parquet(train), pd.read_parquet(test), "label")
-    return sum(seconds[1:]), result["yardstick"]["auc"]
-
-
-def job():
-    """Default settings on 1M rows. Gives TNT's lead over each peer."""
-    train, test, out = runs.data(1_000_000), runs.data(runs.TEST_ROWS), CACHE / "default-1000000"
-    usage, metrics = runs.train(train, out, (), "--test", test)
-    print_row("1M generated rows", "seconds", "AUC", "TNT's lead", heading=True)
-    print_row("TNT, the whole command", f"{usage.seconds:.0f}", f"{metrics['test']['student']['auc']:.4f}", "")
-    peers, encoded = {"the yardstick's tuning": _yardstick(train, test)}, load_prepared(f"{out}/work").encoded
-    with spark_peers.roomy_spark() as spark:
-        given = spark, f"{out}/work", encoded.split("train"), encoded.split("test")
-        peers["xgboost.spark at its defaults"] = spark_peers.xgboost(*given)[::2]
-        peers["MLlib GBT at its defaults"] = spark_peers.mllib(*given, GBTClassifier())
-    for name, (seconds, auc) in peers.items():
-        print_row(name, f"{seconds:.0f}", f"{auc:.4f}", f"{seconds / usage.seconds:.2f}")
-    return {f"whole job, 1M / {name}": seconds / usage.seconds for name, (seconds, _) in peers.items()}
 
 
 def sizes(counts=runs.SIZES):

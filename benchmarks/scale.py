@@ -16,7 +16,6 @@ from tables import CACHE
 
 PARTS = {
     "sizes": jobs.sizes,
-    "job": jobs.job,
     "forest": forest.forests,
     "teacher": networks.teacher,
     "vocabulary": networks.vocabulary,
