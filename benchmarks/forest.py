@@ -56,7 +56,7 @@ def by_xgboost(spark, work, encoded):
         "n_estimators": 1, "num_parallel_tree": TREES, "learning_rate": 1, "subsample": 0.632, "max_depth": DEPTH,
         "max_bin": BINS, "colsample_bynode": len(encoded.bins.sizes) ** -0.5, "min_child_weight": 1,
     }  # fmt: skip
-    return spark_peers.xgboost(spark, work, encoded.split("train"), encoded.split("test"), **options)[1:]
+    return spark_peers.xgboost(spark, work, encoded.split("train"), encoded.split("test"), **options)
 
 
 def forests(counts=runs.SIZES[:2]):

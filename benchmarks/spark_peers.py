@@ -60,7 +60,7 @@ class Stopwatch(TrainingCallback):
 
 
 def xgboost(spark, work, train, test, **options):
-    """(seconds in all, seconds of those spent growing trees, AUC)."""
+    """(seconds spent growing trees, AUC)."""
     rows, held = (
         _read(spark, work, train).repartition(2).cache(),
         shards.sample(work, test, ["features", "label"], 10**9),
@@ -68,7 +68,7 @@ def xgboost(spark, work, train, test, **options):
     rows.count()
     with tempfile.NamedTemporaryFile() as note:
         learner = SparkXGBClassifier(num_workers=2, callbacks=[Stopwatch(note.name)], verbose=False, **options)
-        seconds, model = timed(lambda: learner.fit(rows))
+        model = learner.fit(rows)
         growing = float(note.read())
     rows.unpersist()
-    return seconds, growing, roc_auc_score(held["label"], model.get_booster().inplace_predict(held["features"]))
+    return growing, roc_auc_score(held["label"], model.get_booster().inplace_predict(held["features"]))
