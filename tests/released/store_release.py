@@ -2,7 +2,7 @@
 
 Run it once for each new model format, with that release on the path:
 
-    PYTHONPATH=RELEASE .venv/bin/python tests/released/store_release.py tests/released/format1
+    PYTHONPATH=RELEASE .venv/bin/python tests/released/store_release.py tests/released/format2
 
 It calls only the public interface, and all its rows are generated.
 """
@@ -64,6 +64,14 @@ CASES = {
     "sequence-student": ("sequences", "binary", SEQUENCES | {"pipeline": "dgbdt"}),
     "pixels": ("images", "binary", {"columns.image": "scan", "pipeline": "deepforest", "images.size": 8}),
     "backbone": ("images", "binary", IMAGES | {"pipeline": "densenet-dgbdt", "images.size": 32}),
+    "poisson": ("table", "poisson", {"task": "poisson", "columns.exposure": "age"}),
+    "gamma": ("table", "gamma", {"task": "gamma"}),
+    "tweedie": ("table", "poisson", {"task": "tweedie", "tweedie_power": 1.3}),
+    "quantile": ("table", "regression", {"task": "quantile"}),
+    "ranking": ("table", "poisson", {"task": "ranking", "columns.query": "opened"}),
+    "cut-off": ("table", "binary", {"decision.false_negative_cost": 4}),
+    "text": ("notes", "binary", {"columns.text": ["note"], "columns.offset": "earlier_score"}),
+    "pair-terms": ("clicks", "binary", {}),
 }
 
 
@@ -96,17 +104,42 @@ def images(random, rows):
     return pd.DataFrame({"scan": list(map(png, levels))}), levels - 75.0
 
 
-ROWS = {"table": table, "sequences": sequences, "images": images}
+def notes(random, rows):
+    words = ["late", "paid", "zero", "call", "back", "again", "today", "never"]
+    frame = pd.DataFrame(
+        {
+            "note": [" ".join(random.choice(words, 3)) for _ in range(rows)],
+            "tags": [random.choice(list("abcdef"), random.integers(0, 4)).tolist() for _ in range(rows)],
+            "earlier_score": random.normal(size=rows).round(2),
+            "price": [f"${value:,.2f}" for value in random.uniform(500, 3000, rows)],
+        }
+    )
+    score = 2 * frame["note"].str.contains("late") - 2 * frame["tags"].map(lambda tags: "a" in tags)
+    return frame, (score + frame["earlier_score"]).to_numpy()
 
 
-def labelled(kind, task):
-    frame, score = ROWS[kind](np.random.default_rng(0), 60 if kind == "images" else 400)
+def clicks(random, rows):
+    """Only the user and the item together say anything of the label."""
+    tastes, traits = np.random.default_rng(2).normal(size=(2, 60, 2))
+    users, items = random.integers(0, 60, (2, rows))
+    frame = pd.DataFrame({"user": [f"u{each}" for each in users], "item": [f"i{each}" for each in items]})
+    return frame, 3 * (tastes[users] * traits[items]).sum(axis=1) + random.logistic(size=rows)
+
+
+ROWS = {"table": table, "sequences": sequences, "images": images, "notes": notes, "clicks": clicks}
+
+
+def labelled(kind, task, seed=0):
+    frame, score = ROWS[kind](np.random.default_rng(seed), {"images": 60, "clicks": 8000}.get(kind, 400))
     classes = np.array(["low", "mid", "top"])[np.digitize(score, [-1, 1])]
-    return frame.assign(y={"binary": score > 0, "multiclass": classes, "regression": 10 * score}[task])
+    labels = {"binary": score > 0, "multiclass": classes, "regression": 10 * score}
+    return frame.assign(y=(labels | {"gamma": np.exp(score / 3), "poisson": np.exp(score / 3).round()})[task])
 
 
 def answers(model, rows):
-    found = {"predict": model.predict(rows).tolist(), "prediction": model.score(rows)["prediction"].tolist()}
+    found = {"predict": model.predict(rows).tolist()}
+    if model.classes:
+        found["prediction"] = model.score(rows)["prediction"].tolist()
     try:
         return found | {"contributions": model.explain(rows).contributions.to_numpy().tolist()}
     except tnt.InputError:
@@ -126,8 +159,21 @@ def store_models(out, scratch):
         shutil.copytree(scratch / name / "model", out / "models" / name / "model")
         found = {"rows": kind, **answers(model, pd.read_parquet(out / f"{kind}.parquet"))}
         (out / "models" / name / "answers.json").write_text(json.dumps(found))
-        if name != "backbone":  # Its weights would be stored a second and a third time.
+        if name in ("default-binary", "pair-terms"):  # A pickle holds the saved format, so two stand for all.
             (out / "models" / name / "model.pickle.gz").write_bytes(gzip.compress(pickle.dumps(model)))
+
+
+def store_run(out, scratch):
+    """A whole run with three versions: a glass box, an update of it, and an edit of that."""
+    os.chdir(scratch)  # The record of an update holds the path of warm_start as it was given.
+    rows, given = pd.read_parquet(out / "table.parquet"), TINY | {"student.pairs": 1, "report": True}
+    first = tnt.train(labelled("table", "binary"), "y", "nightly", settings=given, quiet=True)
+    updated = tnt.train(labelled("table", "binary", 3), "y", "nightly", settings={"warm_start": "nightly"}, quiet=True)
+    edited = updated.edit(labelled("table", "binary", 4), drop=["branch"])
+    edited.save("nightly")
+    shutil.copytree("nightly", out / "run", ignore=shutil.ignore_patterns("work", ".lock", "report.html"))
+    found = [answers(model, rows) | {"metrics": model.metrics} for model in (first, updated, edited)]
+    (out / "run/answers.json").write_text(json.dumps(found))
 
 
 def store_wrapped_models(out, scratch):
@@ -165,4 +211,5 @@ if __name__ == "__main__":
     (folder / "interface.json").write_text(json.dumps(public_interface(), indent=1) + "\n")
     with tempfile.TemporaryDirectory() as temporary:
         store_models(folder, Path(temporary))
+        store_run(folder, Path(temporary))
         store_wrapped_models(folder, Path(temporary))

@@ -3,6 +3,7 @@
 import gzip
 import json
 import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,24 +12,25 @@ import pytest
 from interface import public_interface
 
 import tnt
-from tnt import settings
+from tnt import registry, settings, tasks
 
-RELEASE = Path(__file__).parent / "format1"
-MODELS = sorted(path.name for path in (RELEASE / "models").iterdir())
-PICKLES = sorted(path.parent.name for path in RELEASE.glob("models/*/model.pickle.gz"))
+HERE = Path(__file__).parent
+RELEASES = sorted(path.name for path in HERE.glob("format*"))
+MODELS = sorted(str(path.relative_to(HERE)) for path in HERE.glob("format*/models/*"))
+PICKLES = [name for name in MODELS if (HERE / name / "model.pickle.gz").exists()]
+each_release = pytest.mark.parametrize("release", RELEASES)
 
 
 def stored_answers(name):
-    answers = json.loads((RELEASE / "models" / name / "answers.json").read_text())
-    return pd.read_parquet(RELEASE / f"{answers['rows']}.parquet"), answers
+    answers = json.loads((HERE / name / "answers.json").read_text())
+    return pd.read_parquet(HERE / name / f"../../{answers['rows']}.parquet"), answers
 
 
 def unpickled(path):
     return pickle.loads(gzip.decompress(path.read_bytes()))
 
 
-def assert_answers_as_stored(model, name):
-    rows, answers = stored_answers(name)
+def assert_answers(model, rows, answers):
     # Networks work in float32, whose rounding differs between processors.
     np.testing.assert_allclose(model.predict(rows), answers["predict"], rtol=1e-4, atol=1e-6)
     if model.classes:
@@ -38,54 +40,68 @@ def assert_answers_as_stored(model, name):
         np.testing.assert_allclose(model.explain(rows).contributions, answers["contributions"], atol=1e-11)
 
 
-def test_a_model_is_stored_for_every_type_of_part():
-    parts = [json.loads(path.read_text())["parts"] for path in RELEASE.glob("models/*/model/*/model.json")]
-    assert {part["type"] for each in parts for part in each.values()} == {
-        *("columns", "forest", "cascading-trees", "imported-forest", "sequences", "pixels", "images"),
-        *("soft-trees", "oblique-trees", "hard-oblique-trees", "voting", "deep-forest", "network"),
-    }
+def test_a_model_is_stored_for_every_part_task_and_feature_that_can_be_saved():
+    stored = [json.loads(path.read_text()) for path in (HERE / RELEASES[-1]).glob("models/*/model/*/model.json")]
+    types = {part["type"] for each in stored for part in each["parts"].values()}
+    assert types == {"columns", *(name for by_type in registry.PARTS.values() for name in by_type)}
+    assert {each["target"]["task"] for each in stored} == set(tasks.TASKS)
+    released = {"readings", "pairs", "threshold", "offsets", "bags"}
+    assert {feature for each in stored for feature in each["requires"]} == released
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_stored_model_answers_as_it_did(name):
-    model = tnt.load(RELEASE / "models" / name)
-    assert_answers_as_stored(model, name)
-    assert_answers_as_stored(pickle.loads(pickle.dumps(model)), name)
+    model = tnt.load(HERE / name)
+    assert_answers(model, *stored_answers(name))
+    assert_answers(pickle.loads(pickle.dumps(model)), *stored_answers(name))
 
 
 @pytest.mark.parametrize("name", PICKLES)
 def test_a_pickled_model_answers_as_it_did(name):
-    assert_answers_as_stored(unpickled(RELEASE / "models" / name / "model.pickle.gz"), name)
+    assert_answers(unpickled(HERE / name / "model.pickle.gz"), *stored_answers(name))
 
 
-def test_a_pickled_scikit_learn_estimator_answers_as_it_did():
-    estimator, expected = unpickled(RELEASE / "sklearn.pickle.gz")
-    np.testing.assert_allclose(estimator.predict_proba(stored_answers("default-binary")[0]), expected, rtol=1e-12)
+def test_a_stored_run_goes_back_through_its_edit_and_its_update(cli, tmp_path):
+    run, rows = shutil.copytree(HERE / "format2/run", tmp_path / "run"), pd.read_parquet(HERE / "format2/table.parquet")
+    # A copy has new file times, and the order of versions must not hang on those.
+    for step, answers in enumerate(reversed(json.loads((run / "answers.json").read_text()))):
+        assert cli(*(("rollback", run) if step else ("report", run)))[0] == 0
+        assert_answers(tnt.load(run), rows, answers)
+        assert tnt.load(run).metrics == answers["metrics"] and (run / "report.html").exists()
 
 
-def test_a_logged_mlflow_model_answers_as_it_did():
+@each_release
+def test_a_pickled_scikit_learn_estimator_answers_as_it_did(release):
+    estimator, expected = unpickled(HERE / release / "sklearn.pickle.gz")
+    rows, _ = stored_answers(f"{release}/models/default-binary")
+    np.testing.assert_allclose(estimator.predict_proba(rows), expected, rtol=1e-12)
+
+
+@each_release
+def test_a_logged_mlflow_model_answers_as_it_did(release):
     import mlflow
 
-    rows, answers = stored_answers("default-binary")
-    scored = mlflow.pyfunc.load_model(str(RELEASE / "mlflow")).predict(rows.astype({"opened": str}))
+    rows, answers = stored_answers(f"{release}/models/default-binary")
+    scored = mlflow.pyfunc.load_model(str(HERE / release / "mlflow")).predict(rows.astype({"opened": str}))
     np.testing.assert_allclose(scored["probability"], answers["predict"], rtol=1e-12)
 
 
 @pytest.mark.slow
-def test_a_saved_spark_stage_answers_as_it_did(spark):
+@each_release
+def test_a_saved_spark_stage_answers_as_it_did(spark, release):
     from pyspark.ml.util import DefaultParamsReader
 
-    rows, answers = stored_answers("default-binary")
+    rows, answers = stored_answers(f"{release}/models/default-binary")
     # This finds the class by the name in the stage's metadata, as a PipelineModel does.
-    stage = DefaultParamsReader.loadParamsInstance(str(RELEASE / "spark-stage"), spark.sparkContext)
+    stage = DefaultParamsReader.loadParamsInstance(str(HERE / release / "spark-stage"), spark.sparkContext)
     scored = stage.transform(spark.createDataFrame(rows.astype({"opened": str})).coalesce(1)).collect()
     np.testing.assert_allclose([row["probability"][1] for row in scored], answers["predict"], rtol=1e-12)
     assert [bool(row["guess"]) for row in scored] == answers["prediction"]
 
 
-@pytest.fixture(scope="module")
-def interfaces():
-    return json.loads((RELEASE / "interface.json").read_text()), public_interface()
+@pytest.fixture(scope="module", params=RELEASES)
+def interfaces(request):
+    return json.loads((HERE / request.param / "interface.json").read_text()), public_interface()
 
 
 def test_released_functions_take_the_same_arguments(interfaces):
