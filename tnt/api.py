@@ -12,7 +12,7 @@ from tnt.data.delimited import CRITEO_COLUMNS
 from tnt.data.files import Files
 from tnt.data.listing import FORMATS, normal_format
 from tnt.errors import InputError, require
-from tnt.model import store
+from tnt.model import store, versions
 from tnt.model.model import Model
 from tnt.runtime import ownership, storage
 from tnt.runtime.clock import Clock
@@ -105,9 +105,19 @@ def run_stages(
     ownership.check_run(folder, is_gated=config.gate != Gate())
     flags = format, engine, master, quiet
     with _prepared(data, label, folder, test, [config], *flags, networks, clock, earlier) as (run, prepared):
-        model = _finish(run, prepared, folder, until)
+        model = _finish(run, prepared, folder, until) if prepared else _unchanged(run, earlier, folder)
         _tidy(run, model)
         return model
+
+
+def _unchanged(run: "Run", earlier: "Earlier | None", folder: str) -> Model:
+    """The result of an update that has no new rows is the model that it started from."""
+    assert earlier
+    run.reporter.say("The model has already learned from these rows, so it stays as it is.")
+    storage.remove(f"{run.work}/input")
+    if versions.current(folder) != earlier.version:
+        versions.publish_copy(earlier.model, folder)
+    return earlier.model
 
 
 def compare(
@@ -147,6 +157,7 @@ def compare(
         run,
         prepared,
     ):
+        assert prepared
         for name in comparison.in_sharing_order(configs):
             run.settings = configs[name]
             run.reporter.say(f"Pipeline {name}", pipeline=name)
@@ -169,11 +180,12 @@ def _prepared(
     networks: bool,
     clock: Clock,
     earlier: "Earlier | None" = None,
-) -> Iterator[tuple["Run", "Prepared"]]:
-    """A run whose data is prepared for all of `configs`, which agree on that stage."""
+) -> Iterator[tuple["Run", "Prepared | None"]]:
+    """A run whose data is prepared for all of `configs`, which agree on that stage. An update may have no new rows."""
     require("train", "Training", *_TRAINING_MODULES)
     from tnt.pipeline import budget, configuration, prepare
     from tnt.pipeline.preparation.roles import plan_roles
+    from tnt.pipeline.warm.repeated_rows import NothingNew
 
     for each in configs:
         configuration.check(each)
@@ -201,7 +213,13 @@ def _prepared(
     with _started(config, folder, engine, master, own, networks, quiet) as (run, spark):
         data, test = (open_table(each, format, config, spark) for each in (data, test))
         run.clock = clock
-        yield run, prepare.prepare(run, data, test, plan_roles(data, test, label, config), uses, earlier)
+        if earlier and storage.identity(earlier.run) == storage.identity(folder):
+            versions.require_current(folder, earlier.version, "update")  # It was loaded before the lock was taken.
+        try:
+            prepared = prepare.prepare(run, data, test, plan_roles(data, test, label, config), uses, earlier)
+        except NothingNew:
+            prepared = None
+        yield run, prepared
 
 
 def _imported_forest(config: Settings, folder: str) -> "ImportedForest | None":
@@ -252,6 +270,7 @@ def _started(
     with contextlib.ExitStack() as stack:
         confirm_lock = stack.enter_context(alone_in(folder))
         ownership.mark_work(folder)
+        versions.mend(folder)
         # Images go through a network in each task, which has threads of its own.
         runner: Engine = LocalEngine(1 if config.columns.data_kind else local_slots())
         if engine == "spark":

@@ -239,8 +239,9 @@ class Gate(_Section):
     max_deviance: float | None = None
     max_pinball: float | None = None
     min_ndcg: float | None = None
-    no_worse_than: str | None = None  # a run's folder, whose model is scored on the same rows
-    tolerance: NonNegative = 0  # by how much the task's leading metric may fall short of that model's
+    max_calibration_error: float | None = None
+    no_worse_than: str | None = None  # a run's folder, whose model is scored on the rows that neither has seen
+    tolerance: NonNegative = 0  # by how much the task's leading metric and its loss may fall short of that model's
 
 
 @dataclass(frozen=True)

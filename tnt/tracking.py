@@ -10,7 +10,7 @@ from typing import Any
 import tnt
 from tnt import settings
 from tnt.errors import InputError, require
-from tnt.model import outputs, store
+from tnt.model import outputs, store, versions
 from tnt.model.model import Model
 from tnt.runtime import storage
 
@@ -91,7 +91,7 @@ def log_run(config: settings.MLflow, model: Model, folder: str) -> str | None:
             mlflow.log_text(storage.read(f"{folder}/report.html").decode(), "report.html")
         featurizer = model.parts.featurizer
         needs = sorted({*_SCORING_NEEDS, *model.parts.predictor.packages, *(featurizer.packages if featurizer else ())})
-        store.point_to(store.write_version(model, f"{scratch}/model"), f"{scratch}/model")
+        versions.publish(scratch, Model(model.parts, model.measurements), None)
         package = Path(tnt.__file__).parent
         logged = mlflow.pyfunc.log_model(
             name="model",

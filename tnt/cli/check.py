@@ -12,7 +12,7 @@ from tnt import api, settings
 from tnt.errors import InputError, printable
 from tnt.features.values import blank_missing
 from tnt.pipeline import configuration
-from tnt.pipeline.preparation import checks, readings, split
+from tnt.pipeline.preparation import canonical, checks, readings
 from tnt.pipeline.preparation.roles import Roles, plan_roles
 from tnt.pipeline.preparation.statistics import decide
 from tnt.runtime.progress import console
@@ -54,9 +54,9 @@ def check_table(data: str, label: str | None, format: str | None, given: dict[st
     roles, batches, counts, spelling_notes = readings.read_sample(batches, source, roles, config)
     found = decide(counts, roles, config)
     configuration.check_roles(config, found.target)
-    rows = pa.concat_tables(split.canonical_table(batch, found, config.seed) for batch in batches)
+    rows = pa.concat_tables(canonical.canonical_table(batch, found, config.seed) for batch in batches)
     if roles.id:
-        split.refuse_repeated_ids(rows, roles.id)
+        canonical.refuse_repeated_ids(rows, roles.id)
     out = console()
     out.print(printable(checks.describe_task(found)))
     if counts.rows >= most:
@@ -65,7 +65,7 @@ def check_table(data: str, label: str | None, format: str | None, given: dict[st
         out.print(printable(f"  class {value}: {size:,} rows, {size / found.rows:.1%}"))
     others = "id", "weight", "time", "group", "query", "label", "teacher"
     described = {getattr(roles, role): (role, "", "") for role in others}
-    for column, values in zip(found.columns, split.inputs(rows, len(found.columns)), strict=True):
+    for column, values in zip(found.columns, canonical.inputs(rows, len(found.columns)), strict=True):
         present = (
             pa.array(values[~np.isnan(values)])
             if isinstance(values, np.ndarray)

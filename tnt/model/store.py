@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,6 @@ def write_version(model: Model, folder: str) -> dict[str, str]:
     digests = _digests(files)
     for name, content in files.items():
         storage.write(f"{folder}/{version_of(digests)}/{name}", content)
-    write_measurements(f"{folder}/{version_of(digests)}", model.measurements, datetime.now(UTC))
     return digests
 
 
@@ -50,6 +49,11 @@ def _digests(files: dict[str, bytes]) -> dict[str, str]:
 
 def version_of(digests: dict[str, str]) -> str:
     return hashlib.sha256((digests[DESCRIPTION] + digests[ARRAYS]).encode()).hexdigest()[:16]
+
+
+def name_of(model: Model) -> str:
+    """The name that it has, or would have, as a version."""
+    return version_of(_digests(to_files(model)))
 
 
 def model_folder(path: str) -> str:

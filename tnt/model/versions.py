@@ -1,13 +1,15 @@
 """A run's stored versions: publishing a new one with its record and report, listing them, and going back to one.
 
-`run.json`, `metrics.json` and `report.html` describe the current version. The record of one that has been replaced is
-kept in `history/`, outside the model's folder, since it quotes some rows.
+Writing the model's pointer is the one step that changes the current version. All that belongs to a version is in place
+before that: its files, and in `history/` its record and the hashes of its rows. `run.json`, `metrics.json` and
+`report.html` are made from those. They are removed before the pointer moves, so they never describe another version.
 """
 
+import contextlib
 import importlib.util
 import re
 from collections.abc import Callable
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from tnt import registry
@@ -28,29 +30,44 @@ class Version(NamedTuple):
     measurements: dict[str, Any]
 
 
-def _current(run: str) -> tuple[str, Record] | None:
-    """The record in run.json, and its version. Only the first release's records do not name theirs."""
+def current(run: str) -> str | None:
+    """The name of the current version. A pointer that is damaged counts as none, so that training can replace it."""
     try:
-        record = read_record(run)
-        return record.get("version") or store.read_pointer(f"{run}/model")["version"], record
+        return str(store.read_pointer(f"{run}/model")["version"])
     except (InputError, OSError):
         return None
 
 
-def _stored_record(run: str, version: str) -> Record | None:
-    if (current := _current(run)) and current[0] == version:
-        return current[1]
-    path = f"{run}/history/{version}.json"
-    return dict(storage.read_json(path)) if storage.exists(path) else None
+def record_of(run: str, version: str) -> Record | None:
+    """Runs of formats 1 and 2 have their current version's record in run.json alone, and format 1 does not name it."""
+    if storage.exists(path := f"{run}/history/{version}.json"):
+        return dict(storage.read_json(path))
+    record = read_record(run) if storage.exists(f"{run}/run.json") else None
+    return record if record and record.get("version", current(run)) == version else None
 
 
-def _archive(run: str, successor: str) -> None:
-    if (current := _current(run)) and current[0] != successor:
-        version, folder = current[0], f"{run}/model/{current[0]}"
-        storage.write_json(f"{run}/history/{version}.json", current[1])
-        if storage.exists(f"{folder}/{store.DESCRIPTION}") and not storage.exists(f"{folder}/{store.MEASURED}"):
-            saved_at = storage.modified(f"{folder}/{store.DESCRIPTION}")
-            store.write_measurements(folder, store.read_measurements(f"{run}/model", version), saved_at)
+def learned_rows(run: str, version: str) -> bytes | None:
+    return storage.read(path) if storage.exists(path := f"{run}/history/{version}.safetensors") else None
+
+
+def require_current(run: str, version: str, what: str) -> None:
+    """Refuse to replace a version other than the one that `what`, an edit or an update, started from."""
+    if (now := current(run)) not in (None, version):
+        raise InputError(
+            f"The model in {run} has changed from {version} to {now} since this {what} loaded it, and saving would "
+            f"undo that change. Make the {what} again, on the current model."
+        )
+
+
+def _archive(run: str, version: str) -> None:
+    """Move what an earlier format kept only in run.json to where it outlasts that file."""
+    folder = f"{run}/model/{version}"
+    with contextlib.suppress(InputError):  # A damaged record must not keep a new model out.
+        if not storage.exists(path := f"{run}/history/{version}.json") and (record := record_of(run, version)):
+            storage.write_json(path, record)
+    if storage.exists(f"{folder}/{store.DESCRIPTION}") and not storage.exists(f"{folder}/{store.MEASURED}"):
+        saved_at = storage.modified(f"{folder}/{store.DESCRIPTION}")
+        store.write_measurements(folder, store.read_measurements(f"{run}/model", version), saved_at)
 
 
 def _page(model: Model, record: Record | None) -> str | None:
@@ -66,47 +83,88 @@ def _page(model: Model, record: Record | None) -> str | None:
 
 
 def _describe(run: str, version: str, record: Record | None, page: str | None) -> None:
-    """Make the files beside the model describe this version, or remove them if nothing is known of it."""
-    if record is None:
-        for name in ("run.json", "metrics.json"):
-            storage.remove(f"{run}/{name}")
-    else:
+    if record is not None:
         metrics = {split: result["metrics"] for split, result in record["results"].items()}
         if record["settings"]["columns"].get("teacher"):
             metrics["fidelity"] = {split: result["fidelity"] for split, result in record["results"].items()}
-        storage.write_json(f"{run}/run.json", record | {"version": version})
         storage.write_json(f"{run}/metrics.json", metrics | {"seconds": record["seconds"]})
-    if page:
-        storage.write(f"{run}/report.html", page.encode())
-    else:
-        storage.remove(f"{run}/report.html")
+        if page:
+            storage.write(f"{run}/report.html", page.encode())
+        # This comes last, so a run that has it has the others too.
+        storage.write_json(f"{run}/run.json", record | {"version": version})
 
 
-def publish(run: str, model: Model, record: Record | None, keeps_history: bool = True) -> None:
-    """The pointer is written last, so readers get the old model until all of the new one is there."""
+def mend(run: str) -> None:
+    """Describe the current version, if a process was killed before it had done so."""
+    if (version := current(run)) and not storage.exists(f"{run}/run.json") and (record := record_of(run, version)):
+        _describe(run, version, record, _page(store.load(run), record))
+
+
+def _switch(run: str, digests: dict[str, str], format: int, record: Record | None, page: str | None) -> None:
+    try:
+        for name in ("run.json", "metrics.json", "report.html"):
+            storage.remove(f"{run}/{name}")
+        store.point_to(digests, f"{run}/model", format)
+        _describe(run, store.version_of(digests), record, page)
+    except Exception:
+        with contextlib.suppress(Exception):  # The first failure is the one to report.
+            mend(run)
+        raise
+
+
+def publish(
+    run: str, model: Model, record: Record | None, learned: bytes | None = None, keeps_history: bool = True
+) -> None:
+    """Make the model the current version, with the one that it replaces as its parent. The caller holds the lock."""
     page = _page(model, record)  # Before anything is written, so that a failure here leaves the old run whole.
-    digests = store.write_version(model, f"{run}/model")
+    parent, folder = current(run), f"{run}/model"
+    if parent and keeps_history:
+        _archive(run, parent)
+    digests = store.write_version(model, folder)
     version = store.version_of(digests)
-    if keeps_history:
-        _archive(run, version)
-    _describe(run, version, record, page)
-    store.point_to(digests, f"{run}/model")
+    lineage = {"parent": parent}
+    if version == parent:  # It replaces nothing, and so keeps the parent that it has.
+        lineage = {key: value for key, value in store.read_measurements(folder, version).items() if key == "parent"}
+    measurements = {key: value for key, value in model.measurements.items() if key != "parent"}
+    store.write_measurements(f"{folder}/{version}", measurements | lineage, datetime.now(UTC))
+    if record and keeps_history:
+        storage.write_json(f"{run}/history/{version}.json", record | {"version": version})
+    if learned and keeps_history:
+        storage.write(f"{run}/history/{version}.safetensors", learned)
+    _switch(run, digests, store.FORMAT, record, page)
     model.origin = run, version
 
 
-def save(model: Model, run: str) -> None:
-    """With the record of the run that the model came from, where that can still be found."""
-    if storage.exists(f"{run}/{store.POINTER}"):
-        raise InputError(f"{run} is the inner folder of a saved model. Give the folder above it, or a new one.")
-    record = _stored_record(*model.origin) if model.origin else None
+def _check_base(model: Model, run: str) -> None:
+    """An edit replaces the version that it was made from, or one whose edits it includes."""
+    if not model.origin or storage.identity(model.origin[0]) != storage.identity(run) or not current(run):
+        return
+    if store.name_of(model) in (model.origin[1], current(run)) or not model.edits:
+        return  # Saving a stored version again is a way to go back to it.
+    now = store.read_measurements(f"{run}/model", str(current(run)))
+    theirs = now.get("edits", [])
+    if not (theirs and now.get("parent") == model.origin[1] and model.edits[: len(theirs)] == theirs):
+        require_current(run, model.origin[1], "edit")
+
+
+def publish_copy(model: Model, run: str) -> None:
+    """Publish a loaded or edited model, with what can still be found of the run that it came from."""
+    record, learned = (record_of(*model.origin), learned_rows(*model.origin)) if model.origin else (None, None)
     if record and model.edits:
         kept = {tuple(term.columns) for term in model.terms()}
         record |= {name: model.measurements[name] for name in ("results", "points")}
         record |= {"shipped": model.measurements["saved"], "examples": []}
         record["interactions"] = [pair for pair in record["interactions"] if tuple(pair["columns"]) in kept]
+    publish(run, model, record, learned)
+
+
+def save(model: Model, run: str) -> None:
+    if storage.exists(f"{run}/{store.POINTER}"):
+        raise InputError(f"{run} is the inner folder of a saved model. Give the folder above it, or a new one.")
     ownership.check_run(run, is_gated=False)
     with alone_in(run):
-        publish(run, model, record)
+        _check_base(model, run)
+        publish_copy(model, run)
 
 
 def listed(run: str) -> list[Version]:
@@ -125,10 +183,13 @@ def listed(run: str) -> list[Version]:
 def _chosen(run: str, wanted: str | None) -> str:
     versions = listed(run)
     if wanted is None:
-        earlier = versions[: next((i for i, each in enumerate(versions) if each.is_current), len(versions))]
-        if not earlier:
+        at = next((i for i, each in enumerate(versions) if each.is_current), len(versions))
+        # A version that an earlier release saved names no parent, and the one saved before it stands in.
+        before = versions[at - 1].name if at else None
+        parent = versions[at].measurements.get("parent", before) if at < len(versions) else before
+        if parent not in [each.name for each in versions]:
             raise InputError(f"{run} has no version before the current one. `tnt versions` lists those that it has.")
-        return earlier[-1].name
+        return str(parent)
     matches = [each.name for each in versions if each.name.startswith(wanted.lower())]
     if len(matches) != 1:
         how_many = "several versions that start with" if matches else "no version"
@@ -137,7 +198,7 @@ def _chosen(run: str, wanted: str | None) -> str:
 
 
 def go_back(run: str, wanted: str | None) -> str:
-    """Make a stored version the current one, and give its name. None is the one that was saved before the current."""
+    """Make a stored version the current one, and give its name. None is the one that the current one replaced."""
     folder = store.model_folder(run)
     if not folder.endswith("/model"):
         raise InputError(f"{run} is a model without its run. Put it in a folder of its own, under the name model.")
@@ -146,9 +207,9 @@ def go_back(run: str, wanted: str | None) -> str:
     with alone_in(run):
         version = _chosen(run, wanted)
         model, digests = store.read_version(folder, version)
-        record = _stored_record(run, version)
+        record = record_of(run, version)
         page = _page(model, record)
-        _archive(run, version)
-        _describe(run, version, record, page)
-        store.point_to(digests, folder, storage.read_json(f"{folder}/{version}/{store.DESCRIPTION}")["format"])
+        if replaced := current(run):
+            _archive(run, replaced)
+        _switch(run, digests, storage.read_json(f"{folder}/{version}/{store.DESCRIPTION}")["format"], record, page)
     return version

@@ -4,7 +4,7 @@ import functools
 import operator
 import pickle
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from tnt import tasks
 from tnt.features.target import Scores
 from tnt.model.predictor import Predictor
 from tnt.model.voting import Voting
-from tnt.pipeline import configuration
+from tnt.pipeline import configuration, gate
 from tnt.pipeline.gate import Incumbent
 from tnt.pipeline.preparation.encode import Encoded, signal_of
 from tnt.pipeline.prepare import Prepared
@@ -23,6 +23,7 @@ from tnt.runtime.progress import Update
 from tnt.runtime.run import Run, Shared
 from tnt.runtime.shards import SPLITS, Shard
 from tnt.tasks import Task
+from tnt.tasks.cutoffs import Z_95
 from tnt.tasks.metrics import Tally
 
 BEFORE_REFIT = "before_refit"
@@ -34,10 +35,17 @@ class _Sums:
     # This (3, 3) matrix has the products of (1, student's prediction, teacher's prediction), summed over rows and
     # outputs.
     agreement: np.ndarray
+    # On the rows that the model to beat has not seen, if there are any: the saved model's tally, and that one's.
+    fair: tuple[Tally, Tally] | None = None
+    # On those rows: the sum of the weights, and that of the squares of the weighted differences in loss.
+    differences: np.ndarray = field(default_factory=lambda: np.zeros(2))
 
     def __add__(self, other: "_Sums") -> "_Sums":
         tallies = {name: tally + other.tallies[name] for name, tally in self.tallies.items()}
-        return _Sums(tallies, self.agreement + other.agreement)
+        fair = self.fair or other.fair
+        if self.fair and other.fair:
+            fair = self.fair[0] + other.fair[0], self.fair[1] + other.fair[1]
+        return _Sums(tallies, self.agreement + other.agreement, fair, self.differences + other.differences)
 
 
 def evaluate(
@@ -58,7 +66,7 @@ def evaluate(
         forest_task,
         settings.negative_rate,
         settings.decision,
-        incumbent and incumbent.digest,
+        incumbent and (incumbent.version, [(bool(each.learned), each.are_new) for each in incumbent.seen]),
     )
 
     def compute(folder: str, _: Update) -> dict[str, dict[str, Any]]:
@@ -121,8 +129,16 @@ def _measure(
         if unlabelled:
             kind, scores = tasks.REGRESSION, {k: task.predictions(v) for k, v in scores.items() if k != "teacher"}
         queries = table["query"].to_numpy() if task.has_queries else None
+        theirs = scores.pop("incumbent", None)
         tallies = {name: Tally.of(kind, values, truth, weights, queries) for name, values in scores.items()}
-        return _Sums(tallies, terms @ terms.T)
+        sums = _Sums(tallies, terms @ terms.T)
+        if rival and theirs is not None and (fair := rival.get().fair_rows(table)).any():
+            own_rows = truth[fair], weights[fair], None if queries is None else queries[fair]
+            sums.fair = Tally.of(kind, scores[plan.last][fair], *own_rows), Tally.of(kind, theirs[fair], *own_rows)
+            if kind.has_classes:
+                rises = weights[fair] * (kind.losses(scores[plan.last], truth) - kind.losses(theirs, truth))[fair]
+                sums.differences = np.array([weights[fair].sum(), rises @ rises])
+        return sums
 
     def produce(share: list[Shard]) -> Iterator[tuple[int, bytes]]:
         yield SPLITS.index(share[0].split), pickle.dumps(functools.reduce(operator.add, map(sums_of, share)))
@@ -130,11 +146,17 @@ def _measure(
     def consume(split: int, parts: Iterator[bytes]) -> dict[str, Any]:
         sums = functools.reduce(operator.add, map(pickle.loads, parts))
         metrics = {name: tally.metrics(labels.scale) for name, tally in sums.tallies.items()}
-        return {
+        result = {
             "metrics": metrics,
             **sums.tallies[plan.last].details(labels.center, labels.scale),
             "fidelity": _fidelity(sums.agreement, labels.scale) if distilled else None,
         }
+        if rival:
+            margin = float(Z_95 * np.sqrt(sums.differences[1]) / (sums.differences[0] or 1))
+            fair = sums.fair and (sums.fair[0].metrics(labels.scale), sums.fair[1].metrics(labels.scale), margin)
+            result["comparison"] = gate.comparison(sums.tallies[plan.last].task, rival.get(), metrics[plan.last], fair)
+            metrics |= {"incumbent": result["comparison"]["old"]} if result["comparison"]["old"] else {}
+        return result
 
     shares = [share for split in SPLITS[1:] for share in deal(encoded.split(split), run.engine.slots)]
     found = {

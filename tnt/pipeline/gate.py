@@ -1,104 +1,169 @@
 """Whether a new model is good enough to publish: against fixed bounds, and against the model it would replace."""
 
-import hashlib
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tnt.errors import GateError, InputError, shown
 from tnt.features.encoder import Encoder
-from tnt.model import store
+from tnt.model import store, versions
+from tnt.model.model import Model
 from tnt.model.predictor import Predictor
-from tnt.model.record import read_record
-from tnt.pipeline.preparation.split import inputs
-from tnt.pipeline.preparation.statistics import TableStatistics
+from tnt.pipeline.preparation.canonical import inputs
+from tnt.pipeline.preparation.learned import Learned, marks_of
+from tnt.pipeline.prepare import Prepared
 from tnt.runtime import storage
-from tnt.runtime.progress import Reporter
-from tnt.settings import Gate, Settings, resolve
+from tnt.runtime.run import Run
+from tnt.settings import Gate
 from tnt.tasks import Task
+
+_ENOUGH_ROWS = 500  # To compare on. Of fewer held-out rows, half will do.
+_SHARED_BY_MANY = 10  # With this many rows equal to it by chance, a row cannot have been learned by heart.
+
+
+class Seen(NamedTuple):
+    """What one model has learned from, ready for this run's shards."""
+
+    learned: Learned | None
+    names: list[str]
+    places: list[int]  # The position of each of its columns among this run's.
+    time: str | None  # The name of this run's time column.
+    # Whether the rows were given as new ones. If not, a row that the record cannot vouch for counts as seen.
+    are_new: bool
+
+    def excludes(self, table: pa.Table) -> np.ndarray:
+        """Which rows (n,) the model has not seen."""
+        if self.learned is None or not (self.learned.is_complete or self.are_new):
+            return np.full(len(table), self.are_new)
+        columns, record = inputs(table, max(self.places) + 1), self.learned.marks
+        marks = marks_of(self.names, [columns[i] for i in self.places], table["label"].to_numpy())
+        counts = record.count(marks)
+        unseen = ((counts == 0) | (counts >= _SHARED_BY_MANY)) & (record.covers(marks) | self.are_new)
+        if self.time in self.learned.latest:
+            unseen |= table["time"].to_numpy() > self.learned.latest[self.time]
+        return np.asarray(unseen)
 
 
 @dataclass(frozen=True)
 class Incumbent:
     """The model of gate.no_worse_than, ready for this run's shards."""
 
-    digest: str
+    version: str
     predictor: Predictor
     encoder: Encoder
-    # This gives the position of each of its columns among this run's.
-    places: list[int]
+    metrics: dict[str, Any]  # On its own held-out rows.
+    seen: list[Seen]  # By itself, and then by the model that this run updates, if there is one.
 
     def scores(self, table: pa.Table) -> np.ndarray:
-        columns = inputs(table, max(self.places) + 1)
-        rows = self.encoder.rows([columns[i] for i in self.places])
+        places = self.seen[0].places
+        columns = inputs(table, max(places) + 1)
+        rows = self.encoder.rows([columns[i] for i in places])
         return self.encoder.with_offsets(self.predictor.scores(self.encoder, rows), rows)
 
+    def fair_rows(self, table: pa.Table) -> np.ndarray:
+        """Which held-out rows (n,) neither model has seen. A query counts whole or not at all."""
+        unseen = np.logical_and.reduce([each.excludes(table) for each in self.seen])
+        if "query" in table.column_names:
+            queries = table["query"].to_numpy()
+            return ~np.isin(queries, queries[~unseen])
+        return np.asarray(unseen)
 
-def incumbent(
-    settings: Settings, statistics: TableStatistics, given_test: bool, out: str, reporter: Reporter
-) -> Incumbent | None:
+
+def incumbent(run: Run, prepared: Prepared, out: str) -> Incumbent | None:
+    settings, statistics, earlier = run.settings, prepared.statistics, prepared.earlier
     if settings.gate.no_worse_than is None:
         return None
     folder = storage.absolute(settings.gate.no_worse_than)
     if folder == out and not storage.exists(f"{out}/model/{store.POINTER}"):
-        reporter.warn(f"There is no model in {out} yet, so gate.no_worse_than has nothing to compare with.")
+        run.reporter.say(f"There is no model in {out} yet, so gate.no_worse_than has nothing to compare with.")
         return None
     model, about = store.load(folder), f"Setting gate.no_worse_than: the model in {folder}"
     if not model.parts.target.is_like(statistics.target):
         raise InputError(f"{about} has another task or other classes, so the two cannot be compared.")
     if model.parts.featurizer or settings.columns.entity or settings.columns.image:
         raise InputError("Setting gate.no_worse_than compares models of plain tables, not of sequences or images.")
-    places = {(column.name, column.kind): i for i, column in enumerate(statistics.columns)}
+    # An update's table may spell the names otherwise, but has its model's columns in their order.
+    columns = earlier.model.parts.encoder.columns if earlier else statistics.columns
+    places = {(column.name, column.kind): i for i, column in enumerate(columns)}
     for column in model.parts.encoder.columns:
         if (column.name, column.kind) not in places:
             raise InputError(f"{about} needs the {column.kind} column {shown(column.name)}, which is no input here.")
-    is_updated = settings.warm_start and storage.absolute(settings.warm_start) == folder  # An update's rows are new.
-    if not (given_test or is_updated) and not _split_alike(
-        settings, folder, len(model.columns) == len(statistics.columns)
-    ):
+
+    def seen_by(each: Model, learned: Learned | None) -> Seen:
+        own = [places[column.name, column.kind] for column in each.parts.encoder.columns]
+        is_updated = bool(earlier and earlier.model.origin == each.origin)
+        return Seen(learned, each.parts.encoder.names, own, statistics.roles.time, prepared.given_test or is_updated)
+
+    assert model.origin
+    seen = [seen_by(model, Learned.restored(versions.learned_rows(*model.origin)))]
+    if not (model.metrics or seen[0].learned or seen[0].are_new):
         raise InputError(
-            f"{about} may have been trained on this run's test rows. Give rows that neither has seen with --test, "
-            "or keep its input columns and its seed, columns.* and split.* settings, with split.test above 0."
+            f"{about} has no record of its rows or its metrics. Give rows that neither model has seen with --test."
         )
-    digest = hashlib.sha256(b"".join(store.to_files(model).values())).hexdigest()
-    return Incumbent(
-        digest,
-        model.parts.predictor,
-        model.parts.encoder,
-        [places[c.name, c.kind] for c in model.parts.encoder.columns],
+    seen += [seen_by(earlier.model, earlier.learned)] if earlier else []
+    return Incumbent(model.origin[1], model.parts.predictor, model.parts.encoder, model.metrics, seen)
+
+
+def comparison(
+    task: Task, rival: Incumbent, held_out: dict[str, Any], fair: tuple[dict[str, Any], dict[str, Any], float] | None
+) -> dict[str, Any]:
+    """What gate.no_worse_than compares: the "new" metrics, the "old" ones, and the "margins" that chance explains.
+
+    `held_out` has the new model's metrics. `fair` has both models' on the rows that neither has seen, if there are any,
+    and the margin of their difference in loss.
+    """
+    names = [task.gate_metric, *["logloss"] * task.has_classes]
+    if fair and fair[0][task.gate_metric] is not None:
+        new, old, margin = fair
+        if new["rows"] >= min(_ENOUGH_ROWS, held_out["rows"] / 2) or not rival.metrics:
+            margins = dict(zip(names, (0.0, margin), strict=False))
+            return {"same_rows": True, "new": new, "old": old, "margins": margins}
+
+    def half_width(metrics: dict[str, Any], name: str) -> float:
+        low, high = metrics.get(f"{name}_interval") or (0, 0)
+        return float(high - low) / 2
+
+    # The two figures come from different rows, so each is uncertain by itself.
+    own = {name: value for name, value in rival.metrics.items() if not isinstance(value, dict | str)}
+    margins = {name: math.hypot(half_width(held_out, name), half_width(own, name)) for name in names}
+    return {"same_rows": False, "new": held_out, "old": own, "margins": margins}
+
+
+def describe(compared: dict[str, Any], split: str) -> str:
+    if compared["same_rows"]:
+        return (
+            f"gate.no_worse_than compares the models on {compared['new']['rows']:,} {split} rows that neither has seen."
+        )
+    return (
+        f"Too few of the {split} rows are known to be new to the model of gate.no_worse_than. So it compares with that "
+        "model's own held-out figures, and allows for chance in both."
     )
 
 
-def _split_alike(settings: Settings, folder: str, same_inputs: bool) -> bool:
-    """A row's side follows from its hash or its time, so under the same rules old training rows stay out of test."""
-    if not storage.exists(f"{folder}/run.json") or not settings.split.test:
-        return False
-    old, names = read_record(folder), ("seed", "columns", "split")
-    before = resolve({name: old["settings"][name] for name in names})
-    keyed = (
-        same_inputs or settings.columns.id or settings.columns.group or settings.columns.time or settings.columns.query
-    )
-    same = all(getattr(before, name) == getattr(settings, name) for name in names)
-    return bool(keyed and same and not old.get("given_test"))
+def _shown(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.4f}"
 
 
-def check(gate: Gate, task: Task, split: str, metrics: dict[str, dict[str, Any]], saved: str) -> None:
-    """A metric that these rows leave undefined misses every bound."""
-    bounds = [
-        (*key.split("_", 1), bound, f"gate.{key}={bound:g}")
-        for key, bound in vars(gate).items()
-        if key.startswith(("min_", "max_")) and bound is not None
-    ]
-    if "incumbent" in metrics:
-        name, theirs = task.gate_metric, metrics["incumbent"][task.gate_metric] or 0
-        side, slack = ("max", 1) if task.gate_is_error else ("min", -1)
+def check(gate: Gate, task: Task, split: str, result: dict[str, Any], saved: str) -> None:
+    """`result` is that of the split. A metric that its rows leave undefined misses every bound."""
+    for key, bound in vars(gate).items():
+        side, _, name = key.partition("_")
+        if side in ("min", "max") and bound is not None:
+            value = result["metrics"][saved].get(name)
+            if value is None or (value < bound if side == "min" else value > bound):
+                raise GateError(f"The {saved}'s {split} {name} is {_shown(value)}, which misses gate.{key}={bound:g}.")
+    compared = result.get("comparison", {"margins": {}})
+    for name, margin in compared["margins"].items():
+        ours, theirs = compared["new"].get(name), compared["old"].get(name)
+        if theirs is None:
+            continue
+        sign = 1 if task.gate_is_error or name == "logloss" else -1
         # The same model, scored twice, must pass whatever the order of the sums.
-        bound = theirs + slack * (gate.tolerance + 1e-9 * theirs)
-        bounds.append((side, name, bound, f"gate.no_worse_than, whose model has {theirs:.4f}"))
-    for side, name, bound, source in bounds:
-        value = metrics[saved].get(name)
-        if value is None or (value < bound if side == "min" else value > bound):
-            found = "undefined" if value is None else f"{value:.4f}"
-            raise GateError(f"The {saved}'s {split} {name} is {found}, which misses {source}.")
+        if ours is None or sign * (ours - theirs) > gate.tolerance + margin + 1e-9 * abs(theirs):
+            raise GateError(
+                f"The {saved}'s {split} {name} is {_shown(ours)}, which misses gate.no_worse_than, whose model has "
+                f"{theirs:.4f}{'' if compared['same_rows'] else ' on its own held-out rows'}."
+            )

@@ -17,8 +17,10 @@ from tnt.features.columns import Column
 from tnt.features.target import Target
 from tnt.pipeline import budget, configuration
 from tnt.pipeline.preparation import checks, encode, landing, readings, split, statistics
+from tnt.pipeline.preparation.learned import RowSet
 from tnt.pipeline.preparation.roles import Roles, check_reasons
 from tnt.pipeline.preparation.statistics import Counts, TableStatistics
+from tnt.pipeline.warm import repeated_rows
 from tnt.pipeline.warm.earlier import Earlier
 from tnt.runtime import shards, storage
 from tnt.runtime.progress import Update
@@ -54,6 +56,7 @@ class Prepared:
     key: str  # Stands for the data and for every setting that this stage depends on.
     seconds: float
     featurizer: Featurizer | None
+    fingerprint: str  # Of the training table's rows, however they were stored.
     earlier: Earlier | None = None  # The model that these rows are to update.
 
 
@@ -67,7 +70,6 @@ def prepare(
 ) -> Prepared:
     """`uses` has the settings of each pipeline that will train on these rows, and its imported forest."""
     settings, forests, started = run.settings, [forest for _, forest in uses if forest], time.monotonic()
-    storage.remove(f"{run.work}/_settings.json")  # From here on, what an earlier run prepared is not whole.
     if not settings.columns.data_kind:
         roles = roles.with_categories(category_values(forests, roles))
     # Only the content can say whether earlier work still holds, so the input is read on every run.
@@ -79,6 +81,11 @@ def prepare(
         else:
             roles, tables, notes = readings.read_tables(run.engine, landed, [data, test], roles, settings)
     budget.check_after_reading(run, sum(counts.rows for _, counts in tables) * len(roles.used))
+    skipped, known_rows = repeated_rows.to_skip(run.engine, tables[0][0], table, earlier) if earlier else (None, 0)
+    if skipped:
+        table = dataclasses.replace(table, rows=table.rows - known_rows)
+        notes = [*notes, f"The model has already learned from {known_rows:,} of these rows, which are left out."]
+    storage.remove(f"{run.work}/_settings.json")  # From here on, what an earlier run prepared is not whole.
     reading_seconds, featurizer = time.monotonic() - started, None
     if settings.columns.data_kind:
         converted, tables = _convert(run, roles, tables, settings.columns.data_kind)
@@ -88,7 +95,9 @@ def prepare(
     if not earlier:
         table = statistics.decide(tables[0][1], roles.with_categories(known), settings)
     _check_pipelines(table, settings, uses)
-    written = _split(run, tables, table)
+    written, fingerprint, copies = _split(run, tables, table, skipped)
+    if copies:
+        run.reporter.say(f"About {copies:,} rows are copies of others. Each stays with its like, on one side.")
     storage.remove(f"{run.work}/input")
 
     warnings = [*(data.notes if isinstance(data, Files) else ()), *notes, *_warnings(run, table, written)]
@@ -101,7 +110,7 @@ def prepare(
     )
 
     table, seconds = dataclasses.replace(table, warnings=warnings), reading_seconds + sum(run.seconds.values())
-    prepared = Prepared(table, encoded, test is not None, run.key, seconds, featurizer, earlier)
+    prepared = Prepared(table, encoded, test is not None, run.key, seconds, featurizer, fingerprint, earlier)
     Shared.write(f"{run.work}/_prepared.pickle", prepared)
     return prepared
 
@@ -150,28 +159,30 @@ def _check_pipelines(
     configuration.monotone_columns(settings.student, table.columns, table.target)
 
 
-def _split(run: Run, tables: Tables, table: TableStatistics) -> list[shards.Shard]:
+def _split(run: Run, tables: Tables, table: TableStatistics, skipped: RowSet | None) -> split.Written:
     settings, (files, _), *tests = run.settings, *tables
     test_rows = [
         statistics.labelled_rows(counts, table.roles.label, settings.input, "test data") for _, counts in tests
     ]
     run.reporter.say(checks.describe_task(table))
 
-    def write(folder: str, _: Update) -> list[shards.Shard]:
+    def write(folder: str, _: Update) -> split.Written:
         test_share = 0.0 if tests else settings.split.test
-        written = split.write_shards(run.engine, files, table.rows, table, settings, folder, test_share)
-        for needed in {"train", "validation"} - {shard.split for shard in written}:
+        written = split.write_shards(run.engine, files, table.rows, table, settings, folder, test_share, skipped)
+        for needed in {"train", "validation"} - {shard.split for shard in written.shards}:
             raise InputError(
                 f"The split leaves no {needed} rows. There are too few rows in each class, "
-                "or too few different values in columns.time, columns.group or columns.query."
+                "or too few different values in columns.group or columns.query."
             )
         for (test_files, _counts), rows in zip(tests, test_rows, strict=True):
-            written += split.write_shards(run.engine, test_files, rows, table, settings, folder, None)
+            written.shards.extend(
+                split.write_shards(run.engine, test_files, rows, table, settings, folder, None).shards
+            )
         return written
 
     content = [(counts.fingerprint, each.respellings) for each, counts in tables], table.columns, table.target
     rules = settings.columns, settings.input, settings.seed, settings.split, settings.features.folds
-    return run.stage("split", (content, rules), write)
+    return run.stage("split", (content, rules, skipped and int(skipped.hashes.sum())), write)
 
 
 def _warnings(run: Run, table: TableStatistics, written: list[shards.Shard]) -> list[str]:

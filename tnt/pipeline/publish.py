@@ -29,10 +29,11 @@ from tnt.pipeline.forest import recorded_pull
 from tnt.pipeline.illustrations import illustrate
 from tnt.pipeline.preparation.checks import IMPORTED_FOREST_WARNING
 from tnt.pipeline.preparation.encode import Encoded, signal_of
+from tnt.pipeline.preparation.learned import Learned
 from tnt.pipeline.prepare import Prepared
 from tnt.pipeline.student import TrainedStudent
 from tnt.pipeline.teacher import TrainedTeacher
-from tnt.runtime import ownership, shards
+from tnt.runtime import ownership, shards, storage
 from tnt.runtime.run import Run
 from tnt.settings import Gate
 
@@ -64,6 +65,7 @@ def assemble(run: Run, prepared: Prepared, forest: Forest | None, predictor: Pre
         "rows": rows + (earlier.fading * earlier.rows if earlier else 0),
         "count_rows": earlier.count_rows if earlier else rows,
         "units": [labels.center, labels.scale],
+        "tables": [*(earlier.tables if earlier else ()), prepared.fingerprint],
     }
     rates = classes and "unlabelled" not in about
     mean = (
@@ -169,29 +171,44 @@ def record(
     }
 
 
-def release(run: Run, model: Model, record: dict[str, Any], out: str) -> None:
+def _learned(run: Run, prepared: Prepared) -> Learned:
+    """Validation rows count too, since they stop the training and a refit learns from them."""
+    rows = [shard for shard in prepared.encoded.shards if shard.split != "test"]
+    learned = Learned.of(run.engine, f"{run.work}/split", rows, prepared.statistics.roles.time)
+    return learned.after(prepared.earlier.learned) if prepared.earlier else learned
+
+
+def release(run: Run, prepared: Prepared, model: Model, record: dict[str, Any], out: str) -> None:
     """Show the metrics, and publish the model unless it misses a gate."""
     settings, results = run.settings, record["results"]
     judged = "test" if "test" in results else "validation"
     metrics, last, missed = results[judged]["metrics"], settings.plan.last, None
     try:
-        gate.check(settings.gate, model.parts.task, judged, metrics, last)
+        gate.check(settings.gate, model.parts.task, judged, results[judged], last)
     except GateError as error:
         missed = error
     # The saved student is one of the two that were trained, which is named in its row and not repeated.
     kind = record["shipped"] if record["shipped"] != last else None
     mark = ", ".join(filter(None, ("rejected" if missed else "saved", kind)))
     run.reporter.closing_table(judged, metrics, {last: mark}, repeated=kind)
+    if "comparison" in results[judged]:
+        run.reporter.say(gate.describe(results[judged]["comparison"], judged))
+    if settings.gate.no_worse_than:
+        rival = storage.absolute(settings.gate.no_worse_than)
+        record["compared_with"] = "." if rival == out else rival
     if "out_of_bag" in results:
         run.reporter.closing_table("out-of-bag", results["out_of_bag"]["metrics"], {})
     if settings.columns.teacher:
         run.reporter.fidelity(settings.columns.teacher, results[judged]["fidelity"])
+    learned = None if missed else _learned(run, prepared).stored()
     run.confirm_lock()
     model.measurements = measurements_of(record)
     ownership.check_run(out, is_gated=settings.gate != Gate())  # Again, since training may have taken hours.
     if missed:
         versions.publish(f"{out}/rejected", model, record, keeps_history=False)
         raise GateError(f"{missed} It was not published; its report is in {out}/rejected.")
-    versions.publish(out, model, record)
+    if (replaced := versions.current(out)) and store.read_measurements(f"{out}/model", replaced).get("edits"):
+        run.reporter.warn(f"The new model replaces {replaced}, and has none of its edits. Make them again if need be.")
+    versions.publish(out, model, record, learned)
     ownership.remove_rejected(out)
     run.reporter.say(f"Model: {out}/model   Report: {out}/report.html" if settings.report else f"Model: {out}/model")

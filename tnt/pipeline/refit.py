@@ -45,14 +45,9 @@ def _rows(encoded: Encoded) -> int:
     return encoded.rows("train") + encoded.rows("validation")
 
 
-def may_learn_from_validation(given: Settings, encoded: Encoded) -> bool:
-    """Not if a gate would compare the next model with this one on rows that only this one has seen."""
-    return configuration.student(given).refit and bool(encoded.rows("test") or not given.gate.no_worse_than)
-
-
 def applies(given: Settings, encoded: Encoded) -> bool:
     teacher, config, outputs = given.plan.teacher, configuration.student(given), encoded.labels.target.outputs
-    if not (may_learn_from_validation(given, encoded) and config.alpha and teacher and given.plan.student):
+    if not (config.refit and config.alpha and teacher and given.plan.student):
         return False
     # Folds of rows in order of time would learn from the future.
     if config.gates != "column" or config.loss != "sum" or given.columns.data_kind or given.columns.time:

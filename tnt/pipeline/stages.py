@@ -1,17 +1,21 @@
 """The stages after the first, in order, from prepared rows to a published model."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tnt import registry
+from tnt.model import versions
 from tnt.model.model import Model
 from tnt.model.predictor import Predictor
 from tnt.model.voting import Voting
-from tnt.pipeline import budget, configuration, evaluate, gate, publish, student, teacher
+from tnt.pipeline import budget, configuration, evaluate, gate, publish, reruns, student, teacher
 from tnt.pipeline.prepare import Prepared
 from tnt.pipeline.resuming import save_settings
 from tnt.pipeline.student import TrainedStudent
 from tnt.pipeline.teacher import TrainedTeacher
 from tnt.pipeline.warm import update
+from tnt.runtime import storage
 from tnt.runtime.run import Run
 from tnt.settings import STAGES
 
@@ -22,7 +26,11 @@ def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
     configuration.check_task(run.settings, encoded.labels.target)
     save_settings(run)
     run.key, run.seconds = prepared.key, {"prepare": prepared.seconds}
-    incumbent = gate.incumbent(run.settings, prepared.statistics, prepared.given_test, out, run.reporter)
+    training = reruns.Training.of(prepared.statistics.fingerprint, prepared.given_test, run.settings)
+    if "evaluate" in wanted and (kept := reruns.kept_model(run, out, training)):
+        return kept
+    _check_base(prepared, training, out)
+    incumbent = gate.incumbent(run, prepared, out)
     budget.plan(run, encoded)
 
     if earlier:
@@ -43,9 +51,18 @@ def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
     publish.verify(model, encoded)
     record = publish.record(run, prepared, trained_teacher, students, results, model) | {"shipped": shipped}
     budget.announce(run)
-    publish.release(run, model, record, out)
+    publish.release(run, prepared, model, record, out)
+    reruns.remember(out, replace(training, version=str(versions.current(out))))
     update.keep_teacher(run, encoded, model, trained_teacher)
     return model
+
+
+def _check_base(prepared: Prepared, training: reruns.Training, out: str) -> None:
+    """An update of this very run replaces the version that it started from, or else its own earlier result."""
+    if prepared.earlier and storage.identity(prepared.earlier.run) == storage.identity(out):
+        last = reruns.last_training(out)
+        if not (last and last.source == training.source):
+            versions.require_current(out, prepared.earlier.version, "update")
 
 
 def _first_stage(run: Run, prepared: Prepared, until: str) -> Predictor:

@@ -52,7 +52,7 @@ def train(
     if spec is None:
         return []
     config = configuration.student(settings)
-    configs, may_refit = [config], refit.may_learn_from_validation(settings, encoded)
+    configs = [config]
     if config.undistilled and config.alpha and trained_teacher:
         configs.append(dataclasses.replace(config, alpha=0))
 
@@ -66,7 +66,7 @@ def train(
         best = _best(students)
         if isinstance(best.predictor, SoftTrees):
             update(0.9, "pair terms")
-            if paired := add_pair_terms(run, encoded, best.predictor, config, f"{folder}/pairs", pairs, may_refit):
+            if paired := add_pair_terms(run, encoded, best.predictor, config, f"{folder}/pairs", pairs, config.refit):
                 saved, before = (paired.recounted, paired.chosen) if paired.recounted else (paired.chosen, None)
                 return _with_best(students, predictor=saved, without_pairs=best.predictor, before_refit=before)
         return students
@@ -100,7 +100,7 @@ def train(
                 return _with_best(students, predictor=found.trees, before_refit=trees, fold_shares=found.shares)
         return students
 
-    depends_on = config, configuration.teacher(settings), workers.what_matters(settings, spec), may_refit
+    depends_on = config, configuration.teacher(settings), workers.what_matters(settings, spec)
     return run.stage("student", depends_on, compute)
 
 

@@ -15,7 +15,7 @@ from tnt.model.model import Model
 from tnt.tasks.metrics import Tally
 
 MAX_SEGMENTS = 100
-_CALIBRATED = ("logloss", "logloss_interval")
+_CALIBRATED = ("logloss", "logloss_interval", "calibration_error")
 
 
 def review(model: Model, rows: FileRows, segment: str | None, rival: str | None) -> dict[str, Any]:

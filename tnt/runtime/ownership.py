@@ -52,11 +52,9 @@ def check_report(run: str) -> None:
 def check_run(run: str, is_gated: bool) -> None:
     """Refuse a folder in which publishing a model, or a rejected one, would harm something."""
     for folder in (run, f"{run}/rejected") if is_gated else (run,):
-        for path in (folder, f"{folder}/model"):
+        for path in (folder, f"{folder}/model", f"{folder}/history"):
             if storage.is_file(path):
                 raise clash(path)
-        if storage.is_file(f"{folder}/history") and storage.exists(f"{folder}/run.json"):
-            raise clash(f"{folder}/history")
         for name, signature in _PUBLISHED.items():
             require_replaceable(f"{folder}/{name}", signature)
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any
@@ -12,7 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from tnt.errors import printable
+from tnt.errors import InputWarning, printable
 
 Update = Callable[[float, str], None]
 _SECONDS_BETWEEN_LINES = 10
@@ -52,7 +53,11 @@ class Reporter:
         self.console.print(text)
 
     def warn(self, text: str) -> None:
-        self.say(text, "warning")
+        """A quiet run hides its progress, not its warnings. A JSON log takes them in place of Python's `warnings`."""
+        if self.as_json and not self.console.quiet:
+            self.say(text, "warning")
+        else:
+            warnings.warn(text, InputWarning, stacklevel=2)
 
     @contextlib.contextmanager
     def stage(self, name: str) -> Iterator[Update]:

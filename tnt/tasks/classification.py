@@ -42,7 +42,11 @@ class _Classification(Task):
         return np.asarray(weights * predictions * (1 - predictions))
 
     def metrics(self, means: Means) -> dict[str, Any]:
-        return {"logloss": means.loss, "logloss_interval": means.loss_interval, "accuracy": means.measure}
+        return {
+            "logloss": means.loss,
+            "logloss_interval": means.loss_interval,
+            "accuracy": np.minimum(means.measure, 1),
+        }
 
 
 @dataclass(frozen=True, eq=False, repr=False)

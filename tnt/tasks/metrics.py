@@ -9,6 +9,8 @@ import numpy as np
 from tnt.tasks.base import Task
 from tnt.tasks.cutoffs import Z_95, Cutoffs
 
+_ROWS_A_BAND = 500
+
 
 @dataclass(frozen=True)
 class Means:
@@ -78,7 +80,20 @@ class Tally:
             interval, variance = [max(loss - margin, 0), loss + margin], label_square - label**2
             means = Means(int(positives), effective, loss, interval, measures, variance, scale, self.histogram)
             found = {"rows": int(rows)} | self.task.metrics(means)
+            if self.task.predicts_mean:
+                found["calibration_error"] = scale * self._calibration_error(effective)
         return {name: _plain(value) for name, value in found.items()}
+
+    def _calibration_error(self, effective_rows: float) -> float:
+        """How far the mean prediction lies from the mean label, on average over bands of rising score.
+
+        Few rows get few bands, or noise alone would pass for an error. With several classes it is half the sum over
+        them, which for two classes is the same as for one probability.
+        """
+        count = int(np.clip(np.nan_to_num(effective_rows) // _ROWS_A_BAND, 2, 10))
+        bands = [band for cells in self.histogram for band in _bands(cells, count)]
+        total = sum(band["share"] * abs(band["actual"] - band["predicted"]) for band in bands)
+        return total / min(len(self.histogram), 2) if bands else math.nan
 
     def details(self, center: float, scale: float) -> dict[str, Any]:
         """What the report shows of the saved model beside its metrics, with labels in their own units."""
@@ -93,12 +108,16 @@ class Tally:
 
         With several classes, each (row, class) pair counts as a row.
         """
-        cells = self.histogram.sum(axis=0)
-        cells = cells[cells[:, 0] > 0]
-        total = cells[:, 0].sum()
-        band = ((cells[:, 0].cumsum() - cells[:, 0] / 2) / total * count).astype(np.int64)
-        sums = np.array([np.bincount(band, column) for column in cells.T]).T
-        return [{"share": w / total, "actual": y / w, "predicted": p / w} for w, y, p in sums.tolist() if w > 0]
+        return _bands(self.histogram.sum(axis=0), count)
+
+
+def _bands(cells: np.ndarray, count: int) -> list[dict[str, float]]:
+    """From one output's histogram, (score bins, 3)."""
+    cells = cells[cells[:, 0] > 0]
+    total = cells[:, 0].sum()
+    band = ((cells[:, 0].cumsum() - cells[:, 0] / 2) / total * count).astype(np.int64)
+    sums = np.array([np.bincount(band, column) for column in cells.T]).T
+    return [{"share": w / total, "actual": y / w, "predicted": p / w} for w, y, p in sums.tolist() if w > 0]
 
 
 def _ranking(weight: np.ndarray, positive: np.ndarray, effective: float) -> dict[str, Any]:
@@ -106,15 +125,16 @@ def _ranking(weight: np.ndarray, positive: np.ndarray, effective: float) -> dict
     negative = np.maximum(weight - positive, 0)
     p, n = positive / positive.sum(), negative / negative.sum()
     beaten, beating = n.cumsum() - n / 2, 1 - (p.cumsum() - p / 2)
-    auc, rate = p @ beaten, positive.sum() / weight.sum()
+    # Rounding could take a sum of shares just past 1.
+    auc, rate = np.clip(p @ beaten, 0, 1), positive.sum() / weight.sum()
     variance = (p @ (beaten - auc) ** 2 / rate + n @ (beating - auc) ** 2 / (1 - rate)) / effective
     precision = positive[::-1].cumsum() / np.maximum(weight[::-1].cumsum(), 1e-300)
     return {
         "auc": auc,
         "auc_interval": np.clip(auc + np.array([-Z_95, Z_95]) * np.sqrt(variance), 0, 1),
         "gini": 2 * auc - 1,
-        "ks": np.abs(p.cumsum() - n.cumsum()).max(),
-        "pr_auc": p[::-1] @ precision,
+        "ks": np.clip(np.abs(p.cumsum() - n.cumsum()).max(), 0, 1),
+        "pr_auc": np.clip(p[::-1] @ precision, 0, 1),
     }
 
 

@@ -92,7 +92,8 @@ class Quantile(Regression):
 
     def metrics(self, means: Means) -> dict[str, Any]:
         pinball = {"pinball": means.scale * means.loss, "pinball_interval": means.scale * np.array(means.loss_interval)}
-        return pinball | {f"coverage_{level}": share for level, share in zip(self.levels, means.measures, strict=True)}
+        coverage = {f"coverage_{level}": share for level, share in zip(self.levels, means.measures, strict=True)}
+        return pinball | coverage | {"calibration_error": np.abs(means.measures - self.levels).max()}
 
     def output_columns(self, scores: np.ndarray, classes: pa.Array) -> dict[str, Any]:
         return {f"quantile_{level}": values for level, values in zip(self.levels, self.ordered(scores).T, strict=True)}

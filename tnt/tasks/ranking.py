@@ -63,7 +63,10 @@ class Ranking(Regression):
         return 1 - ndcg, ndcg, (np.bincount(numbers, weights) / np.bincount(numbers))[ideal > 0]
 
     def metrics(self, means: Means) -> dict[str, Any]:
-        return {"ndcg": means.measure, "ndcg_interval": np.clip(1 - np.array(means.loss_interval[::-1]), 0, 1)}
+        return {
+            "ndcg": np.minimum(means.measure, 1),
+            "ndcg_interval": np.clip(1 - np.array(means.loss_interval[::-1]), 0, 1),
+        }
 
 
 def _discounted_gains(scores: np.ndarray, gains: np.ndarray, numbers: np.ndarray) -> np.ndarray:

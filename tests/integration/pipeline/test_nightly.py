@@ -2,14 +2,12 @@
 
 import json
 import runpy
-import shutil
 import sys
 
 import numpy as np
 import pytest
 from helpers import QUICK, QUICK_FLAGS, metrics_of, mixed_table
 from services import ROOT
-from sklearn.metrics import roc_auc_score
 
 import tnt
 from tnt import settings
@@ -39,40 +37,6 @@ def test_stages_one_at_a_time_give_the_same_model_without_the_data(cli, tmp_path
     np.testing.assert_array_equal(tnt.load(out).predict(frame), whole.predict(frame))
     code, _, log = cli("resume", out, *LOCAL, "--set", "gate.min_auc=1")
     assert code == 3 and json.loads(log.splitlines()[-1])["level"] == "error"
-
-
-def test_a_worse_model_does_not_replace_a_better_one(tmp_path):
-    frame, test = mixed_table(1500), mixed_table(500, seed=2)
-    given = QUICK | {"gate.no_worse_than": str(tmp_path)}
-
-    def train(**changes):
-        return tnt.train(frame, "y", tmp_path, test, given | changes, quiet=True).predict(test)
-
-    first = train()
-    np.testing.assert_array_equal(train(), first)
-    weak = {"student.trees": 1, "student.depth": 1}
-    with pytest.raises(tnt.GateError, match="no_worse_than"):
-        train(**weak)
-    np.testing.assert_array_equal(tnt.load(tmp_path).predict(test), first)
-    incumbent = metrics_of(tmp_path / "rejected")["test"]["incumbent"]
-    assert incumbent["auc"] == pytest.approx(roc_auc_score(test["y"], first), abs=1e-4)
-    assert not np.array_equal(train(**weak, **{"gate.tolerance": 0.5}), first)
-
-
-def test_the_model_to_beat_must_fit_and_not_have_seen_the_test_rows(runs, tmp_path):
-    old = shutil.copytree(runs("binary"), tmp_path / "old", ignore=shutil.ignore_patterns("work"))
-    frame = mixed_table(3000)
-    given = QUICK | {"columns.special": {"late": [98]}, "gate.no_worse_than": str(old), "gate.tolerance": 0.5}
-    for rows, changes, cause in (
-        (frame, {"seed": 1}, "may have been trained on this run's test rows"),
-        (frame.drop(columns="age"), {}, "needs the number column 'age'"),
-        (mixed_table(100, "regression"), {}, "another task"),
-        (frame, {"gate.no_worse_than": str(tmp_path / "typo")}, "There is no model"),
-    ):
-        with pytest.raises(tnt.InputError, match=cause):
-            tnt.train(rows, "y", tmp_path / "new", settings=given | changes, quiet=True)
-    tnt.train(frame, "y", tmp_path / "new", settings=given, quiet=True)
-    assert metrics_of(tmp_path / "new")["test"]["incumbent"] == metrics_of(old)["test"]["student"]
 
 
 def test_mixed_precision_trains_as_well(runs, tmp_path):

@@ -6,13 +6,12 @@ import pyarrow.compute as pc
 
 from tnt.errors import shown
 from tnt.features.columns import Column
-from tnt.features.hashing import hash_rows
 from tnt.features.items import words
 from tnt.features.profile import WITH_UNIT
 from tnt.features.target import Target
 from tnt.features.values import Canonical, count_true, loose_spelling
-from tnt.pipeline.preparation.split import inputs
-from tnt.pipeline.preparation.statistics import TableStatistics, name_seeds
+from tnt.pipeline.preparation.canonical import inputs
+from tnt.pipeline.preparation.statistics import TableStatistics
 
 # A column needs this many different values before one of them can stand out.
 _FEWEST_TO_JUDGE = 10
@@ -47,12 +46,6 @@ def data_warnings(statistics: TableStatistics, table: pa.Table, given_task: str 
         if _explained_share(data, labels) > _LEAK_SHARE:
             found.append("predicts the label almost alone. If it is known only afterwards, list it in columns.ignore.")
         warnings += [f"Column {shown(column.name)} {text}" for text in found]
-    repeats = len(table) - len(np.unique(hash_rows(values, name_seeds(statistics.roles.inputs))))
-    if repeats > 0.01 * len(table) and not (statistics.roles.group or statistics.roles.time or statistics.roles.query):
-        warnings.append(
-            f"{repeats / len(table):.1%} of rows are duplicates of another's inputs, so copies fall on both sides of "
-            "the split and may flatter the metrics. Remove them, or set columns.group."
-        )
     for value, rows in statistics.labels.items():
         if rows < 5:
             warnings.append(f"Class {shown(value)} has only {rows} of the rows, so it is neither validated nor tested.")

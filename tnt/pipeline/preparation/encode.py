@@ -14,8 +14,8 @@ from tnt.features.encoder import Encoder, Rows, possible_features
 from tnt.features.vocabulary import FIRST_VALUE, Vocabulary
 from tnt.pairs.terms import PairTerms
 from tnt.pipeline.preparation.bags import FittedBag, fit_bag
+from tnt.pipeline.preparation.canonical import inputs
 from tnt.pipeline.preparation.labels import Labels, fit_labels
-from tnt.pipeline.preparation.split import inputs
 from tnt.pipeline.preparation.statistics import TableStatistics
 from tnt.pipeline.preparation.vocabularies import fit_categories
 from tnt.pipeline.warm import merging

@@ -8,102 +8,36 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tnt.data.files import Files, Piece
-from tnt.errors import InputError, shown
 from tnt.features.hashing import hash_rows, salted, uniform
-from tnt.features.target import teacher_scores
-from tnt.features.values import Canonical, canonical
+from tnt.pipeline.preparation import copies
+from tnt.pipeline.preparation.canonical import canonical_tables, inputs, refuse_long_queries, refuse_repeated_ids
+from tnt.pipeline.preparation.learned import RowSet, events_of
+from tnt.pipeline.preparation.periods import Periods
 from tnt.pipeline.preparation.stacking import stacked, unstacked
-from tnt.pipeline.preparation.statistics import CARRIED, TableStatistics, name_seeds, read_roles, weights_of
+from tnt.pipeline.preparation.statistics import TableStatistics
 from tnt.runtime import shards, storage
 from tnt.runtime.engine import Engine
 from tnt.runtime.shards import SPLITS, Shard
 from tnt.runtime.shuffle import Shuffle
 from tnt.settings import Settings
-from tnt.tasks.ranking import MAX_QUERY_ROWS
 
 _SHARD_CELLS = 6_000_000
 # Parquet has a fixed cost for each column of each file. So past this many columns, a shard keeps its rows rather than
 # its cells, up to this many times the cells.
 _WIDE_COLUMNS, _MOST_WIDENING = 1500, 4
 _TIME_SAMPLE = 200_000
+# Equal rows are taken for copies without a closer look while they are under this share of the table.
+_FEW_REPEATS = 0.002
+_JUDGED_CELLS, _JUDGED_ROWS = 4_000_000, 200_000
 # A class with fewer rows than this stays in training.
 _FEWEST_TO_HOLD_OUT = 5
-_LARGEST_LOGARITHM = 50
-_SPLIT, _BLOCK, _BUCKET = 1, 2, 3  # salts
-
-
-def inputs(table: pa.Table, count: int) -> list[Canonical]:
-    """A shard's canonical input columns."""
-    columns = [table[f"x{i}"].combine_chunks() for i in range(count)]
-    return [column.to_numpy() if pa.types.is_floating(column.type) else column for column in columns]
-
-
-def _offsets(statistics: TableStatistics, values: list[Canonical], labels: np.ndarray) -> np.ndarray:
-    """What the exposure and the offset together add to each labelled row's score."""
-    total, is_labelled = np.zeros(len(labels)), ~np.isnan(labels)
-    for column, own in zip(statistics.columns, values, strict=True):
-        if column.role == "input":
-            continue
-        added, about = column.offsets(own[is_labelled]), f"Column {shown(column.name)}, set as columns.{column.role},"
-        if (np.isinf(added) & (labels[is_labelled] > 0)).any():
-            raise InputError(f"{about} is zero in a row whose label is above zero. Correct or remove those rows.")
-        is_logarithm = column.role == "offset" and statistics.target.task.link in ("log", "logistic")
-        for value in added[np.abs(added) > _LARGEST_LOGARITHM][:1] if is_logarithm else ():
-            unit = statistics.target.task.score_unit
-            raise InputError(f"{about} has {value:g}, which is too large for the {unit}. Give it on that scale.")
-        total[is_labelled] += np.maximum(added, -2 * _LARGEST_LOGARITHM) if column.role == "exposure" else added
-    return total
-
-
-def _refuse_long_queries(queries: np.ndarray, name: str) -> None:
-    if np.unique(queries, return_counts=True)[1].max(initial=0) > MAX_QUERY_ROWS:
-        raise InputError(
-            f"Column {shown(name)}, set as columns.query, has a query of over {MAX_QUERY_ROWS:,} rows, which is the "
-            "limit. Cut such queries up, or keep a sample of their rows."
-        )
-
-
-def canonical_table(batch: pa.RecordBatch, statistics: TableStatistics, seed: int) -> pa.Table:
-    """Labelled rows with canonical inputs x0, x1, ...; `identity` is a hash of the id, or else of the whole row."""
-    roles = statistics.roles
-    labels, weights = statistics.target.encode(batch[roles.label]), weights_of(batch, roles)
-    values = [column.read(batch[column.name]) for column in statistics.columns]
-    out = {"label": labels, "weight": weights} | {f"x{i}": column for i, column in enumerate(values)}
-    for role, name in (("id", roles.id), ("time", roles.time), ("group", roles.group), ("query", roles.query)):
-        if name is not None:
-            column = out[role] = canonical(name, batch[name], statistics.time_kind if role == "time" else "category")
-            absent = ~np.isfinite(column) if role == "time" else np.asarray(pc.equal(column, ""))
-            if (absent & ~np.isnan(labels)).any():
-                raise InputError(f"Column {shown(name)}, set as columns.{role}, has missing values. Fill them in.")
-    others = [name for name in ("label", "weight", "time", "group", "query") if name in out]
-    if roles.id and roles.query:  # An id, such as a document's, may come again in another query.
-        out["id"] = pc.binary_join_element_wise(out["id"], out["query"], pa.scalar(" in query ", pa.large_string()))
-    hashed = [out["id"]] if roles.id else [*values, *(out[name] for name in others)]
-    out["identity"] = salted(hash_rows(hashed, [0] if roles.id else name_seeds([*roles.inputs, *others])), seed)
-    if roles.query:
-        out["query"] = salted(hash_rows([out["query"]], [0]), seed).view(np.int64)  # Spark has no unsigned integers.
-        _refuse_long_queries(out["query"], roles.query)
-    if roles.exposure or roles.offset:
-        out["offset"] = _offsets(statistics, values, labels)
-    if roles.teacher:
-        out["teacher"] = teacher_scores(roles.teacher, batch[roles.teacher], statistics.target.task)
-    out |= {name: batch[CARRIED + name] for name in roles.carried if CARRIED + name in batch.schema.names}
-    return pa.table(out).filter(pa.array(~np.isnan(labels)))
-
-
-def refuse_repeated_ids(table: pa.Table, name: str) -> None:
-    counted = pc.value_counts(table["id"])
-    for repeated in counted.filter(pc.greater(counted.field("counts"), 1)).field("values")[:1].to_pylist():
-        raise InputError(
-            f"Column {shown(name)}, set as columns.id, repeats the id {shown(repeated)}. "
-            "Remove the repeats or, if several rows belong to one entity, set it as columns.group."
-        )
+_SPLIT, _BLOCK, _BUCKET, _SAMPLE = 1, 2, 3, 4  # salts
 
 
 def _by_query(table: pa.Table, values: np.ndarray) -> np.ndarray:
@@ -116,6 +50,12 @@ def _by_query(table: pa.Table, values: np.ndarray) -> np.ndarray:
     return np.asarray(greatest[numbers])
 
 
+class Written(NamedTuple):
+    shards: list[Shard]
+    fingerprint: str  # It stands for the rows, whatever their order and however they were spelled.
+    copies: int  # The rows that are copies of another.
+
+
 @dataclass(frozen=True)
 class Splitter:
     statistics: TableStatistics
@@ -123,48 +63,45 @@ class Splitter:
     folder: str
     buckets: int
     # These positions, between 0 and 1, are where the training rows end and where the validation rows end.
-    shares: tuple[float, float]
-    # A split by time ranks each row in this sorted sample of times.
-    times: np.ndarray
+    ends: tuple[float, float]
+    periods: Periods | None  # For a split by time.
     is_test: bool
 
-    def tables(self, files: Files, piece: Piece) -> Iterator[pa.Table]:
-        for batch in read_roles(files, piece, self.statistics.roles, carried=True):
-            yield stacked(canonical_table(batch, self.statistics, self.settings.seed), self.statistics.columns)
+    def assign(self, bucket: int, table: pa.Table) -> tuple[list[Shard], int, int]:
+        """Write one bucket, with all equal rows as copies. Also gives their number, and the sum of the rows' hashes.
 
-    def assign(self, bucket: int, table: pa.Table) -> tuple[list[Shard], bool]:
-        """Write one bucket. Also says whether copies of one row crowd it."""
-        identity = table["identity"].to_numpy()
-        order, ordinal = np.argsort(identity, kind="stable"), np.empty(len(identity), np.int64)
-        # Copies of a row would share a split and a bag if they shared a key, so each takes its ordinal too.
-        ordinal[order] = np.arange(len(identity)) - np.searchsorted(identity[order], identity[order])
-        if self.statistics.roles.id:
-            refuse_repeated_ids(table, self.statistics.roles.id)
-        if query := self.statistics.roles.query:
-            _refuse_long_queries(table["query"].to_numpy(), query)
-        keys = salted(identity, ordinal)
-        split, block = self._place(table, keys, bucket)
-        named = "label", "weight", "teacher", "offset", "query", *self.statistics.roles.carried
-        kept = table.select([name for name in table.column_names if name in named or name[0] == "x"])
-        kept = kept.add_column(0, "key", [keys]).add_column(1, "block", [block]).add_column(2, "split", [split])
-        return self.write(bucket, kept), bool(ordinal.max() > 0.002 * len(keys))
+        A row's `key` decides its split, its block and its bags, so copies share one. `ordinal` counts them from 0.
+        """
+        roles, content = self.statistics.roles, table["content"].to_numpy()
+        own = salted(hash_rows([table["id"].combine_chunks()], [0]), self.settings.seed) if roles.id else content
+        # Equal rows may still differ in these, which then decide their order.
+        order = np.lexsort((table["teacher"].to_numpy() if roles.teacher else own, own, content))
+        first, after = (np.searchsorted(content[order], content, side) for side in ("left", "right"))
+        ordinal = np.argsort(order) - first
+        if roles.id:
+            refuse_repeated_ids(table, roles.id)
+        if roles.query:
+            refuse_long_queries(table["query"].to_numpy(), roles.query)
+        keys = salted(np.where(after - first > 1, content, own), 0)
+        keyed = table.drop_columns("content").add_column(0, "key", [keys]).append_column("ordinal", [ordinal])
+        return self.write(bucket, keyed), int((ordinal > 0).sum()), int(events_of(table).sum())
 
-    def _place(self, table: pa.Table, keys: np.ndarray, bucket: int) -> tuple[np.ndarray, np.ndarray]:
-        roles, folds = self.statistics.roles, self.settings.features.folds
+    def _place(self, table: pa.Table, bucket: int) -> tuple[np.ndarray, np.ndarray]:
+        roles, folds, keys = self.statistics.roles, self.settings.features.folds, table["key"].to_numpy()
         if roles.group:
-            keys = salted(hash_rows([table["group"].combine_chunks()], [0]), self.settings.seed)
+            keys = table["group"].to_numpy().view(np.uint64)
         if roles.query:
             keys = _by_query(table, keys) if roles.group else table["query"].to_numpy().view(np.uint64)
         position, block = uniform(keys, _SPLIT), (uniform(keys, _BLOCK) * folds).astype(np.int8)
         if self.is_test:
             return np.full(len(keys), 2, np.int8), block
-        if roles.time:
-            # Rows of one instant share a position, so they share a split and a block.
-            position = np.searchsorted(self.times, _by_query(table, table["time"].to_numpy())) / (len(self.times) + 1)
-            block = np.minimum(position / self.shares[0] * folds, folds - 1).astype(np.int8)
-        elif self.settings.split.stratify and not (roles.group or roles.query):
-            position = self._spread_evenly(position, table["label"].to_numpy(), bucket)
-        return np.searchsorted(self.shares, position, side="right").astype(np.int8), block
+        if self.settings.split.stratify and not (roles.group or roles.query):
+            _, first, places = np.unique(keys, return_index=True, return_inverse=True)
+            position = self._spread_evenly(position[first], table["label"].to_numpy()[first], bucket)[places]
+        if self.periods:
+            position = self.periods.positions(_by_query(table, table["time"].to_numpy()), position)
+            block = np.searchsorted(self.periods.block_ends(self.ends[0], folds), position, "right").astype(np.int8)
+        return np.searchsorted(self.ends, position, side="right").astype(np.int8), block
 
     def _spread_evenly(self, position: np.ndarray, labels: np.ndarray, bucket: int) -> np.ndarray:
         """Space each class's positions evenly, so that each split gets its share of it, to within a row a bucket."""
@@ -173,31 +110,83 @@ class Splitter:
         order, sizes = np.lexsort((position, classes)), np.bincount(classes)
         rank = np.empty(len(order))
         rank[order] = np.arange(len(order)) - (sizes.cumsum() - sizes)[classes[order]]
-        spread = (rank + (bucket + 0.5) / self.buckets) / sizes[classes]
+        spread = (rank + (bucket % self.buckets + 0.5) / self.buckets) / sizes[classes]
         totals = np.zeros(len(target.classes) if self.statistics.labels else 0)
         for text, rows in self.statistics.labels.items():
             totals[target.index(text)] += rows
         spread[np.isin(classes, np.flatnonzero(totals < _FEWEST_TO_HOLD_OUT))] = 0
-        validates = (spread >= self.shares[0]) & (spread < self.shares[1])
+        validates = (spread >= self.ends[0]) & (spread < self.ends[1])
         if self.buckets == 1 and not validates.any() and sizes.max() > 2:
             # In a tiny table every class's share can round to nothing, so the largest class gives a row.
-            spread[np.flatnonzero((classes == sizes.argmax()) & (rank == 0))] = self.shares[0]
+            spread[np.flatnonzero((classes == sizes.argmax()) & (rank == 0))] = self.ends[0]
         return np.asarray(spread)
 
     def write(self, bucket: int, table: pa.Table) -> list[Shard]:
-        order = [(name, "ascending") for name in ("split", "query", "key") if name in table.column_names]
-        table, written = table.sort_by(order), []
-        sizes = np.bincount(table["split"].to_numpy(), minlength=len(SPLITS))
-        for split, size, stop in zip(SPLITS, sizes.tolist(), sizes.cumsum(), strict=True):
+        """Place rows that have their keys, and write them."""
+        split, block = self._place(table, bucket)
+        table, written = table.add_column(1, "block", [block]).add_column(2, "split", [split]), []
+        order = [name for name in ("split", "query", "key", "ordinal") if name in table.column_names]
+        table = table.sort_by([(name, "ascending") for name in order])
+        sizes = np.bincount(split, minlength=len(SPLITS))
+        for name, size, stop in zip(SPLITS, sizes.tolist(), sizes.cumsum(), strict=True):
             if size:
-                written.append(Shard(split, bucket, size))
+                written.append(Shard(name, bucket, size))
                 part = unstacked(table.slice(stop - size, size), self.statistics.columns)
                 shards.write_table(written[-1].path(self.folder), part)
         return written
 
+    def sampled_cells(self, share: float, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+        """The keys (n,) of a random share of a shard's rows, and a hash of each of their cells, (columns, n)."""
+        table = shards.read_table(shard.path(self.folder))
+        table = table.filter(uniform(salted(table["key"].to_numpy(), table["ordinal"].to_numpy()), _SAMPLE) < share)
+        others = [name for name in ("label", "weight", "time", "group", "query") if name in table.column_names]
+        columns = [*inputs(table, len(self.statistics.columns)), *(table[name].to_numpy() * 1.0 for name in others)]
+        return table["key"].to_numpy(), np.array([hash_rows([column], [i]) for i, column in enumerate(columns)])
+
+    def rekeyed(self, repeats: copies.Repeats, shard: Shard) -> list[pa.Table]:
+        """A shard's rows, with a key of its own for each that is equal to others by chance."""
+        table = shards.read_table(shard.path(self.folder)).drop_columns(["block", "split"])
+        keys, ordinal = table["key"].to_numpy(), table["ordinal"].to_numpy()
+        by_chance = repeats.by_chance(keys) & (ordinal > 0)
+        table = table.set_column(0, "key", [np.where(by_chance, salted(keys, ordinal), keys)])
+        return [stacked(table, self.statistics.columns)]
+
 
 def _scattered(column: str, table: pa.Table) -> np.ndarray:
     return salted(table[column].to_numpy().view(np.uint64), _BUCKET)
+
+
+def _periods(engine: Engine, files: Files, rows: int, statistics: TableStatistics, skipped: RowSet | None) -> Periods:
+    def sample(piece: Piece) -> np.ndarray:
+        tables = canonical_tables(files, statistics, 0, skipped, piece)
+        kept = [each["time"].to_numpy()[uniform(events_of(each), _SAMPLE) < _TIME_SAMPLE / rows] for each in tables]
+        return np.concatenate([np.empty(0), *kept])
+
+    times = np.sort(np.concatenate(engine.map(sample, files.pieces())))
+    # A huge table of very few different rows may have none in the sample. Its rows then count as those of one instant.
+    return Periods(times if len(times) else np.zeros(1))
+
+
+def _apart_if_by_chance(
+    shuffle: Shuffle, splitter: Splitter, written: list[Shard], repeated: int
+) -> tuple[list[Shard], int]:
+    """The shards, split anew if some of their equal rows are no copies, and about how many rows are copies."""
+    rows, folder = sum(shard.rows for shard in written), splitter.folder
+    share = min(_JUDGED_ROWS, _JUDGED_CELLS / len(splitter.statistics.columns)) / rows
+    keys, cells = map(np.hstack, zip(*shuffle.engine.map(partial(splitter.sampled_cells, share), written), strict=True))
+    repeats = copies.judge(keys, cells)
+    if repeats.are_all_copies:
+        return written, repeated
+    again = shuffle.run(
+        written,
+        partial(splitter.rekeyed, repeats),
+        partial(_scattered, "query" if splitter.statistics.roles.query else "key"),
+        lambda bucket, table: splitter.write(splitter.buckets + bucket, table),
+    )
+    for shard in written:
+        storage.remove(shard.path(folder))
+    by_chance = int(rows * repeats.by_chance(keys).mean())
+    return [shard for bucket in again.values() for shard in bucket], max(repeated - by_chance, 0)
 
 
 def write_shards(
@@ -208,37 +197,36 @@ def write_shards(
     settings: Settings,
     folder: str,
     test_share: float | None,
-) -> list[Shard]:
-    """`test_share` is None for a table that is all test rows."""
-    columns = len(statistics.columns)
+    skipped: RowSet | None = None,
+) -> Written:
+    """`test_share` is None for a table that is all test rows. The events that are `skipped` are left out."""
+    columns, roles = len(statistics.columns), statistics.roles
     cells = int(_SHARD_CELLS * min(max(columns / _WIDE_COLUMNS, 1), _MOST_WIDENING))
-    most = min(131_072, max(16, cells // (columns + sum(statistics.roles.carried.values()) // 8)))
+    most = min(131_072, max(16, cells // (columns + sum(roles.carried.values()) // 8)))
     buckets = max(math.ceil(rows / most), min(8, 2 * (rows // 50_000)), 1)
-    held = test_share or 0.0
-    shares = (1 - settings.split.validation - held, 1 - held)
-    pieces = files.pieces()
-
-    def sample_times(piece: Piece) -> np.ndarray:
-        tables = [canonical_table(batch, statistics, 0) for batch in read_roles(files, piece, statistics.roles)]
-        kept = [t["time"].to_numpy()[uniform(t["identity"].to_numpy(), 0) < _TIME_SAMPLE / rows] for t in tables]
-        return np.concatenate([np.empty(0), *kept])
-
-    by_time = statistics.roles.time and test_share is not None
-    times = np.sort(np.concatenate(engine.map(sample_times, pieces))) if by_time else np.empty(0)
-    splitter = Splitter(statistics, settings, folder, buckets, shares, times, test_share is None)
+    held = settings.split.validation, test_share or 0.0
+    periods = _periods(engine, files, rows, statistics, skipped) if roles.time and test_share is not None else None
+    ends = periods.split_ends(*held) if periods else (1 - held[0] - held[1], 1 - held[1])
+    splitter = Splitter(statistics, settings, folder, buckets, ends, periods, test_share is None)
     shuffle = Shuffle(engine, buckets, most, f"{folder}/_between")
-    place = partial(_scattered, "query" if statistics.roles.query else "identity")
-    results = shuffle.run(pieces, partial(splitter.tables, files), place, splitter.assign)
-    written = [shard for bucket, _ in results.values() for shard in bucket]
-    if buckets > 1 and not statistics.roles.query and any(crowded for _, crowded in results.values()):
-        # Copies met in one bucket to be numbered. Left there, they would make shards unlike each other.
-        mixed = shuffle.run(
+
+    def tables(piece: Piece) -> Iterator[pa.Table]:
+        for table in canonical_tables(files, statistics, settings.seed, skipped, piece):
+            yield stacked(table, statistics.columns)
+
+    results = shuffle.run(
+        files.pieces(), tables, partial(_scattered, "query" if roles.query else "content"), splitter.assign
+    ).values()
+    written, repeated = [shard for each in results for shard in each[0]], sum(each[1] for each in results)
+    if roles.id and buckets > 1:  # Rows met by their content, so two with one id may have gone to different buckets.
+        shuffle.run(
             written,
-            lambda shard: [stacked(shards.read_table(shard.path(folder)), statistics.columns)],
-            partial(_scattered, "key"),
-            lambda bucket, table: splitter.write(buckets + bucket, table),
+            lambda shard: [shards.read_table(shard.path(folder), ["id"])],
+            lambda table: hash_rows([table["id"].combine_chunks()], [0]),
+            lambda _, table: refuse_repeated_ids(table, str(roles.id)),
         )
-        for shard in written:
-            storage.remove(shard.path(folder))
-        written = [shard for bucket in mixed.values() for shard in bucket]
-    return sorted(written)
+    if repeated > _FEW_REPEATS * rows:
+        written, repeated = _apart_if_by_chance(shuffle, splitter, written, repeated)
+    else:
+        repeated = 0
+    return Written(sorted(written), f"{sum(each[2] for each in results) % 2**64:016x}", repeated)

@@ -10,9 +10,9 @@ import numpy as np
 from tnt.errors import InputError, shown
 from tnt.features.target import names_class
 from tnt.features.values import tidy
-from tnt.model import store
+from tnt.model import store, versions
 from tnt.model.model import Model
-from tnt.model.record import read_record
+from tnt.pipeline.preparation.learned import Learned
 from tnt.pipeline.preparation.roles import Roles
 from tnt.pipeline.warm import kept_teacher
 from tnt.runtime import storage
@@ -21,7 +21,8 @@ from tnt.settings import KEYS, Settings, flatten, resolve
 if TYPE_CHECKING:
     from tnt.model.predictor import Stored
 
-# An update keeps the settings that say what the model is, unless it is given others. How a run goes is its own affair.
+# An update keeps the settings that say what the model is, what it must pass and where it is logged, unless it is given
+# others. How a run goes is its own affair.
 _INHERITED = (
     "seed",
     "negative_rate",
@@ -34,12 +35,16 @@ _INHERITED = (
     "student.",
     "decision.",
     "reasons.",
+    "gate.",
+    "mlflow.",
+    "keep_work",
 )
 
 
 @dataclass(frozen=True)
 class Earlier:
     model: Model
+    run: str
     version: str
     settings: dict[str, Any]
     rows: float  # How many rows' worth of evidence it holds, after any fading.
@@ -48,6 +53,8 @@ class Earlier:
     count_rows: float
     prior_rows: dict[str, float]  # The average rows that are mixed into each category column's means.
     teacher: "Stored | None"
+    tables: list[str]  # The fingerprint of each table that it was trained or updated on.
+    learned: Learned | None
     notes: list[str]  # What it does not hold, for the user.
 
     @classmethod
@@ -60,11 +67,15 @@ class Earlier:
         assert model.origin
         parts, (run, version) = model.parts, model.origin
         _check_model(model, given, f"Setting warm_start: the model in {path}")
-        record = read_record(run) if storage.exists(f"{run}/run.json") else None
+        record = versions.record_of(run, version)
         inherited, notes = _inherited(model, record), []
+        # The path that was typed may have been relative, and the run may have moved since.
+        if rival := (record or {}).get("compared_with"):
+            inherited["gate.no_worse_than"] = run if rival == "." else rival
         if record is None:
             notes.append(
-                f"{path} has no run.json, so settings such as student.monotone hold only if they are given again."
+                f"{path} has no run.json, so its gates, and settings such as student.monotone, hold only if they are "
+                "given again."
             )
         counted = np.expm1(parts.encoder.encodings[: parts.encoder.vocabulary.starts[:2][-1], 0]).sum()
         guess = record["rows"]["train"] if record else float(counted) or parts.summary.get("background_rows", 5000)
@@ -78,6 +89,7 @@ class Earlier:
         half_life = given.half_life or config.half_life
         return cls(
             model=model,
+            run=run,
             version=version,
             settings=inherited,
             rows=training["rows"],
@@ -85,6 +97,8 @@ class Earlier:
             count_rows=training["count_rows"],
             prior_rows={name: recorded.get(name, {}).get("prior_rows", fixed) for name in parts.encoder.names},
             teacher=kept_teacher.read(run, version),
+            tables=training.get("tables", [record["fingerprint"]] if record else []),
+            learned=Learned.restored(versions.learned_rows(run, version)),
             notes=notes,
         )
 

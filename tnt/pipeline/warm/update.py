@@ -21,8 +21,8 @@ from tnt.pipeline import blend, boosting, configuration, teacher, tuning, worker
 from tnt.pipeline.embed import embed
 from tnt.pipeline.folds import blend_shares
 from tnt.pipeline.pairs import add_pair_terms
+from tnt.pipeline.preparation.canonical import inputs
 from tnt.pipeline.preparation.encode import Encoded
-from tnt.pipeline.preparation.split import inputs
 from tnt.pipeline.student import TrainedStudent, constraints_of
 from tnt.pipeline.teacher import TrainedTeacher
 from tnt.pipeline.warm import kept_teacher, merging, pair_vectors
