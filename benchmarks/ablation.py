@@ -4,7 +4,6 @@
 """
 
 import json
-import pickle
 import sys
 import tempfile
 from functools import partial
@@ -20,6 +19,7 @@ from tnt import settings, tasks
 from tnt.kernels.eager_trees import eager_trees
 from tnt.pipeline import student, tuning, workers
 from tnt.pipeline.resuming import load_prepared
+from tnt.runtime import work_files
 from tnt.runtime.engine import LocalEngine
 from tnt.runtime.process_group import ProcessGroup
 from tnt.runtime.progress import Reporter
@@ -65,7 +65,7 @@ def gates(out, seed):
     """Test AUC of a one-column and of an oblique student, from one teacher and one greedy start."""
     config, work = settings.resolve({"seed": seed, "student.trees": GATE_TREES, "student.depth": 4}), f"{out}/work"
     run, encoded = Run(LocalEngine(), config, work, Reporter(quiet=True)), load_prepared(work).encoded
-    trained_teacher = pickle.loads((out / "work/teacher/_result.pickle").read_bytes())
+    trained_teacher = work_files.read(str(out / "work/teacher/_result.safetensors"))
     (plan,) = student.greedy_plans(run, encoded, trained_teacher, [config.student])
     given = tasks.BINARY, plan.start, encoded.bins, encoded.field_starts, plan.signs, config.student
 

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-import pickle
 import shutil
 import sys
 from pathlib import Path
@@ -13,6 +12,7 @@ from measure import Usage, run_command
 from tables import CACHE
 
 from tnt.pipeline.resuming import load_prepared
+from tnt.runtime import work_files
 from tnt.spark.session import session
 
 TNT = Path(sys.executable).with_name("tnt")
@@ -56,7 +56,7 @@ def one_epoch(rows):
 def prepared(rows):
     """That run's folder, work folder, encoded rows and forest."""
     out = one_epoch(rows)[0]
-    forest = pickle.loads((out / "work/forest/_result.pickle").read_bytes())
+    forest = work_files.read(str(out / "work/forest/_result.safetensors"))
     return str(out), f"{out}/work", load_prepared(f"{out}/work").encoded, forest
 
 

@@ -241,7 +241,7 @@ def resume(out: str, changes: dict[str, Any], engine: EngineName | None, master:
     clock = Clock(config.time_budget)
     ownership.check_run(folder, is_gated=config.gate != Gate())
     ownership.check_work(folder, [], writes_log=False)
-    trained = config.plan.last == "forest" or storage.exists(f"{work}/{config.plan.last}/_result.pickle")
+    trained = config.plan.last == "forest" or storage.exists(f"{work}/{config.plan.last}/_result.safetensors")
     networks = until in ("teacher", "student") or (until == "evaluate" and not trained)
     with _started(config, folder, engine or "spark", master, None, networks, False) as (run, _):
         # The settings are read again, now that no other run can change them.

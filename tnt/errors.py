@@ -2,11 +2,13 @@
 
 import contextlib
 import importlib.util
+import re
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
 
 _CATCHING = threading.RLock()  # All threads share the handling of warnings.
+SHARED_ROWS = 10  # A report, a record or a warning names a value only if this many rows share it.
 DISK_FULL = "The disk is full. Free some space and run the command again; finished stages are kept."
 
 
@@ -46,6 +48,11 @@ def shown(value: object) -> str:
     """A user's value as a message quotes it: short, so that a table does not leak into a log."""
     text = repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
+
+
+def masked(text: str) -> str:
+    """The shape of a cell, for a message that is kept: 9 for each digit, and x for each letter."""
+    return shown(re.sub(r"\d", "9", re.sub(r"[^\W\d]", "x", text)))
 
 
 def printable(text: str) -> str:

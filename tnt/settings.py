@@ -69,6 +69,7 @@ class Input(_Section):
     """How text files are read."""
 
     separator: Annotated[str, Field(pattern=r"^[\x01-\x7f]$")] | None = None
+    header: bool | None = None  # None expects one, and refuses a first line that looks like a row
     encoding: str = "utf-8"
     decimal: Literal[".", ","] | None = None
     date_format: str | None = None  # strptime style, for dates that are not ISO 8601
@@ -129,9 +130,14 @@ class Split(_Section):
 @dataclass(frozen=True)
 class Features(_Section):
     vocabulary: Count = 2_000_000  # category values kept, over all columns
-    min_count: Count = 1  # rarer values score as unseen
+    min_count: Count = 2  # rarer values score as unseen
     folds: Annotated[int, Field(ge=2, le=64)] = 10
     prior_rows: Positive | Literal["james-stein"] = 20  # how many average rows are mixed into a category's mean
+
+    @property
+    def fewest_rows(self) -> int:
+        """A value of one row is never kept, since its mean would give that row's label away."""
+        return max(self.min_count, 2)
 
 
 @dataclass(frozen=True)

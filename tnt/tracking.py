@@ -22,7 +22,14 @@ class _Pyfunc:
         self.model = model
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
-        return self.model.score(model_input)
+        return _probability_first(self.model.score(model_input))
+
+
+def _probability_first(scored: Any) -> Any:
+    """Asked for a double, MLflow's `spark_udf` takes the first column of numbers, which must not be the class."""
+    if "probability" in scored and scored["prediction"].dtype.kind in "iuf":
+        return scored[["probability", *scored.columns.drop("probability")]]
+    return scored
 
 
 def _load_pyfunc(path: str) -> _Pyfunc:
@@ -63,7 +70,7 @@ def _signature(model: Model) -> Any:
     # MLflow would refuse an integer for a double, or a code for a string. TNT's own rule for types does the checking.
     inputs = Schema([ColSpec(AnyType(), name) for name in model.columns])
     blank = outputs.scored(model.parts, model.parts.preprocessor.blank())
-    return ModelSignature(inputs, infer_signature(None, blank.to_pandas()).outputs)
+    return ModelSignature(inputs, infer_signature(None, _probability_first(blank.to_pandas())).outputs)
 
 
 def log_run(config: settings.MLflow, model: Model, folder: str) -> str | None:

@@ -82,13 +82,13 @@ def test_each_stage_as_its_own_application_with_an_executor_and_a_worker_lost(cl
 
     # This application also runs the stage before its own, which was left out.
     with started(*submit("embed", out), log=log) as growing:
-        wait_until((out / "work/forest/_growth.pickle").exists, growing)
+        wait_until((out / "work/forest/_growth.safetensors").exists, growing)
         kill_one(cluster, "org.apache.spark.executor.CoarseGrainedExecutorBackend")
         assert growing.wait() == 0 and "Lost executor" in log.read_text()
 
     given = {"training.workers": 2, "training.backend": "horovod", "training.checkpoint_seconds": 0, "log": "json"}
     with started(*submit("teacher", out, *flags(given | {"teacher.epochs": 6})), log=log) as teaching:
-        wait_until((out / "work/teacher/_checkpoint-0.pt").exists, teaching)
+        wait_until((out / "work/teacher/_checkpoint-0.safetensors").exists, teaching)
         kill_one(cluster, "horovod.spark.task.gloo_exec_fn")
         assert teaching.wait() == 0, log.read_text()[-3000:]
     events = [json.loads(line) for line in log.read_text().splitlines() if line.startswith('{"time"')]

@@ -42,16 +42,18 @@ def test_kill_9_in_each_stage(runs, undisturbed, tmp_path):
     command = *TNT, "train", undisturbed / "rows.parquet", "--label", "y", "--out", out, *flags(SETTINGS)
     for sign in (
         "split/_manifest.json",
-        "forest/_growth.pickle",
-        "embed/_forest.pickle",
-        "teacher/_checkpoint-0.pt",
-        "student/_checkpoint-0.pt",
-        "evaluate/_predictors.pickle",
+        "forest/_growth.safetensors",
+        "embed/_forest.safetensors",
+        "teacher/_checkpoint-0.safetensors",
+        "student/_checkpoint-0.safetensors",
+        "evaluate/_predictors.safetensors",
     ):
         # Resuming is the same on both engines, and Spark takes half a minute to start.
         with started(*command, "--engine", "spark" if "teacher" in sign else "local", log=log) as driver:
             wait_until((out / "work" / sign).exists, driver)
-        assert driver.returncode == -signal.SIGKILL and not (out / "work" / sign).with_name("_result.pickle").exists()
+        assert (
+            driver.returncode == -signal.SIGKILL and not (out / "work" / sign).with_name("_result.safetensors").exists()
+        )
         np.testing.assert_array_equal(tnt.load(out).predict(hard_rows()), earlier)
     assert run(*command, "--engine", "local").count("kept from an earlier run") == 6
     assert_same_model(out, undisturbed)

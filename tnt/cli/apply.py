@@ -42,6 +42,7 @@ def apply(
     engine: str | None,
     master: str | None,
     reasons: int | None,
+    overwrite: bool,
 ) -> None:
     """`reasons` is None to embed."""
     model, out = api.load(run), storage.absolute(out)
@@ -54,7 +55,8 @@ def apply(
         raise InputError("Embeddings are lists, which CSV cannot hold. End --out in .parquet.")
     files = None if api.needs_spark(format) else open_files(model, data, format, config)
     root = storage.absolute(data)
-    destinations.check(out, root, files.paths if files else [] if format == "table" else storage.files(root))
+    inputs = files.paths if files else [] if format == "table" else storage.files(root)
+    destinations.check(out, root, inputs, overwrite)
     with contextlib.ExitStack() as stack:
         spark = stack.enter_context(api.spark_session(master, None)) if on_spark else None
         if files:
@@ -118,9 +120,9 @@ def _score_frame(scorer: Scorer, frame: Any, out: str) -> int:
 
 
 def _staged(scorer: Scorer, job: Callable[[Any, str], list[_Part]], out: str, empty: pa.Table) -> int:
-    """Tasks write beside the output, and only a finished job whose rows have all arrived takes its place."""
+    """Tasks write to a hidden folder, and only a finished job whose rows have all arrived becomes the output."""
     staging = destinations.staging_folder(out)
-    token = f"{staging}/_shared"
+    token, existed = f"{staging}/_shared", storage.exists(out)
 
     def write(number: int, batches: Iterable[pa.RecordBatch]) -> _Part:
         if not storage.exists(token):
@@ -134,9 +136,12 @@ def _staged(scorer: Scorer, job: Callable[[Any, str], list[_Part]], out: str, em
         parts = job(write, staging)
         warn_of(text for part in parts for text in part.warnings)
         rows = sum(part.rows for part in parts)
+        storage.remove(token)  # A job that may not delete fails here, before old and new scores are mixed.
         writers.gather(staging, out, empty, rows)
     finally:
         storage.remove(staging)
+        if not (existed or storage.is_file(out) or storage.entries(out)):
+            storage.remove(out)
     return rows
 
 
@@ -149,6 +154,7 @@ def score_to_table(
     given: dict[str, Any],
     master: str | None,
     reasons: int,
+    overwrite: bool,
 ) -> None:
     model = api.load(run)
     config = scoring_settings(model, given)
@@ -163,4 +169,4 @@ def score_to_table(
 
         frame = read(spark, data, format)
         scorer = Scorer.of(model, frame.columns, bind_each(keep, frame.columns), reasons, config)
-        print(f"Wrote {replace_table(scorer, frame, table):,} rows to the table {table}")
+        print(f"Wrote {replace_table(scorer, frame, table, overwrite):,} rows to the table {table}")

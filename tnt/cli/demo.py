@@ -5,9 +5,9 @@ import pyarrow as pa
 
 from tnt import api
 from tnt.cli.inspect import show_row
-from tnt.data.destinations import own_parquet_columns
+from tnt.data import destinations, writers
 from tnt.errors import require
-from tnt.runtime import ownership, shards, storage
+from tnt.runtime import ownership, storage
 from tnt.runtime.progress import console
 
 
@@ -44,9 +44,9 @@ def run_demo(out: str, engine: api.EngineName | None, master: str | None) -> Non
     clicks, path = generated_clicks(30_000), f"{storage.absolute(out)}/generated-clicks.parquet"
     ownership.check_run(storage.absolute(out), is_gated=False)
     ownership.check_work(storage.absolute(out), [], writes_log=False)
-    if storage.exists(path) and own_parquet_columns(path) != clicks.column_names:
+    if not destinations.is_replaceable(path):
         raise ownership.clash(path)
-    shards.write_table(path, clicks)
+    writers.write_parquet(path, [clicks])
     print(f"Wrote {len(clicks):,} generated clicks to {path}", flush=True)
     model = api.train(path, "clicked", out, engine=engine, master=master)
     row = int(model.predict(clicks[:100]).argmax())

@@ -1,6 +1,7 @@
 """`tnt explain`, `tnt report` and `tnt drift`."""
 
 import dataclasses
+import hashlib
 import json
 from typing import Any
 
@@ -15,8 +16,8 @@ from tnt.cli.tables import file_rows, open_files, scoring_settings
 from tnt.errors import GateError, InputError, printable, require
 from tnt.explain import phrases
 from tnt.features.encoder import Rows
+from tnt.model import versions
 from tnt.model.model import Model
-from tnt.model.record import read_record
 from tnt.runtime import ownership, storage
 from tnt.runtime.progress import console
 
@@ -102,26 +103,41 @@ def _waterfall(model: Model, table: Any, rows: Rows, output: int, ascii_only: bo
 
 
 def write_report(
-    run: str, data: str | None, segment: str | None, compare: str | None, format: str | None, given: dict[str, Any]
+    run: str,
+    data: str | None,
+    segment: str | None,
+    compare: str | None,
+    format: str | None,
+    given: dict[str, Any],
+    out: str | None,
+    overwrite: bool,
 ) -> None:
     require("train", "The report", "jinja2", "matplotlib")
     from tnt.report.page import render
     from tnt.report.review import review
 
-    model, folder = api.load(run), storage.absolute(run)
-    if not storage.exists(f"{folder}/run.json"):
+    model = api.load(run)
+    assert model.origin
+    folder, record = model.origin[0], versions.record_of(*model.origin)
+    if record is None:
         raise InputError(f"{run} has a model but no run.json, which the report is made from.")
     if data is None and (segment or compare):
         raise InputError("--segment and --compare name columns of --data, which is not given.")
     if data is not None and not model.parts.is_labelled:
         raise InputError("This model was distilled without a label, so there is none to measure it by on --data.")
-    ownership.check_report(folder)
-    record, measured = read_record(folder), None
+    path, measured = storage.absolute(out or f"{folder}/report.html"), None
+    if out and not (overwrite or ownership.is_replaceable(path, rb"\Z")):
+        raise InputError(f"{path} exists, and may have been signed off. Choose another --out, or add --overwrite.")
+    if not (out or data or overwrite):
+        ownership.check_report(folder)
     if data is not None:
         rows = file_rows(model, open_files(model, data, format, scoring_settings(model, given)))
         measured = review(model, rows, segment, compare)
-    storage.write(f"{folder}/report.html", render(model, record, measured).encode())
-    print(f"Wrote {folder}/report.html")
+    page = render(model, record, measured).encode()
+    if data is not None and not out:  # With its content in its name, it can replace no other report.
+        path = f"{folder}/report-{hashlib.sha256(page).hexdigest()[:8]}.html"
+    storage.write(path, page)
+    print(f"Wrote {path}")
 
 
 def show_drift(

@@ -42,6 +42,7 @@ Until = Annotated[
     typer.Option(help="The last stage to run. Only the last of all publishes a model."),
 ]
 Keep = Annotated[list[str] | None, typer.Option(metavar="COL", help="An input column to copy to the output.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace --out even if TNT did not write it.")]
 Dialect = Annotated[Literal["spark", "duckdb", "postgresql"], typer.Option(help="For SQL.")]
 QueryTable = Annotated[str, typer.Option(metavar="NAME", help="For SQL: the table that the query reads.")]
 _EXIT_CODES = {InputError: 2, OSError: 2, GateError: 3, ClusterError: 1}
@@ -192,13 +193,15 @@ def score(
     assignments: Set = None,
     engine: Engine = None,
     master: Master = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a prediction for each row."""
     from tnt.cli.apply import apply, score_to_table
 
+    given = _settings(None, assignments)
     if to_table:
-        return score_to_table(run, data, out, keep or [], format, _settings(None, assignments), master, reasons)
-    apply(run, data, out, keep or [], format, _settings(None, assignments), engine, master, reasons=reasons)
+        return score_to_table(run, data, out, keep or [], format, given, master, reasons, overwrite)
+    apply(run, data, out, keep or [], format, given, engine, master, reasons, overwrite)
 
 
 @app.command()
@@ -211,11 +214,12 @@ def embed(
     assignments: Set = None,
     engine: Engine = None,
     master: Master = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write the forest's leaves for each row."""
     from tnt.cli.apply import apply
 
-    apply(run, data, out, keep or [], format, _settings(None, assignments), engine, master, reasons=None)
+    apply(run, data, out, keep or [], format, _settings(None, assignments), engine, master, None, overwrite)
 
 
 @app.command()
@@ -244,11 +248,13 @@ def report(
     compare: Annotated[str | None, typer.Option(metavar="COL", help="A column of another model's scores.")] = None,
     format: Format = None,
     assignments: Set = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="Where to write it.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
-    """Write RUN/report.html again."""
+    """Write RUN/report.html again or, with --data, a new report beside it."""
     from tnt.cli.inspect import write_report
 
-    write_report(run, data, segment, compare, format, _settings(None, assignments))
+    write_report(run, data, segment, compare, format, _settings(None, assignments), out, overwrite)
 
 
 @app.command()
@@ -296,12 +302,13 @@ def points(
     table: QueryTable = "input",
     format: Format = None,
     assignments: Set = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a glass box as bands and whole points, and say how much AUC that costs."""
     from tnt.cli.review import write_points
 
     scale = base_score, base_odds, points_to_double
-    write_points(run, out, scale, (dialect, table), data, format, _settings(None, assignments))
+    write_points(run, out, scale, (dialect, table), data, format, _settings(None, assignments), overwrite)
 
 
 @app.command()

@@ -33,6 +33,7 @@ def write_points(
     data: str | None,
     format: str | None,
     given: dict[str, Any],
+    overwrite: bool,
 ) -> None:
     """`query` has the dialect and the table, for SQL."""
     model = api.load(run)
@@ -42,7 +43,7 @@ def write_points(
         rows = _labelled_rows(model, data, format, given)
         truth = evaluation.truth_of(model.parts, model.measurements.get("columns", {}), rows)
         aucs = table.aucs(model.parts.preprocessor.rows(rows), truth.labels, truth.weights)
-    export_points(table, out, *query)
+    export_points(table, out, *query, overwrite)
     print(f"Wrote {storage.absolute(out)}. {points.describe_cost(aucs)}" + " Give them with --data." * (aucs is None))
 
 

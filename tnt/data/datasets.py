@@ -64,8 +64,8 @@ class Featurizer:
     def image_column(self) -> str | None:
         return None
 
-    def thumbnail(self, content: bytes) -> bytes:
-        """A cell of the image column as a small JPEG, for the report."""
+    def thumbnail(self, contents: list[bytes]) -> bytes:
+        """The mean of some cells of the image column as a small JPEG, for the report."""
         raise NotImplementedError
 
     @property

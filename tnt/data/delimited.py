@@ -1,7 +1,9 @@
 """CSV and its kin, parsed by Arrow. Cells stay text, exactly as the file has them."""
 
 import codecs
+import csv
 import io
+import itertools
 import re
 import warnings
 from collections import Counter
@@ -15,9 +17,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tnt import settings
-from tnt.data.csv_blocks import Block, Cutter, count_lines
+from tnt.data import layouts
+from tnt.data.csv_blocks import MAX_ROW_BYTES, Block, Cutter, count_lines
 from tnt.errors import InputError, InputWarning
-from tnt.features.values import NUMBER
 from tnt.runtime import storage
 
 _HEAD_BYTES = 2**19
@@ -25,6 +27,7 @@ _HEAD_LINES = 200
 # The comma comes last, and so loses a tie: files with other separators often hold commas too.
 _SEPARATORS = (b"\t", b";", b"|", b",")
 _QUOTED_CELL = re.compile(rb'(?<![^,;|\t\r\n ])"(?:(?:[^"]++|"")++|(?:[^"\\]++|\\["\\])++)"(?![^,;|\t\r\n ])')
+_REST_OF_LINE = re.compile(rb"[^\r\n]*")
 CRITEO_COLUMNS = ["label", *(f"I{i}" for i in range(1, 14)), *(f"C{i}" for i in range(1, 27))]
 
 
@@ -91,20 +94,34 @@ def find_layout(path: str, config: settings.Input) -> Layout:
     fit, at = _header(bare, separator)
     if fit == -np.inf:
         raise InputError(f"{path} is empty.")
+    if advice := layouts.other_format(bare, bool(config.separator) or separator in bare[at]):
+        raise InputError(f"{path} {advice}")
+    if config.header is False:  # A row may have few cells filled, and only a line of another width is a title.
+        at = next(
+            i for i, line in enumerate(bare) if line.count(separator) == bare[at].count(separator) and line.strip()
+        )
     start, stop = sum(map(len, lines[:at])), sum(map(len, lines[: at + 1]))
     line = count_lines(head, start) + 1
     text = head[start:stop].removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n") + b"\n"
     [header] = Cutter(path, separator).blocks(io.BytesIO(text), line)
-    names = _names(path, header.text, separator.decode())
-    notes = []
+    names, notes = _names(header.text, separator.decode()), []
+    if config.header is False:
+        names, stop = [f"column_{i + 1}" for i in range(len(names))], start or 3 * head.startswith(codecs.BOM_UTF8)
+    elif config.header is None:
+        below = _parse(head[stop : sum(map(len, lines))] + b"\n", separator.decode(), len(names), lambda _: "skip")
+        if layouts.is_data(names, [[cell.strip() for cell in row.values()] for row in below.to_pylist()]):
+            raise InputError(
+                f"{path} seems to have no header: line {line} looks like the rows below it. Set input.header=false to "
+                "call the columns column_1, column_2 and so on, or input.header=true if that line does name them."
+            )
     if any(each.strip(separator + b' \t"') for each in bare[:at]):
-        notes.append(f"{path}: the header is on line {line}; the lines above it are taken as a title.")
+        notes.append(f"{path}: the table starts on line {line}; the lines above it are taken as a title.")
     if any(b"-" in each and not each.strip(separator + b' \t"-') for each in bare[at + 1 : at + 2]):
         notes.append(f"Line {count_lines(head, stop) + 1} of {path} holds only dashes. If it is no row, remove it.")
     return Layout(names, separator.decode(), config.encoding, stop, notes)
 
 
-def _names(path: str, header: bytes, separator: str) -> list[str]:
+def _names(header: bytes, separator: str) -> list[str]:
     widths = [1]
 
     def note_width(row: Any) -> str:
@@ -112,10 +129,7 @@ def _names(path: str, header: bytes, separator: str) -> list[str]:
         return "skip"
 
     _parse(header, separator, 1, note_width)
-    names = [column[0].as_py().strip() for column in _parse(header, separator, widths[-1]).columns]
-    if all(re.match(NUMBER, name) for name in names if name) and any("." in name for name in names):
-        raise InputError(f"{path} has no header: its first row holds numbers. Add a row of column names.")
-    return names
+    return [column[0].as_py().strip() for column in _parse(header, separator, widths[-1]).columns]
 
 
 def _rows(path: str, layout: Layout, block: Block) -> pa.Table:
@@ -139,21 +153,34 @@ def _rows(path: str, layout: Layout, block: Block) -> pa.Table:
         ) from None
 
 
-def _warn_of_swallowed_rows(path: str, layout: Layout, block: Block) -> None:
-    """Two stray quotes in one column make a well-formed cell of the rows between them."""
-    separator, per_row = layout.separator.encode(), len(layout.names) - 1
-    for start, stop in block.long_cells if per_row else ():
-        line_start = max(block.text.rfind(b"\n", 0, start), block.text.rfind(b"\r", 0, start)) + 1
-        counts = [line.count(separator) for line in block.text[line_start:stop].splitlines()]
-        closes_in_same_column = counts[-1] == block.text.count(separator, line_start, start)
-        if closes_in_same_column and set(counts[:-1]) == {per_row}:
-            warnings.warn(
-                f"Line {block.line_at(start)} of {path} opens a quoted cell whose {len(counts)} lines look like rows. "
-                "They are read as one cell. If they are rows, remove the stray quotes.",
-                InputWarning,
-                stacklevel=1,
+def _refuse_swallowed_rows(path: str, layout: Layout, block: Block, table: pa.Table) -> None:
+    """Two stray quotes in one column make a well-formed cell of the rows between them. `table` is the block, parsed."""
+    separator, text, columns = layout.separator.encode(), block.text, list[list[str]]()
+    for start, stop in block.long_cells if len(layout.names) > 1 else ():
+        line_start = max(text.rfind(b"\n", 0, start), text.rfind(b"\r", 0, start)) + 1
+        before = _QUOTED_CELL.sub(b"x", text[line_start:start])
+        after = _QUOTED_CELL.sub(b"x", _REST_OF_LINE.match(text, stop)[0])  # type: ignore[index]
+        lines = [line.split(separator) for line in (before + text[start + 1 : stop - 1] + after).splitlines()]
+        lines = [cells for cells in lines if any(cell.strip() for cell in cells)]
+        if len(lines) < 2 or {len(lines[0]), len(lines[-1])} != {len(layout.names)}:
+            continue
+        columns = columns or [column[:1000].to_pylist() for column in table.columns]
+        sample = [[cell.decode() for cell in cells] for cells in lines[:1000]]
+        if layouts.look_like_rows(sample, columns, before.count(separator)):
+            raise InputError(
+                f"Line {block.line_at(start)} of {path} opens a quote, and the {len(lines):,} lines up to the next one "
+                "look like rows, which would become one cell. Remove the stray quotes. If it is one cell, use Parquet."
             )
-            return
+
+
+def line_of_row(path: str, layout: Layout, row: int) -> int:
+    """The line on which a row ends. Rows are counted from 0, without those that have no cell filled."""
+    with open_text(path, layout.encoding) as stream:
+        above = count_lines(stream.read(layout.header_bytes))
+        csv.field_size_limit(MAX_ROW_BYTES)
+        rows = csv.reader(io.TextIOWrapper(stream, "utf-8", newline=""), delimiter=layout.separator)
+        next(itertools.islice((cells for cells in rows if "".join(cells).strip()), row, None), None)
+        return above + rows.line_num
 
 
 def _is_filled(table: pa.Table) -> np.ndarray:
@@ -179,7 +206,7 @@ def read(path: str, layout: Layout, wanted: list[str], empty_rows: bool) -> Iter
         first_line = count_lines(stream.read(layout.header_bytes)) + 1
         for block in Cutter(path, layout.separator.encode()).blocks(stream, first_line, len(layout.names)):
             table = _rows(path, layout, block)
-            _warn_of_swallowed_rows(path, layout, block)
+            _refuse_swallowed_rows(path, layout, block, table)
             filled = _is_filled(table)
             table = table.select([places[name] for name in wanted]).rename_columns(wanted)
             if filled.all() and not waiting:

@@ -2,12 +2,11 @@
 
 import contextlib
 import re
-import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -15,15 +14,14 @@ import pyarrow.parquet as pq
 
 from tnt import settings
 from tnt.data import delimited, json_lines, listing
-from tnt.errors import InputError, InputWarning, shown
-from tnt.features.values import blank_missing
+from tnt.errors import InputError, shown
+from tnt.features.values import blank_missing, tidy
 from tnt.runtime import storage
 
 BATCH_ROWS = 32_768
 _BATCH_CELLS = 4_000_000
 _FEWEST_BATCH_ROWS = 1024  # With fewer, each column's own cost would outweigh that of its cells.
-# A folder of JSON has the columns of its first files, up to either of these limits.
-_JSON_FILES, _JSON_BYTES = 200, 32 * 2**20
+_FILES_AT_ONCE = 16  # Reading a footer is mostly waiting for the store.
 _PIECE_CELLS = 4_000_000
 
 
@@ -31,6 +29,10 @@ def check_names(names: list[str]) -> None:
     for name, times in Counter(names).items():
         if times > 1:
             raise InputError(f"Column {shown(name)} appears {times} times in the data. Rename all but one.")
+
+
+def _loosely(name: str) -> str:
+    return tidy(name).casefold()
 
 
 def is_index(name: str) -> bool:
@@ -65,6 +67,8 @@ class Files:
     listing_notes: tuple[str, ...] = ()
     # For the text columns of a training table: what rewrites each to plain numbers or ISO dates.
     respellings: Mapping[str, Callable[[pa.Array], pa.Array]] = field(default_factory=dict)
+    # It takes every file to find the columns. Kept here, they go along to each copy and each task.
+    found: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def find(cls, path: str, format: str | None, config: settings.Input) -> "Files":
@@ -114,29 +118,32 @@ class Files:
 
                 return list(orc.ORCFile(stream).schema)
 
-    def _json_fields(self) -> list[pa.Field]:
-        """Spark leaves out the keys of missing values, and may write an empty first file. So several are read."""
-        found: dict[str, pa.Field] = {}
-        read = 0
-        for path in self.paths[:_JSON_FILES]:
-            for each in self._fields(path):
-                if each.name not in found or pa.types.is_null(found[each.name].type):
-                    found[each.name] = each
-            if (read := read + storage.size(path)) >= _JSON_BYTES:
-                break
-        return list(found.values())
+    def _all_fields(self) -> list[pa.Field]:
+        """Each column as the first file that has it spells it, with the first type that any file gives it."""
+        fields: dict[str, pa.Field] = {}
+        spellings, files_with = dict[str, str](), Counter[str]()
+        with ThreadPoolExecutor(1 if self.format == "json" else _FILES_AT_ONCE) as pool:
+            for own in pool.map(self._fields, self.paths):
+                check_names(names := [each.name for each in own if each.name])
+                present = set(names)
+                for each in (each for each in own if each.name):
+                    name = spellings.setdefault(_loosely(each.name), each.name)
+                    # Two spellings in one file are two columns.
+                    name = each.name if name in present or each.name in fields else name
+                    files_with[name] += 1
+                    if name not in fields or pa.types.is_null(fields[name].type):
+                        fields[name] = each.with_name(name)
+        self.found["partial"] = {name for name, count in files_with.items() if count < len(self.paths)}
+        return list(fields.values())
 
-    @cached_property
+    @property
     def schema(self) -> pa.Schema:
-        """The first file's columns, and then those of the folder names."""
-        fields = [
-            each
-            for each in (self._json_fields() if self.format == "json" else self._fields(self.paths[0]))
-            if each.name
-        ]
-        check_names([each.name for each in fields])
-        folders = [name for name in self._partition(self.paths[0]) if name not in {each.name for each in fields}]
-        return pa.schema(fields + [pa.field(name, pa.large_string()) for name in folders])
+        """The columns of all files, and then those of the folder names."""
+        if "schema" not in self.found:
+            fields = self._all_fields()
+            folders = [name for name in self._partition(self.paths[0]) if name not in {each.name for each in fields}]
+            self.found["schema"] = pa.schema(fields + [pa.field(name, pa.large_string()) for name in folders])
+        return self.found["schema"]
 
     def is_untyped(self, name: str) -> bool:
         """Whether a column is text only because the place where it is stored has no other type."""
@@ -144,10 +151,17 @@ class Files:
 
     @property
     def notes(self) -> list[str]:
-        return [*self.listing_notes, *(self._layout(self.paths[0]).notes if self.is_delimited else ())]
+        notes = [*self.listing_notes, *(self._layout(self.paths[0]).notes if self.is_delimited else ())]
+        # JSON writers leave out the keys of missing values, so there it is no news.
+        partial = [name for name in self.schema.names if name in self.found.get("partial", ())]
+        if partial and self.format in ("parquet", "orc"):
+            notes.append(f"Columns that only some files have are missing in the others: {shown(partial)}.")
+        return notes
 
     def pieces(self) -> list[Piece]:
         """The table in order, cut up for tasks to share."""
+        if self.paths:
+            _ = self.schema  # Found here once, and not again by every task.
         if self.format != "parquet":
             return self.whole_files()
         pieces = []
@@ -174,46 +188,61 @@ class Files:
     def whole_files(self) -> list[Piece]:
         return [Piece(path) for path in self.paths]
 
-    def _stored(self, piece: Piece, wanted: list[str], empty_rows: bool) -> Iterator[pa.RecordBatch]:
-        def require(names: list[str]) -> None:
-            check_names([name for name in names if name in asked])
-            for name in asked - set(names):
-                raise InputError(f"Column {shown(name)} is in {self.paths[0]}, but not in {piece.path}.")
+    def _spellings(self, wanted: list[str], names: list[str]) -> dict[str, str]:
+        """What a file with these names calls each of the wanted columns that it has."""
+        own, known = set(names), set(self.schema.names)
+        others = {_loosely(name): name for name in names if name not in known}
+        found = {name: name if name in own else others.get(_loosely(name)) for name in wanted}
+        return {name: stored for name, stored in found.items() if stored is not None}
 
-        asked, rows = set(wanted), batch_rows(len(wanted))
-        if self.is_delimited:
-            layout = self._layout(piece.path)
-            require(layout.names)
-            for table in delimited.read(piece.path, layout, wanted, empty_rows):
-                yield from table.to_batches(rows)
-        elif self.format == "json":
-            # JSON writers leave out the keys of missing values, so a file may lack a column that the table has.
-            own_fields = self.schema if len(self.paths) == 1 else self._fields(piece.path)
-            found = {each.name: each for each in own_fields}
-            for name in sorted(set(found) - {"", *self.schema.names})[:1]:
-                warnings.warn(
-                    f"Column {shown(name)} is left out: it is in {piece.path}, but not in the first files. "
-                    "To use it, write its missing values too, as Spark does with ignoreNullFields=false.",
-                    InputWarning,
-                    stacklevel=1,
-                )
-            fields = [found.get(name, pa.field(name, pa.null())) for name in wanted]
-            for table in json_lines.read(piece.path, self.config.encoding, fields):
-                yield from table.to_batches(rows)
-        elif self.format == "parquet":
-            with storage.open_file(piece.path) as stream:
+    def _stored(self, piece: Piece, wanted: list[str], empty_rows: bool) -> Iterator[pa.RecordBatch]:
+        """A column that the file lacks is missing in its rows. In CSV that is more likely a slip, and is refused."""
+        rows = batch_rows(len(wanted))
+        tables: Iterable[pa.Table | pa.RecordBatch]
+        with contextlib.ExitStack() as stack:
+            if self.is_delimited:
+                layout = self._layout(piece.path)
+                own = self._spellings(wanted, layout.names)
+                for name in (name for name in wanted if name not in own):
+                    raise InputError(
+                        f"Column {shown(name)} is in other files, but not in {piece.path}. Add it, or ignore it."
+                    )
+                tables = delimited.read(piece.path, layout, [*own.values()], empty_rows)
+            elif self.format == "json":
+                fields = {each.name: each for each in (self._fields(piece.path) if self.paths[1:] else self.schema)}
+                own = self._spellings(wanted, [*fields])
+                asked = [fields[name] for name in own.values()] or [pa.field(wanted[0], pa.null())]
+                tables = json_lines.read(piece.path, self.config.encoding, asked)
+            elif self.format == "parquet":
+                stream = stack.enter_context(storage.open_file(piece.path))
                 # Pre-buffering would hold every row group that is asked for.
                 file = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", buffer_size=2**16, pre_buffer=False)
-                require(file.schema_arrow.names)
-                yield from file.iter_batches(rows, piece.row_groups, wanted, use_threads=False)
-        else:
-            from pyarrow import orc
+                own = self._spellings(wanted, file.schema_arrow.names)
+                names = [*own.values()] or file.schema_arrow.names[:1]
+                tables = file.iter_batches(rows, piece.row_groups, names, use_threads=False)
+            else:
+                from pyarrow import orc
 
-            with storage.open_file(piece.path) as stream:
-                stripes = orc.ORCFile(stream)
-                require(stripes.schema.names)
-                for stripe in range(stripes.nstripes):
-                    yield from pa.Table.from_batches([stripes.read_stripe(stripe, wanted)]).to_batches(rows)
+                stripes = orc.ORCFile(stack.enter_context(storage.open_file(piece.path)))
+                own = self._spellings(wanted, stripes.schema.names)
+                names = [*own.values()] or stripes.schema.names[:1]
+                tables = (stripes.read_stripe(stripe, names) for stripe in range(stripes.nstripes))
+            for table in tables:
+                columns = [table[own[name]] if name in own else self._missing(name, len(table)) for name in wanted]
+                yield from pa.table(columns, wanted).to_batches(rows)
+
+    def _missing(self, name: str, rows: int) -> pa.Array:
+        # Each JSON file has types of its own, and its missing values take no side.
+        return pa.nulls(rows, pa.null() if self.format == "json" else self.schema.field(name).type)
+
+    def place_of(self, row: int) -> str:
+        """Where a row is, for a message. Rows are counted from 0 over all files."""
+        for path in self.paths if self.is_delimited else ():
+            size = sum(map(len, self.cells(Piece(path), self.schema.names[:1])))
+            if row < size:
+                return f"Line {delimited.line_of_row(path, self._layout(path), row)} of {path}"
+            row -= size
+        return f"Row {row + 1:,} of {self.root}"
 
     def cells(self, piece: Piece, names: list[str], empty_rows: bool = False) -> Iterator[pa.RecordBatch]:
         """The named columns exactly as they are stored. `empty_rows` asks for a CSV's rows with no cell filled."""

@@ -19,6 +19,7 @@ from tnt.errors import InputError, shown
 
 NESTED = pa.struct([])  # Stands for the type of a column of lists or objects, until that column is asked for.
 _BATCH_BYTES, _BATCH_COLUMNS = 8 * 2**20, 500  # So many bytes for each so many columns.
+_MOST_KEYS, _MOST_DEPTH = 200, 32  # Within the cells of one column.
 _EXACT_IN_FLOAT = 2**53
 
 
@@ -35,8 +36,13 @@ def _objects(path: str, encoding: str) -> Iterator[tuple[dict[str, Any], int]]:
                 continue
             try:
                 found = json.loads(text)
-            except (ValueError, RecursionError):
+            except ValueError:
                 found = None
+            except RecursionError:
+                raise InputError(
+                    f"Line {number} of {path} has over {_MOST_DEPTH} levels nested in a cell, which is the limit. "
+                    "Turn that cell into plain columns."
+                ) from None
             if not isinstance(found, dict):
                 raise InputError(
                     f"Line {number} of {path} is not a whole JSON object. Correct that line. TNT reads one object a "
@@ -84,8 +90,30 @@ def _cells(path: str, encoding: str, names: list[str]) -> Iterator[list[list[Any
 
 
 def _nested_type(path: str, encoding: str, name: str) -> pa.DataType:
+    keys: set[tuple[str, ...]] = set()
+
+    def check(value: Any, place: tuple[str, ...]) -> None:
+        """Arrow gives every key a column as long as the table, and Parquet cannot be read back past some depth."""
+        keys.add(place)
+        if len(keys) > _MOST_KEYS or len(place) > _MOST_DEPTH:
+            what = f"over {_MOST_KEYS} different keys" if len(keys) > _MOST_KEYS else f"over {_MOST_DEPTH} levels"
+            raise InputError(
+                f"Column {shown(name)} of {path} has {what} nested in its cells, which is the limit. "
+                "Turn it into a list of items or into plain columns, or list it in columns.ignore."
+            )
+        for key, inner in value.items() if isinstance(value, dict) else (("", each) for each in value):
+            if isinstance(inner, dict | list):
+                check(inner, (*place, key))
+            elif key:
+                check((), (*place, key))
+
+    def schema_of(rows: list[list[Any]]) -> pa.Schema:
+        for (cell,) in rows:
+            check(cell if isinstance(cell, dict | list) else (), ())
+        return pa.table({name: [row[0] for row in rows]}).schema
+
     try:
-        found = (pa.table({name: [row[0] for row in rows]}).schema for rows in _cells(path, encoding, [name]))
+        found = map(schema_of, _cells(path, encoding, [name]))
         return pa.unify_schemas(list(found), promote_options="permissive").field(name).type
     except (pa.ArrowException, OverflowError):
         raise InputError(f"Column {shown(name)} of {path} mixes lists or objects with other values.") from None

@@ -5,17 +5,21 @@ import posixpath
 import re
 from typing import NamedTuple
 
+from tnt.data import layouts
+from tnt.data.commits import committed
 from tnt.errors import InputError
 from tnt.runtime import storage
 
 FORMATS = ("csv", "criteo", "parquet", "json", "orc", "images")
 _ENDINGS = {
-    **dict.fromkeys(("csv", "tsv", "txt", "tab"), "csv"),
+    **dict.fromkeys(("csv", "tsv", "txt", "tab", "data", "dat"), "csv"),
     **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
     **dict.fromkeys(("json", "jsonl", "ndjson"), "json"),
     "orc": "orc",
 }
 _ADVICE = {
+    "arff": layouts.ARFF,
+    **dict.fromkeys(("libsvm", "svm", "svmlight"), layouts.LIBSVM),
     **dict.fromkeys(("xlsx", "xlsm", "xls", "ods"), "is a spreadsheet. Save the sheet as CSV, and give that file."),
     **dict.fromkeys(("zip", "7z", "rar", "tar", "tgz", "xz"), "is an archive. Unpack it, and give what was in it."),
 }
@@ -25,6 +29,7 @@ _BACKUP = re.compile(
 )
 # The files of these tables include rows that were since changed or deleted, which only their own logs can tell.
 _TABLE_FORMATS = {"delta": r"/_delta_log/", "hudi": r"/\.hoodie", "iceberg": r"/metadata/[^/]*\.metadata\.json$"}
+_PARTITIONS = r"(/[^/=]+=[^/]*)+$"
 
 
 class Listing(NamedTuple):
@@ -37,17 +42,16 @@ def normal_format(name: str | None) -> str | None:
     return _ENDINGS.get(name.lower(), name) if name else None
 
 
-def _without_hidden(root: str, paths: list[str]) -> list[str]:
+def is_visible(root: str, path: str) -> bool:
     """Spark and Hive mark files that hold no rows with a leading _ or dot, and so does a draft of ours.
 
     On an object store, Hadoop and EMR put an empty NAME_$folder$ beside each folder.
     """
-    hidden = re.compile(r"/[_.][^/=]*(/|$)|/[_.][^/]*$|_\$folder\$$")
-    return [path for path in paths if not hidden.search(path[len(root) :])]
+    return not re.search(r"/[_.][^/=]*(/|$)|/[_.][^/]*$|_\$folder\$$", path[len(root) :])
 
 
 def data_files(root: str) -> list[str]:
-    return _without_hidden(root, storage.files(root))
+    return [path for path in storage.files(root) if is_visible(root, path)]
 
 
 def _ending(path: str) -> str:
@@ -56,7 +60,7 @@ def _ending(path: str) -> str:
 
 def _refuse_table_formats(root: str, paths: list[str]) -> None:
     """`root` may be such a table, hold one, or be one of its partitions."""
-    table, above = re.sub(r"(/[^/=]+=[^/]*)+$", "", root), []
+    table, above = re.sub(_PARTITIONS, "", root), []
     with contextlib.suppress(OSError):  # One may be allowed to read a partition, and not the folder above it.
         if table != root and storage.exists(f"{table}/_delta_log"):
             above.append(f"{table}/_delta_log/")
@@ -68,6 +72,13 @@ def _refuse_table_formats(root: str, paths: list[str]) -> None:
                 f"{root} has files of a {format.title()} table, which include changed and deleted rows. "
                 f"Give the table's own folder, with --format {format}."
             )
+
+
+def _sink_log_above(root: str) -> list[str]:
+    table = re.sub(_PARTITIONS, "", root)
+    with contextlib.suppress(OSError):  # As above, the folder may be closed to us.
+        return storage.files(f"{table}/_spark_metadata") if table != root else []
+    return []
 
 
 def _format_by_name(root: str, paths: list[str]) -> str:
@@ -93,7 +104,7 @@ def find(path: str, format: str | None) -> Listing:
     paths, notes = storage.files(root), []
     if paths != [root]:
         _refuse_table_formats(root, paths)
-        paths = _without_hidden(root, paths)
+        paths = [each for each in committed(paths, _sink_log_above(root)) if is_visible(root, each)]
         if backups := [each for each in paths if _BACKUP.search(each)]:
             notes.append(f"Files that are named like backups are left out: {len(backups):,}, such as {backups[0]}.")
             paths = sorted(set(paths) - set(backups))

@@ -1,6 +1,9 @@
 """Writing tables a batch at a time. The output appears only once it is whole."""
 
+import contextlib
+import hashlib
 import itertools
+import uuid
 from collections.abc import Iterable
 
 import pyarrow as pa
@@ -8,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from tnt.data.destinations import earlier_parts, is_one_file
+from tnt.data.destinations import MARK, earlier_parts, is_one_file, mark_for, record_path
 from tnt.errors import InputError, shown
 from tnt.features.values import NUMBER, is_text, plain
 from tnt.runtime import storage
@@ -32,7 +35,8 @@ def write_parquet(path: str, tables: Tables) -> int:
     """Returns the number of rows. With no tables there is no file."""
     tables, rows = iter(tables), 0
     for first in tables:
-        with storage.create(path) as stream, pq.ParquetWriter(stream, first.schema, write_statistics=False) as writer:
+        marked = first.schema.with_metadata({MARK: mark_for(first.schema.names)})
+        with storage.create(path) as stream, pq.ParquetWriter(stream, marked, write_statistics=False) as writer:
             for table in itertools.chain([first], tables):
                 writer.write(table if table.schema == first.schema else _conformed(table, first.schema))
                 rows += len(table)
@@ -49,7 +53,7 @@ def _inert(text: pa.Array) -> pa.Array:
 
 
 def _write_csv(path: str, tables: Tables) -> int:
-    rows = 0
+    rows, digest, record = 0, hashlib.sha256(), record_path(path)
     with storage.create(path) as stream:
         for number, table in enumerate(tables):
             columns = [_inert(column) if is_text(column.type) else column for column in map(plain, table.columns)]
@@ -57,10 +61,14 @@ def _write_csv(path: str, tables: Tables) -> int:
                 if pa.types.is_nested(column.type):
                     raise InputError(f"Column {shown(name)} is nested, which CSV cannot hold. End --out in .parquet.")
             names = _inert(pa.array(table.schema.names)).to_pylist()
-            pyarrow.csv.write_csv(
-                pa.table(columns, names), stream, pyarrow.csv.WriteOptions(include_header=number == 0)
-            )
+            text = pa.BufferOutputStream()
+            pyarrow.csv.write_csv(pa.table(columns, names), text, pyarrow.csv.WriteOptions(include_header=number == 0))
+            stream.write(block := text.getvalue())
+            digest.update(block)
             rows += len(table)
+        # The record holds for the old file too, which stays if this process is killed before the new one is there.
+        earlier = storage.read(record).split()[-3:] if storage.is_file(record) else []
+        storage.write(record, b"\n".join([*earlier, digest.hexdigest().encode()]))
     return rows
 
 
@@ -92,10 +100,24 @@ def gather(parts: str, out: str, empty: pa.Table, rows: int) -> None:
         files = (pq.ParquetFile(storage.open_file(path), pre_buffer=False) for path in paths)
         write(out, (batch for file in files for batch in file.iter_batches()), empty)
         return
-    for path in earlier_parts(out):
+    _replace_parts(paths, out)
+
+
+def _replace_parts(paths: list[str], out: str) -> None:
+    """No store can swap several files at once. So the old ones go only when all new ones are in place beside them."""
+    earlier = earlier_parts(out)
+    ending = f"-{uuid.uuid4().hex[:8]}.parquet" if earlier else ".parquet"
+    targets = [f"{out}/{path.rpartition('/')[2].removesuffix('.parquet')}{ending}" for path in paths]
+    try:
+        for path, target in zip(paths, targets, strict=True):
+            storage.move(path, target)
+    except BaseException:
+        for target in targets:
+            with contextlib.suppress(OSError):
+                storage.remove(target)
+        raise
+    for path in earlier:
         storage.remove(path)
-    for path in paths:
-        storage.move(path, out + path[len(parts) :])
 
 
 def _row_count(path: str) -> int:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from tnt.errors import SHARED_ROWS
 from tnt.features.columns import Column
 from tnt.features.encoder import LARGEST, Encoder, Feature, Rows
 from tnt.features.values import plain, to_categories
@@ -38,7 +39,7 @@ def value_text(column: Column, value: float) -> str:
 
 
 def _unit(column: Column) -> str:
-    return "different words" if column.kind == "text" else "different items"
+    return {"text": "different words", "vector": "numbers"}.get(column.kind, "different items")
 
 
 def _counted_items(
@@ -122,13 +123,13 @@ def _count_bound(threshold: float, beside: Sequence[float]) -> str:
 
 
 def _listed(encoder: Encoder, feature: Feature, threshold: float, right: bool) -> str | None:
-    """A gate on a category's encoding as the values that it singles out, if those are few."""
+    """A gate on a category's encoding as the values that it singles out, if those are few, and none of them rare."""
     position = encoder.position[feature.column]
     first, stop = encoder.vocabulary.starts[position : position + 2]
     taken = (encoder.encodings[first:stop, feature.part].astype(float) > threshold) == right
     is_fewer = 2 * taken.sum() <= len(taken)
     slots = np.flatnonzero(taken == is_fewer).tolist()
-    if not 0 < len(slots) <= _MOST_LISTED:
+    if not 0 < len(slots) <= _MOST_LISTED or slots[-1] >= FIRST_VALUE + encoder.values_with(position, SHARED_ROWS):
         return None
     known, apart = encoder.vocabulary.values(position), {MISSING: "missing", UNSEEN: "unseen"}
     names = [f"'{known[slot - FIRST_VALUE]}'" for slot in slots if slot not in apart]
@@ -159,7 +160,10 @@ def condition(
     if about.kind == "size":
         return f"{column.name} has {sign} {math.floor(threshold):,} {_unit(column)}"
     if about.kind == "sum":
-        name = encoder.bag_of[about.column].names[about.part - 1]
+        names = encoder.bag_of[about.column].names
+        if about.part > len(names):  # A vector's entries follow its sums.
+            return f"{column.name}[{about.part - len(names) - 1}] {sign} {bound(threshold, beside)}"
+        name = names[about.part - 1]
         return f"{column.name} adds up to {sign} {bound(threshold, beside)}" + f" for '{name}'" * bool(name)
     if about.kind == "value":
         return f"{column.name} {sign} {(_date_bound if column.kind == 'date' else bound)(threshold, beside)}"

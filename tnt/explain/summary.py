@@ -1,9 +1,11 @@
 """How columns and scores were spread in training: the grids for dependence, and the reference for drift."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tnt.errors import SHARED_ROWS
 from tnt.features.encoder import Encoder, Rows
 from tnt.features.vocabulary import FIRST_VALUE, MISSING, UNSEEN
 from tnt.tasks import Task
@@ -17,6 +19,21 @@ _GRID_POINTS = 41
 _TOP_VALUES = 15
 
 
+def _blurred(points: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Sorted points, with each that is the value of just one row rounded as far as the gaps to its neighbours allow."""
+    gaps = np.diff(points, prepend=-np.inf, append=np.inf)
+    room = (
+        np.minimum(np.minimum(gaps[:-1], gaps[1:]), np.abs(points) + np.ptp(points) + 1e-300) if len(points) else gaps
+    )
+    distinct, rows = np.unique(values, return_counts=True)
+    least = 0 if (values % 1).any() else 1  # Whole numbers stay whole.
+    found = [
+        round(point, -math.floor(math.log10(max(gap / 2, least, 1e-300)))) if is_single else point
+        for point, gap, is_single in zip(points.tolist(), room, np.isin(points, distinct[rows == 1]), strict=False)
+    ]
+    return np.unique(np.array(found, float))
+
+
 def _bands(values: np.ndarray) -> list[float]:
     """Edges of bands of like size. A value that many rows share has a band to itself, so that a move off it shows."""
     finite = values[np.isfinite(values)]
@@ -28,7 +45,7 @@ def _bands(values: np.ndarray) -> list[float]:
     # The margins keep a value in its band when it comes back as float32, without reaching any other value.
     gap = np.diff(distinct).min(initial=np.inf)
     margins = np.minimum(np.abs(tied) * 1e-7, min(gap, 1) / 4)
-    cuts = np.quantile(finite, np.arange(1, count) / count, method="lower")
+    cuts = _blurred(np.unique(np.quantile(finite, np.arange(1, count) / count, method="lower")), finite)
     edges = np.concatenate([np.setdiff1d(cuts, tied), np.nextafter(tied - margins, -np.inf), tied + margins])
     return list(np.unique(edges[np.isfinite(edges)]).tolist())
 
@@ -36,11 +53,13 @@ def _bands(values: np.ndarray) -> list[float]:
 def _grid_points(values: np.ndarray) -> np.ndarray:
     distinct = np.unique(values)
     if len(distinct) <= _GRID_POINTS:
-        return distinct
-    points = np.unique(np.quantile(values, np.linspace(0.005, 0.995, _GRID_POINTS)))
-    # Where most rows share a few values, such as 0, the points they leave over go to the other values.
-    inside = distinct[(distinct >= points[0]) & (distinct <= points[-1])]
-    return np.union1d(points, np.quantile(inside, np.linspace(0, 1, _GRID_POINTS - len(points)), method="lower"))
+        return _blurred(distinct, values)
+    points = np.unique(
+        np.quantile(values, [0.001, *np.linspace(0.005, 0.995, _GRID_POINTS - 2), 0.999], method="lower")
+    )
+    # Where most rows share a few values, such as 0, the points they leave over go to the other values, however rare.
+    others = np.quantile(distinct, np.linspace(0.005, 0.995, _GRID_POINTS - len(points)), method="higher")
+    return _blurred(np.union1d(points, others), values)
 
 
 def count_numbers(values: np.ndarray, edges: list[float]) -> np.ndarray:
@@ -79,7 +98,7 @@ def summarise(encoder: Encoder, train: Rows, held_out: Rows, scores: np.ndarray)
         if column.kind == "category":
             counts = np.bincount(train.slots[position] - encoder.vocabulary.starts[position])[FIRST_VALUE:]
             # Only values that many rows share, so that neither noise nor one person's value gets a band.
-            top = int(np.cumprod(counts[:_TOP_VALUES] >= 5).sum())
+            top = int(np.cumprod(counts[:_TOP_VALUES] >= SHARED_ROWS).sum())
             about: dict[str, Any] = {"top": top, "unseen": count_unseen(encoder, held_out, i) / len(scores)}
         else:
             values = train.numbers[position]
@@ -106,9 +125,10 @@ def of_background(explainer: "Explainer", rows: Rows, weights: np.ndarray, sourc
 def grid(encoder: Encoder, column: int, about: dict[str, Any]) -> list[Any]:
     """The values at which to draw a column, ending with its special codes and with None if it was ever missing."""
     if column in encoder.bag_of:  # Each of the most frequent items, alone in its cell.
-        return list(encoder.bag_of[column].items[:_TOP_VALUES].to_pylist()) or [None]
+        bag = encoder.bag_of[column]
+        return list(bag.items[: min(_TOP_VALUES, bag.shared)].to_pylist()) or [None]
     if encoder.columns[column].kind == "category":
-        values = encoder.vocabulary.values(encoder.position[column])[: max(about["top"], 1)].to_pylist()
+        values = encoder.vocabulary.values(encoder.position[column])[: about["top"]].to_pylist()
         missing = about["shares"][MISSING]
     else:
         values, missing = [*about["grid"], *encoder.columns[column].special], about["shares"][-1]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
-from tnt.data import writers
+from tnt.data import destinations, writers
 from tnt.errors import InputError, require, shown
 from tnt.runtime import ownership, shards, storage
 
@@ -74,14 +74,17 @@ def export_model(
     return EXPORTS[to].write(model, out, Options(dialect, table, reasons))
 
 
-def export_points(points: "PointsTable", out: str, dialect: str = "spark", table: str = "input") -> None:
+def export_points(
+    points: "PointsTable", out: str, dialect: str = "spark", table: str = "input", overwrite: bool = False
+) -> None:
     """As a CSV for people, or as a query that adds the column `points`."""
     from tnt.export.sql_points import points_to_sql
 
     out = storage.absolute(out)
     if not out.lower().endswith((".csv", ".sql")):
         raise InputError("A points table is written as CSV or as SQL. End --out in .csv or .sql.")
-    ownership.require_replaceable(out, EXPORTS["sql"].signature + rb'|"column","band","other_column"')
+    if not (overwrite or (out.lower().endswith(".sql") and ownership.is_replaceable(out, EXPORTS["sql"].signature))):
+        destinations.require_replaceable(out)
     if out.lower().endswith(".csv"):
         rows = pa.Table.from_pandas(points.table(), preserve_index=False)
         writers.write(out, [rows], rows)

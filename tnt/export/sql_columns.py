@@ -49,6 +49,8 @@ def _unreadable(sql: Spark, column: Column) -> str:
 
 def _written_number(sql: Spark, text: str, column: Column) -> str:
     reading, cases = column.reading, ""
+    if reading.unit:  # It holds only letters and signs that mean nothing in a regular expression.
+        text = sql.without_matches(f"lower({text})", sql.text(f"[ \u00a0\u202f]?{reading.unit}$"))
     if reading.decimal == "," or reading.grouped or reading.currency:
         decimal = reading.decimal or "."
         marks = f"{numbers.OTHER_MARK[decimal]}{numbers.GAPS}{numbers.CURRENCIES}(){numbers.MINUS}"

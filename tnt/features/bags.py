@@ -1,6 +1,6 @@
 """A list or text column as numbers: how many items a cell has, and the sum of their amounts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -42,10 +42,20 @@ class Bag:
     power: float
     outputs: tuple[int, ...]  # The model's output that each sum was fitted for.
     names: tuple[str, ...]  # That output's class in words, or nothing if it is the only one.
+    shared: int  # So many of the first items were in enough rows for a report to name them.
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary.of([self.items])
+
+    @property
+    def width(self) -> int:
+        """How many numbers follow a cell's size."""
+        return len(self.outputs)
+
+    def first(self, count: int) -> "Bag":
+        """With no other items than the first."""
+        return replace(self, items=self.items[:count], amounts=self.amounts[:count], shared=min(self.shared, count))
 
     def numbers(self, cells: pa.Array, amounts: np.ndarray | None = None) -> np.ndarray:
         """(1 + sums, n): each cell's size and then its sums, by these amounts or else the bag's own."""
@@ -67,10 +77,14 @@ class Bag:
     def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         offsets, text = text_buffers(self.items)
         about = {"column": self.column, "power": self.power, "outputs": self.outputs, "names": self.names}
-        return about, {"text_offsets": offsets, "text": text[: offsets[-1]], "amounts": self.amounts}
+        return about | {"shared": self.shared}, {
+            "text_offsets": offsets,
+            "text": text[: offsets[-1]],
+            "amounts": self.amounts,
+        }
 
     @classmethod
     def restored(cls, about: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Bag":
         known = text_from(arrays["text_offsets"], arrays["text"])
-        names = tuple(about["names"])
-        return cls(about["column"], known, arrays["amounts"], about["power"], tuple(about["outputs"]), names)
+        names, shared = tuple(about["names"]), about.get("shared", len(known))
+        return cls(about["column"], known, arrays["amounts"], about["power"], tuple(about["outputs"]), names, shared)

@@ -28,8 +28,8 @@ class Column:
 
     @property
     def is_bag(self) -> bool:
-        """Whether a cell holds several items."""
-        return self.kind in ("list", "text")
+        """Whether a cell holds several items or numbers."""
+        return self.kind in ("list", "text", "vector")
 
     @property
     def is_ordered(self) -> bool:

@@ -1,7 +1,7 @@
 """From raw columns to the features that gates test. Every feature comes from exactly one raw column."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from tnt.features.aliases import Aliases
 from tnt.features.bags import Bag
 from tnt.features.columns import Column
 from tnt.features.values import Canonical, bind_all
-from tnt.features.vocabulary import MISSING, UNSEEN, Vocabulary
+from tnt.features.vocabulary import FIRST_VALUE, MISSING, UNSEEN, Vocabulary
 from tnt.kernels.compiled import in_threads, kernel
 
 CALENDAR = ("month", "day", "weekday", "hour")
@@ -98,7 +98,7 @@ def _fields(slots: np.ndarray, slot_starts: np.ndarray, starts: np.ndarray) -> n
 
 
 def possible_features(columns: list[Column], means: int, bags: tuple[Bag, ...] = ()) -> list[Feature]:
-    features, sums = [], {bag.column: len(bag.outputs) for bag in bags}
+    features, sums = [], {bag.column: bag.width for bag in bags}
     for i, column in enumerate(columns):
         if column.kind == "category":
             features += [Feature(i, "count"), *(Feature(i, "mean", 1 + k) for k in range(means))]
@@ -117,7 +117,8 @@ class Encoder:
     features: list[Feature]
     vocabulary: Vocabulary
     encodings: np.ndarray  # (slots, 1 + means) float32: log(1 + count), then mean labels
-    bags: tuple[Bag, ...] = ()  # One for each list or text column.
+    bags: tuple[Bag, ...] = ()  # One for each list, text or vector column.
+    rows_a_count: float = 1.0  # An update scales its counts to those of the first training, so one is this many rows.
 
     @cached_property
     def names(self) -> list[str]:
@@ -143,7 +144,7 @@ class Encoder:
     @cached_property
     def number_owners(self) -> list[int]:
         """The column that each row of `Rows.numbers` comes from."""
-        return [*self.numbers, *(bag.column for bag in self.bags for _ in bag.outputs)]
+        return [*self.numbers, *(bag.column for bag in self.bags for _ in range(bag.width))]
 
     @cached_property
     def number_rows(self) -> dict[int, list[int]]:
@@ -157,6 +158,26 @@ class Encoder:
     def offset_columns(self) -> list[int]:
         """Those of the exposure and the offset."""
         return [i for i, column in enumerate(self.columns) if column.role != "input"]
+
+    def values_with(self, position: int, rows: float) -> int:
+        """How many of a category column's first values each had that many training rows."""
+        logs = self.encodings[self.vocabulary.starts[position] + FIRST_VALUE : self.vocabulary.starts[position + 1], 0]
+        return int(np.cumprod(np.expm1(logs.astype(float)) * self.rows_a_count >= rows - 0.01).sum())
+
+    def first_values(self, counts: dict[int, int]) -> "Encoder":
+        """With only so many of the first values or items of each of these columns. The others are then unseen."""
+        starts, values = self.vocabulary.starts, []
+        for position, column in enumerate(self.categories):
+            values.append(self.vocabulary.values(position)[: counts.get(column)])
+        kept = [
+            self.encodings[start : start + FIRST_VALUE + len(own)] for start, own in zip(starts, values, strict=False)
+        ]
+        return replace(
+            self,
+            vocabulary=Vocabulary.of(values),
+            encodings=np.concatenate([self.encodings[:0], *kept]),
+            bags=tuple(bag.first(counts.get(bag.column, len(bag.items))) for bag in self.bags),
+        )
 
     def offsets(self, rows: Rows, column: int) -> np.ndarray:
         """(n,) What one of the `offset_columns` adds to the score."""

@@ -1,5 +1,7 @@
 """Fitting an amount for each item of a list or text column: a ridge regression on which items a cell has."""
 
+import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ from tnt.kernels.sparse import multiply
 from tnt.tasks import Task
 
 _PENALTIES = 160, 40, 10, 2.5, 0.6, 0.15  # In rows. They are tried in this order, until one does worse.
-_POWERS = 0.0, 0.5  # Tags tend to add up. A longer text tends to say no more than a short one.
+POWERS = 0.0, 0.5  # Tags tend to add up. A longer text tends to say no more than a short one.
 _NEWTON_STEPS, _INNER_STEPS = 12, 15
 
 
@@ -91,14 +93,30 @@ class Ridge:
         return np.asarray(self.fit(weights, penalty)[:-1] * self._factors[:, None], np.float32)
 
 
-def choose(
-    examples: Examples, held_out: np.ndarray, unit: float, fixed_power: float | None = None
-) -> tuple[Ridge, float]:
-    """The pooling and the penalty that do best on the held-out rows, when fitted on the others."""
-    tried = []
-    for power in _POWERS if fixed_power is None else (fixed_power,):
-        ridge, found, losses = Ridge(examples, power), None, [np.inf]
+class DenseRidge(Ridge):
+    """The same for the centred entries (n, length) of vectors. Each is scaled to a like spread."""
+
+    def __init__(self, examples: Examples, values: np.ndarray) -> None:
+        self.examples, self.power = examples, 0.0
+        self._factors = 1 / (np.where(values.any(axis=0), values.std(axis=0), 1) * np.sqrt(values.shape[1]) + 1e-30)
+        self._entries = values * self._factors
+
+    def _forward(self, coefficients: np.ndarray) -> np.ndarray:
+        return np.asarray(self._entries @ coefficients[:-1] + coefficients[-1])
+
+    def _backward(self, values: np.ndarray, power: int = 1) -> np.ndarray:
+        return np.vstack([(self._entries if power == 1 else self._entries**power).T @ values, values.sum(axis=0)])
+
+
+def choose(ridges: Iterable[Ridge], held_out: np.ndarray, unit: float, deadline: float) -> tuple[Ridge, float]:
+    """The one, and the penalty, that do best on the held-out rows when fitted on the others. No further fit is begun
+    after the deadline."""
+    tried: list[tuple[float, Ridge, float]] = []
+    for ridge in ridges:
+        examples, found, losses = ridge.examples, None, [np.inf]
         for penalty in _PENALTIES:
+            if tried and time.time() > deadline:
+                break
             found = ridge.fit(examples.weights * ~held_out, unit * penalty, found)
             losses.append(ridge.loss(found, examples.weights * held_out))
             tried.append((losses[-1], ridge, unit * penalty))

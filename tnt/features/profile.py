@@ -6,17 +6,18 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tnt.errors import InputError, shown
+from tnt.errors import SHARED_ROWS, InputError, masked, shown
 from tnt.features.values import DATE, NUMBER, Kind, folded
 
 _EXAMPLES = 25
-# 12 kg, $5, 7%: people mean a number, but only they know in what unit.
+# 12 kg, $5 or 7%, in a column that could not be read as numbers.
 WITH_UNIT = r"^([$€£¥]\s?-?\d[\d.,]*|-?\d[\d.,]*(\s?[%$€£¥]|\s[^\d\s]{1,6}|kg|km|cm|mm|ms))$"
 
 
 class DistinctCells(NamedTuple):
     """The different cells of a text column, which are usually far fewer than its rows."""
 
+    cells: pa.Array
     values: pa.Array  # As `folded` gives them, so two may be equal.
     counts: pa.Array
     is_number: pa.Array
@@ -25,7 +26,7 @@ class DistinctCells(NamedTuple):
     def of(cls, text: pa.Array) -> "DistinctCells":
         counted = pc.value_counts(text)
         values = folded(counted.field("values"))
-        return cls(values, counted.field("counts"), pc.match_substring_regex(values, NUMBER))
+        return cls(counted.field("values"), values, counted.field("counts"), pc.match_substring_regex(values, NUMBER))
 
     def rows(self, mask: pa.Array) -> int:
         return int(pc.sum(self.counts.filter(mask)).as_py() or 0)
@@ -85,11 +86,13 @@ class TextProfile:
                 f"Column {shown(name)} holds {what}, except in {self.present - parsed:,} rows, such as {example}. "
                 "Correct them, list such values in input.missing, or list the column in columns.categorical."
             )
+        is_shared = len(self.others) == 1 and self.present - parsed >= SHARED_ROWS
+        kept = example if is_shared else f"cells like {masked(min(self.others or self.parsed))}"
         if parsed > 0.5 * self.present:
-            return "category", f"Column {shown(name)} is mostly {what}, but is read as categories because of {example}."
+            return "category", f"Column {shown(name)} is mostly {what}, but is read as categories because of {kept}."
         if self.with_unit > 0.5 * self.present:
             return "category", (
-                f"Column {shown(name)} has units in its cells, such as {example}, so it is read as categories. "
-                "To have it read as numbers, remove the units."
+                f"Column {shown(name)} has units in its cells, but several of them or few values, so it "
+                "is read as categories. To have it read as numbers, convert them to one unit and remove it."
             )
         return "category", None

@@ -49,7 +49,7 @@ def _share_a_type(values: Iterable[Label]) -> bool:
     return True
 
 
-def _class_values(texts: Iterable[str]) -> list[Label]:
+def class_values(texts: Iterable[str]) -> list[Label]:
     """Booleans or numbers if all labels are such, and otherwise the texts themselves. They are sorted."""
     typed = {text: _typed(text) for text in texts}
     values = list(typed.values())
@@ -141,7 +141,7 @@ def infer_target(name: str, counts: Counter[str], numeric: bool, task: Task | No
     label = f"Label {shown(name)}"
     if numeric and (infinite := [text for text in counts if _typed(text) in (np.inf, -np.inf)]):
         raise InputError(f"{label} has infinite values, such as {shown(infinite[0])}. Remove those rows.")
-    classes = _class_values(counts)
+    classes = class_values(counts)
     if len(classes) < 2:
         raise InputError(f"{label} has only one class, {shown(classes[0])}. Training needs at least two values.")
     if not (task and task.has_output_per_class):
@@ -185,7 +185,7 @@ def _refuse_amounts(label: str, counts: Counter[str], numeric: bool) -> None:
     amounts = sorted(text for text in counts if re.match(WITH_UNIT, text) or re.fullmatch(r"-?\d+([., ]\d+)+", text))
     if not numeric and len(amounts) > max(_MOST_INTEGER_CLASSES, len(counts) / 2):
         raise InputError(
-            f"{label} has amounts such as {shown(amounts[0])}, which cannot be read as numbers. Remove their units, "
+            f"{label} has amounts such as {shown(amounts[0])}, which cannot be read as numbers. Give them one unit, "
             "set input.decimal if their marks are ambiguous, or set task=multiclass if they are classes."
         )
 

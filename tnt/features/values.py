@@ -1,7 +1,7 @@
 """The one rule for types: how any Arrow column becomes numbers, dates or category text.
 
 Canonical columns are float64 with NaN for missing (numbers; dates, as seconds since 1970 in UTC), or large_string
-with "" for missing (categories; lists and text, as their items joined by `items.SEPARATOR`).
+with "" for missing (categories; lists and text, as their items joined by `items.SEPARATOR`; vectors, as in `vectors`).
 """
 
 import contextlib
@@ -15,11 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tnt.errors import InputError, shown
-from tnt.features import items
+from tnt.features import items, vectors
 from tnt.features.hashing import text_buffers
 from tnt.kernels.compiled import kernel
 
-Kind = Literal["number", "date", "category", "list", "text"]
+Kind = Literal["number", "date", "category", "list", "text", "vector"]
 Canonical: TypeAlias = np.ndarray | pa.Array
 
 # Missing only among numbers and dates: as categories, NA is a country code and None an answer.
@@ -70,13 +70,16 @@ def is_list(dtype: pa.DataType) -> bool:
 
 def _single_kind(name: str, dtype: pa.DataType) -> Kind | None:
     """`declared_kind`, for a column that must have one value in a cell."""
-    if (kind := declared_kind(name, dtype)) == "list":
+    if (kind := declared_kind(name, dtype)) in ("list", "vector"):
         raise InputError(f"Column {shown(name)} must hold one value in a cell, but has lists. Take one of their items.")
     return kind
 
 
 def declared_kind(name: str, dtype: pa.DataType) -> Kind | None:
-    """The kind that a type settles, or None for text, whose values decide."""
+    """The kind that a type settles, or None for text, whose values decide.
+
+    Lists of integers are vectors too if all have one length, which only the whole table can show.
+    """
     types = pa.types
     if types.is_dictionary(dtype):
         declared_kind(name, dtype.value_type)
@@ -93,6 +96,8 @@ def declared_kind(name: str, dtype: pa.DataType) -> Kind | None:
         item = dtype.value_type.value_type if types.is_dictionary(dtype.value_type) else dtype.value_type
         if is_text(item) or types.is_integer(item):
             return "list"
+        if types.is_floating(item):
+            return "vector"
     raise InputError(
         f"Column {shown(name)} has type {str(dtype)[:60]}, which TNT cannot read. "
         "Expand it into number, text or date columns, or list it in columns.ignore."
@@ -251,13 +256,33 @@ def to_items(name: str, column: pa.Array) -> pa.Array:
     return items.joined(to_categories(name, plain(column.flatten())), sizes)
 
 
+def to_vectors(name: str, column: pa.Array) -> pa.Array:
+    if column.null_count == len(column):
+        return to_items(name, column)
+    if declared_kind(name, column.type) not in ("list", "vector"):
+        raise InputError(
+            f"Column {shown(name)} must hold lists of numbers, but has {str(column.type)[:60]}. "
+            "Give it as lists, in Parquet, JSON or a frame."
+        )
+    sizes = pc.list_value_length(column).fill_null(0).to_numpy()
+    items.check_size(name, sizes.max())
+    return vectors.joined(to_numbers(name, plain(column.flatten())), sizes)
+
+
 def to_words(name: str, column: pa.Array) -> pa.Array:
     coded = to_categories(name, column).dictionary_encode()
     cells = [items.joined_words(name, text) for text in coded.dictionary.to_pylist()]
     return pa.array(cells, pa.large_string()).take(coded.indices)
 
 
-_READERS = {"number": to_numbers, "date": to_seconds, "category": to_categories, "list": to_items, "text": to_words}
+_READERS = {
+    "number": to_numbers,
+    "date": to_seconds,
+    "category": to_categories,
+    "list": to_items,
+    "text": to_words,
+    "vector": to_vectors,
+}
 
 
 def canonical(name: str, column: pa.Array | pa.ChunkedArray, kind: Kind) -> Canonical:

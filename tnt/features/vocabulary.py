@@ -64,6 +64,13 @@ class Vocabulary:
     def __reduce__(self) -> tuple[type, tuple[np.ndarray, pa.Array]]:
         return Vocabulary, (self.starts, self.text)
 
+    def _to_work_file(self) -> tuple[np.ndarray, pa.Array]:
+        return self.starts, self.text
+
+    @classmethod
+    def _from_work_file(cls, arguments: tuple[np.ndarray, pa.Array]) -> "Vocabulary":
+        return cls(*arguments)
+
     @classmethod
     def of(cls, columns: list[pa.Array]) -> "Vocabulary":
         reserved = pa.array([""] * FIRST_VALUE, pa.large_string())

@@ -99,6 +99,14 @@ def boost(task: Task, grower: Grower, train: Sample, validation: Sample, recipe:
     def add_last_tree(block: slice) -> None:
         add_trees(scores[block], grower.columns, *trees[-1], block.start)
 
+    def step_sizes(gates: tuple[np.ndarray, np.ndarray, np.ndarray], window: slice, leaves: int) -> np.ndarray:
+        """(leaves, outputs), from the window's first rows."""
+        rows = slice(window.start, min(window.stop, window.start + _BLOCK_ROWS))
+        reached = np.zeros((rows.stop - rows.start, 1), np.float32)
+        add_trees(reached, grower.columns, *gates, np.arange(leaves, dtype=np.float32).reshape(1, -1, 1), rows.start)
+        sizes = task.step_sizes(scores[rows], train.labels[rows], reached[:, 0].astype(np.int64), leaves)
+        return agreed(sizes.ravel()).reshape(sizes.shape)
+
     history: list[float] = []
     patience, is_late = max(20, round(3 / recipe.rate)), False
     while (
@@ -113,6 +121,8 @@ def boost(task: Task, grower: Grower, train: Sample, validation: Sample, recipe:
         tree = grower.grow(terms, bag.astype(np.uint32), np.sort(random.choice(usable, drawn, replace=False)))
         feature, last_left, missing_right, nodes = completed(tree, limits.depth)
         steps = -tree.sums[nodes, :outputs] / (np.abs(tree.sums[nodes, outputs:]) + limits.l2)
+        if task.scales_steps:
+            steps = steps * step_sizes((feature[None], last_left[None], missing_right[None]), window, len(nodes))
         leaves = (recipe.rate * np.clip(steps, -task.largest_step, task.largest_step)).astype(np.float32)[None]
         make_monotone(leaves, limits.monotone[feature[None]])
         trees.append((feature[None], last_left[None], missing_right[None], leaves))

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
@@ -16,7 +15,7 @@ from tnt.forest.growth import Growth, Level
 from tnt.forest.in_memory import Binned, grow_tree
 from tnt.forest.splits import Splits
 from tnt.kernels.compiled import spans
-from tnt.runtime import shards, storage
+from tnt.runtime import shards, storage, work_files
 from tnt.runtime.engine import Engine
 from tnt.runtime.progress import Update
 from tnt.runtime.run import Shared
@@ -96,9 +95,9 @@ def grow_by_level(
     engine: Engine, reader: Feed, shares: list[list[Shard]], growth: Growth, folder: str, update: Update
 ) -> Growth:
     """Each task sums its share of the rows for every tree: one job a level, for a table of any size."""
-    checkpoint = f"{folder}/_growth.pickle"
+    checkpoint = f"{folder}/_growth.safetensors"
     if storage.exists(checkpoint):
-        growth = pickle.loads(storage.read(checkpoint))
+        growth = work_files.read(checkpoint)
     config, shape = growth.config, growth.histogram_shape
     node_bytes, budget = 8 * math.prod(shape), config.memory_mb * 2**20
     per_message = max(1, min(_MESSAGE_BYTES, budget) // node_bytes)

@@ -75,7 +75,7 @@ def measure(parts: Parts, scores: np.ndarray, truth: Truth) -> tuple[dict[str, A
     task = parts.task
     if not parts.is_labelled:
         task, scores = tasks.REGRESSION, task.predictions(scores)
-    center, scale = task.label_units(float(truth.labels.mean()), float(truth.labels.std()))
+    center, scale = task.label_units(float(truth.labels.mean()), float(truth.labels.std()), truth.labels[:, 0])
     score_center, score_scale = task.score_units(center, scale := scale or 1.0)
     standard = (scores - score_center) / score_scale, (truth.labels - center) / scale
     tally = Tally.of(task, *standard, truth.weights, truth.queries)

@@ -45,6 +45,17 @@ class Model:
 
         return store.from_files, (store.to_all_files(self), "a pickle")
 
+    def _to_work_file(self) -> dict[str, bytes]:
+        from tnt.model import store
+
+        return store.to_all_files(self)
+
+    @staticmethod
+    def _from_work_file(files: dict[str, bytes]) -> "Model":
+        from tnt.model import store
+
+        return store.from_files(files, "the work folder")
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Only the pickles of the first release have a state."""
         from tnt.model import store

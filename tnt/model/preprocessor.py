@@ -47,7 +47,7 @@ class Preprocessor:
     def __init__(self, encoder: Encoder, missing: tuple[str, ...], featurizer: Featurizer | None) -> None:
         self.encoder, self.missing, self.featurizer = encoder, missing, featurizer
         self._numbers = [encoder.columns[i] for i in encoder.numbers]
-        self.lists = {column.name for column in encoder.columns if column.kind == "list"}
+        self.lists = {column.name for column in encoder.columns if column.kind in ("list", "vector")}
         self._dates = [i for i, column in enumerate(self._numbers) if column.kind == "date"]
         self._rounded_codes = {
             i: (column.rounded_codes(), column.rounded_codes(is_float32=True))

@@ -13,6 +13,7 @@ from tnt.features.bags import Bag
 from tnt.features.columns import Column
 from tnt.features.encoder import Encoder, Feature
 from tnt.features.hashing import text_buffers, text_from
+from tnt.features.projections import Projection
 from tnt.features.spelling.reading import Reading
 from tnt.features.target import Target
 from tnt.features.vocabulary import Vocabulary
@@ -25,8 +26,13 @@ from tnt.tasks import TASKS
 
 FORMAT = 2
 # What a reader must understand to score a model as it was trained. A new entry here needs no new format.
-FEATURES = ("readings", "pairs", "threshold", "offsets", "bags")
+FEATURES = ("readings", "pairs", "threshold", "offsets", "bags", "units", "vectors")
 Groups = dict[str, dict[str, np.ndarray]]  # Each part's arrays, by name.
+
+
+def _as_dict(value: Any) -> dict[str, Any]:
+    """A reading names its unit only if it has one, so that a reader which knows no units can open all other models."""
+    return dataclasses.asdict(value, dict_factory=lambda pairs: dict(each for each in pairs if each != ("unit", None)))
 
 
 def stored(parts: Parts) -> tuple[dict[str, Any], Groups]:
@@ -40,12 +46,14 @@ def stored(parts: Parts) -> tuple[dict[str, Any], Groups]:
     if parts.explainer:
         groups["background"] = parts.explainer.background
     needs = {"readings": True, "offsets": parts.encoder.offset_columns, "bags": parts.encoder.bags}
+    needs["units"] = parts.target.reading.unit or any(each.reading.unit for each in parts.preprocessor.columns)
+    needs["vectors"] = any(column.kind == "vector" for column in parts.encoder.columns)
     description = {
         "format": FORMAT,
         "requires": [name for name, is_needed in needs.items() if is_needed]
         + [*parts.predictor.requires, *parts.task.requires],
         "written_by": tnt.__version__,
-        "target": dataclasses.asdict(parts.target) | {"task": parts.task.name, "parameters": parts.task.parameters},
+        "target": _as_dict(parts.target) | {"task": parts.task.name, "parameters": parts.task.parameters},
         "link": parts.task.link,
         "parts": {name: about for name, (about, _) in found.items()},
         "reasons": dataclasses.asdict(parts.reasons),
@@ -58,7 +66,7 @@ def _stored_encoder(preprocessor: Preprocessor) -> Stored:
     encoder = preprocessor.encoder
     about: dict[str, Any] = {
         "type": "columns",
-        "columns": [dataclasses.asdict(column) for column in encoder.columns],
+        "columns": [_as_dict(column) for column in encoder.columns],
         "features": [dataclasses.asdict(feature) for feature in encoder.features],
         "missing": preprocessor.missing,
     }
@@ -101,6 +109,8 @@ def restored(description: dict[str, Any], groups: Groups, where: str) -> Parts:
     _check_known(description, where)
     about_encoder, summary = description["parts"]["encoder"], description["summary"]
     encoder, featurizer, forest = _restored_encoder(about_encoder, groups["encoder"]), part("front"), part("forest")
+    if training := summary.get("training"):
+        encoder = dataclasses.replace(encoder, rows_a_count=training["rows"] / training["count_rows"])
     if description["format"] == 1:
         encoder = inferred_readings.upgraded(encoder, summary)
         featurizer = featurizer and featurizer.with_columns(inferred_readings.inferred)
@@ -120,7 +130,10 @@ def restored(description: dict[str, Any], groups: Groups, where: str) -> Parts:
 
 def _restored_encoder(about: dict[str, Any], arrays: dict[str, np.ndarray]) -> Encoder:
     bags = (
-        Bag.restored(own, {name: arrays[f"bags.{number}.{name}"] for name in ("text_offsets", "text", "amounts")})
+        (Projection if about["columns"][own["column"]]["kind"] == "vector" else Bag).restored(
+            own,
+            {name.rpartition(".")[2]: array for name, array in arrays.items() if name.startswith(f"bags.{number}.")},
+        )
         for number, own in enumerate(about.get("bags", ()))
     )
     return Encoder(

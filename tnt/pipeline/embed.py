@@ -14,7 +14,7 @@ from tnt.runtime.shards import Shard
 
 def embed(run: Run, encoded: Encoded, forest: Forest, config: settings.Forest, folder: str) -> None:
     steps = histograms.steps_of(forest.routes(encoded.bins.edges), MISSING_BIN + 1)
-    shared, work = Shared.write(f"{folder}/_forest.pickle", (forest, steps)), run.work
+    shared, work = Shared.write(f"{folder}/_forest.safetensors", (forest, steps)), run.work
 
     def write(shard: Shard) -> None:
         (trees, steps), rows = shared.get(), shards.read(work, shard, ["key", "bins"])

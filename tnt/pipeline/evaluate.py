@@ -88,14 +88,14 @@ def _measure(
     labels, work, rate = encoded.labels, run.work, run.settings.negative_rate
     task, shared = (
         run.settings.decision.applied_to(labels.target.task),
-        Shared.write(f"{folder}/_predictors.pickle", predictors),
+        Shared.write(f"{folder}/_predictors.safetensors", predictors),
     )
     plan = run.settings.plan
     distilled = bool((plan.teacher or run.settings.columns.teacher) and plan.student)
     unlabelled = isinstance(labels.target, Scores)
     # Fidelity compares the saved model with its teacher. Without one it is not reported.
     followed = plan.last, "teacher" if distilled else plan.last
-    rival = incumbent and Shared.write(f"{folder}/_incumbent.pickle", incumbent)
+    rival = incumbent and Shared.write(f"{folder}/_incumbent.safetensors", incumbent)
 
     def sums_of(shard: Shard) -> _Sums:
         encoding = encoded.encoding.get()

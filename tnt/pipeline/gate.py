@@ -92,18 +92,18 @@ def incumbent(run: Run, prepared: Prepared, out: str) -> Incumbent | None:
         if (column.name, column.kind) not in places:
             raise InputError(f"{about} needs the {column.kind} column {shown(column.name)}, which is no input here.")
 
-    def seen_by(each: Model, learned: Learned | None) -> Seen:
+    def seen_by(each: Model, learned: Learned | None, is_updated: bool) -> Seen:
         own = [places[column.name, column.kind] for column in each.parts.encoder.columns]
-        is_updated = bool(earlier and earlier.model.origin == each.origin)
         return Seen(learned, each.parts.encoder.names, own, statistics.roles.time, prepared.given_test or is_updated)
 
     assert model.origin
-    seen = [seen_by(model, Learned.restored(versions.learned_rows(*model.origin)))]
+    is_updated = bool(earlier and earlier.version == model.origin[1])
+    seen = [seen_by(model, Learned.restored(versions.learned_rows(*model.origin)), is_updated)]
     if not (model.metrics or seen[0].learned or seen[0].are_new):
         raise InputError(
             f"{about} has no record of its rows or its metrics. Give rows that neither model has seen with --test."
         )
-    seen += [seen_by(earlier.model, earlier.learned)] if earlier else []
+    seen += [seen_by(earlier.model, earlier.learned, True)] if earlier else []
     return Incumbent(model.origin[1], model.parts.predictor, model.parts.encoder, model.metrics, seen)
 
 

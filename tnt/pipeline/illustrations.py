@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tnt.errors import SHARED_ROWS
 from tnt.explain import perturbation, phrases, summary
-from tnt.features.encoder import Rows
+from tnt.features.encoder import Encoder, Rows
+from tnt.features.vocabulary import FIRST_VALUE, UNSEEN
 from tnt.model.effects import on_grid
 from tnt.model.model import Model
 from tnt.pipeline.preparation.encode import signal_of
@@ -43,21 +45,40 @@ def _dependence(model: Model, rows: Rows) -> list[dict[str, Any]]:
     return found
 
 
+def _rounded(value: float) -> float:
+    return float(f"{value:.2g}")
+
+
+def _cell(encoder: Encoder, table: pa.Table, rows: Rows, row: int, column: int, sign: float, output: int) -> str:
+    """A phrase for one cell that gives no value away, unless enough rows share it."""
+    about, position = encoder.columns[column], encoder.position[column]
+    if about.kind == "category":
+        slot = rows.slots[position, row] - encoder.vocabulary.starts[position]
+        if slot == UNSEEN or slot >= FIRST_VALUE + encoder.values_with(position, SHARED_ROWS):
+            return f"{about.name} has a rare value"
+    elif about.is_bag:
+        encoder = encoder.first_values({column: encoder.bag_of[column].shared})
+    elif np.isfinite(value := rows.numbers[position, row]) and (rows.numbers[position] == value).sum() < SHARED_ROWS:
+        rough = phrases.instant(value)[:7] if about.kind == "date" else phrases.number(_rounded(value))
+        return f"{about.name} is about {rough}"
+    cells = {about.name: table[f"x{column}"][row].as_py()}
+    return phrases.cells(encoder, cells, rows, column, np.array([row]), sign, output)[0]
+
+
 def _contributions(model: Model, table: pa.Table, rows: Rows, row: int, output: int) -> dict[str, Any]:
-    encoder, chosen = model.parts.encoder, np.array([row])
-    cells = {name: table[f"x{i}"][row].as_py() for i, name in enumerate(encoder.names)}
-    values = model.parts.exact_explainer().shapley(rows.take(chosen))[0, :, output]
+    values = model.parts.exact_explainer().shapley(rows.take(np.array([row])))[0, :, output]
     largest = np.argsort(-np.abs(values), kind="stable")[:7]
     return {
-        "parts": [[phrases.cells(encoder, cells, rows, i, chosen, values[i], output)[0], values[i]] for i in largest],
+        "parts": [[_cell(model.parts.encoder, table, rows, row, i, values[i], output), values[i]] for i in largest],
         "rest": values.sum() - values[largest].sum(),
     }
 
 
-def _picture(model: Model, content: bytes, stages: list[str]) -> dict[str, Any]:
+def _picture(model: Model, contents: list[bytes], stages: list[str]) -> dict[str, Any]:
+    """The mean of some images and of their maps, so that no one image is kept."""
     assert model.parts.featurizer
-    image = model.parts.featurizer.thumbnail(content)
-    maps = {stage: model.activation_maps({model.columns[0]: content}, stage == "teacher")[0] for stage in stages}
+    image, frame = model.parts.featurizer.thumbnail(contents), {model.columns[0]: contents}
+    maps = {stage: model.activation_maps(frame, stage == "teacher").mean(axis=0) for stage in stages}
     return {"image": base64.b64encode(image).decode(), "maps": {k: v.tolist() for k, v in maps.items()}}
 
 
@@ -66,17 +87,19 @@ def illustrate(model: Model, table: pa.Table, rows: Rows, last: str) -> dict[str
     scores, examples = model.parts.scores(rows, signal_of(table)), []
     order, signal = np.argsort(summary.score_of(model.parts.task, scores), kind="stable"), signal_of(table)
     order = order[np.isfinite(scores[order, 0])]  # A row with no exposure has nothing to explain.
-    for row in order[[int(share * (len(order) - 1)) for share in (0.98, 0.5, 0.02) if len(order)]].tolist():
+    for place in [int(share * (len(order) - 1)) for share in (0.98, 0.5, 0.02) if len(order)]:
+        row = int(order[place])
         output, label = int(model.parts.task.explained_outputs(scores[[row]])[0]), table["label"][row].as_py()
         example = {
             "output": output,
-            "label": model.classes[int(label)] if model.classes and model.parts.is_labelled else label,
+            "label": model.classes[int(label)] if model.classes and model.parts.is_labelled else _rounded(label),
             "prediction": model.parts.predictions(scores[[row]])[0, output],
         }
         if model.parts.explainer:
             example |= _contributions(model, table, rows, row, output)
-        elif model.parts.predictor.has_activation_maps:
-            example |= _picture(model, table["image"][row].as_py(), list(dict.fromkeys(("teacher", last))))
+        elif model.parts.predictor.has_activation_maps and len(order) >= SHARED_ROWS:
+            nearest = order[np.argsort(np.abs(np.arange(len(order)) - place), kind="stable")[:SHARED_ROWS]]
+            example |= _picture(model, table["image"].take(nearest).to_pylist(), list(dict.fromkeys(("teacher", last))))
         if model.parts.predictor.has_paths and not model.parts.explainer:
             one = rows.take(np.array([row])), None if signal is None else signal[[row]]
             example["path"] = vars(model.parts.paths(*one, 1)[0])

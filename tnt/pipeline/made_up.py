@@ -51,7 +51,7 @@ def with_made_up_rows(
         return None
     labels = encoded.labels
     standard = forest and dataclasses.replace(forest, value=(forest.value - labels.center) / labels.scale)
-    shared = Shared.write(f"{folder}/_teacher.pickle", (standard, teacher))
+    shared = Shared.write(f"{folder}/_teacher.safetensors", (standard, teacher))
     write = partial(_write, run.work, folder, encoded, shared, count / encoded.rows("train"), run.settings.seed)
     mixed = run.engine.map(write, encoded.split("train"))
     return dataclasses.replace(encoded, shards=[*mixed, *encoded.split("validation")])

@@ -70,7 +70,7 @@ def write_rows(
     parts: list[Shard],
     folder: str,
 ) -> None:
-    shared, labels, work = Shared.write(f"{folder}/_trees.pickle", trees), encoded.labels, run.work
+    shared, labels, work = Shared.write(f"{folder}/_trees.safetensors", trees), encoded.labels, run.work
     # A student that follows another model's scores takes its pairs from those too.
     alpha = config.alpha if run.settings.columns.teacher else 0
 

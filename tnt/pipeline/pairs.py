@@ -195,7 +195,7 @@ def _fit(
         if time.time() > samples.deadline:
             return None
         candidate = _candidate(store, samples.counted, edges, cells // len(proposals), proposal, fitted_rows)
-        return Shared.write("{}/_{}-{}.pickle".format(store.folder, *proposal.columns), candidate)
+        return Shared.write("{}/_{}-{}.safetensors".format(store.folder, *proposal.columns), candidate)
 
     def combine(candidates: list[Shared[Candidate]]) -> fitting.Fit | None:
         train, validation = store.read(fitted, []), store.read(samples.validation, list(edges))

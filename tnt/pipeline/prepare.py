@@ -103,7 +103,13 @@ def prepare(
     warnings = [*(data.notes if isinstance(data, Files) else ()), *notes, *_warnings(run, table, written)]
     for warning in warnings:
         run.reporter.warn(warning)
-    depends_on = settings.features, settings.teacher.min_count, hashlib.sha256(repr(known).encode()).hexdigest()
+    budget_for_bags = any(column.is_bag for column in table.columns) and settings.time_budget
+    depends_on = (
+        budget_for_bags,
+        settings.features,
+        settings.teacher.min_count,
+        hashlib.sha256(repr(known).encode()).hexdigest(),
+    )
     fit = partial(encode.fit_and_encode, run, table, written, known, earlier, f"{run.work}/split")
     encoded = run.stage(
         "encode", (depends_on, earlier and (earlier.version, earlier.fading, bool(earlier.teacher))), fit
@@ -111,7 +117,7 @@ def prepare(
 
     table, seconds = dataclasses.replace(table, warnings=warnings), reading_seconds + sum(run.seconds.values())
     prepared = Prepared(table, encoded, test is not None, run.key, seconds, featurizer, fingerprint, earlier)
-    Shared.write(f"{run.work}/_prepared.pickle", prepared)
+    Shared.write(f"{run.work}/_prepared.safetensors", prepared)
     return prepared
 
 

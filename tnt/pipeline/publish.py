@@ -71,7 +71,8 @@ def assemble(run: Run, prepared: Prepared, forest: Forest | None, predictor: Pre
     mean = (
         f"mean {name}" + " less its offset" * bool(settings.columns.offset) + " rate" * bool(settings.columns.exposure)
     )
-    mean = "mean standardised gain" if labels.target.task.has_queries else mean
+    if not labels.target.task.predicts_mean:
+        mean = "mean standardised gain" if labels.target.task.has_queries else f"damped {mean}"
     about["means"] = [f"{name} '{classes[k]}' rate" if rates else mean for k in labels.encoded]
     if predictor.explainable:
         trees, pairs = predictor.explainable

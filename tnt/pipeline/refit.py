@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tnt import settings, tasks
+from tnt import settings
 from tnt.forest.boosting import Recipe
 from tnt.forest.forest import Forest
 from tnt.model.soft_trees import SoftTrees
@@ -135,8 +135,11 @@ def _greedy_start(
     encoded, task = folds.encoded, folds.encoded.labels.target.task
     # A teacher's scores hold no noise, so they take the recipe for clean data, with long steps.
     recipe = boosting.as_set(config, replace(boosting.recipes(encoded)[-1], depth=_DEPTH, most_trees=_TREES, rate=0.2))
-    if not task.predicts_mean:  # The trees fit the teacher's quantiles themselves, by least squares.
-        task, train = tasks.REGRESSION, train | {"label": train["soft"]}
+    if not task.predicts_mean:  # The trees fit the teacher's quantiles themselves, each by its median.
+        task, train = (
+            task.with_parameters({"levels": [0.5] * encoded.labels.target.outputs}),
+            train | {"label": train["soft"]},
+        )
     samples = boosting.as_sample(boosting.with_teacher(task, train, config.alpha)), boosting.as_sample(checked)
     trees = boosting.grow(folds.seed, encoded, *samples, recipe, constraints, task)
     return soften(task, trees, encoded.bins, checked)

@@ -1,12 +1,11 @@
 """Going on from prepared rows: in a later job, or with another pipeline."""
 
-import pickle
 from collections.abc import Mapping
 from typing import Any
 
 from tnt.errors import InputError
 from tnt.pipeline.prepare import Prepared
-from tnt.runtime import storage
+from tnt.runtime import storage, work_files
 from tnt.runtime.run import Run, work_digest
 from tnt.settings import Settings, flatten, resolve
 
@@ -41,5 +40,5 @@ def changed_after_prepare(settings: Settings, changes: Mapping[str, Any]) -> Set
 
 
 def load_prepared(work: str) -> Prepared:
-    prepared: Prepared = pickle.loads(storage.read(f"{work}/_prepared.pickle"))
+    prepared: Prepared = work_files.read(f"{work}/_prepared.safetensors")
     return prepared

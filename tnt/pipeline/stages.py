@@ -9,7 +9,7 @@ from tnt.model import versions
 from tnt.model.model import Model
 from tnt.model.predictor import Predictor
 from tnt.model.voting import Voting
-from tnt.pipeline import budget, configuration, evaluate, gate, publish, reruns, student, teacher
+from tnt.pipeline import budget, configuration, evaluate, forgetting, gate, publish, reruns, student, teacher
 from tnt.pipeline.prepare import Prepared
 from tnt.pipeline.resuming import save_settings
 from tnt.pipeline.student import TrainedStudent
@@ -46,9 +46,11 @@ def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
         return None
 
     shipped, candidates = _candidates(run, prepared, first_stage, trained_teacher, students)
+    unrefitted = candidates.get(evaluate.BEFORE_REFIT, candidates[run.settings.plan.last])
+    prepared = forgetting.without_needless_values(run, prepared, unrefitted)
     results = evaluate.evaluate(run, prepared, candidates, first_stage, incumbent)
     model = publish.assemble(run, prepared, forest, candidates[run.settings.plan.last])
-    publish.verify(model, encoded)
+    publish.verify(model, prepared.encoded)
     record = publish.record(run, prepared, trained_teacher, students, results, model) | {"shipped": shipped}
     budget.announce(run)
     publish.release(run, prepared, model, record, out)

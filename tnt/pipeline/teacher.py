@@ -71,7 +71,7 @@ def train(run: Run, prepared: Prepared, forest: Forest | None) -> TrainedTeacher
 
 def _pools_items(given: settings.Settings, prepared: Prepared) -> bool:
     """A network that is itself saved, or that a saved student reads, knows a bag only by its features."""
-    has_bags = any(column.is_bag for column in prepared.statistics.columns)
+    has_bags = any(column.kind in ("list", "text") for column in prepared.statistics.columns)
     return has_bags and bool(given.plan.student) and configuration.student(given).gates == "column"
 
 
@@ -131,8 +131,12 @@ def train_networks(
         scores = outputs_for(trainer.work, shard, networks[0], mean, process_group.device)
         shards.write(shard.path(f"{trainer.folder}/network"), {"score": scores})
     kept = enumerate(networks if process_group.rank == 0 else ())
-    weights = [Shared.write(f"{trainer.folder}/_weights-{i}.pickle", weights_of(each)) for i, each in kept]
-    return best, list(curves), weights
+    weights = [Shared.write(f"{trainer.folder}/_weights-{i}.safetensors", weights_of(each)) for i, each in kept]
+    return (
+        dataclasses.replace(best, config=dataclasses.replace(best.config, members=len(networks))),
+        list(curves),
+        weights,
+    )
 
 
 def _to_train(blueprint: "Blueprint", given: settings.Settings, encoded: Encoded) -> list["Blueprint"]:
@@ -186,7 +190,7 @@ def _teach(
     if settings.columns.data_kind:
         describe_signal = registry.load(registry.DATA_KINDS[settings.columns.data_kind].describe_signal)
         inputs, pretrained = describe_signal(inputs, run, encoded, prepared.featurizer)
-    starts = {part: Shared.write(f"{folder}/_{part}.pickle", weights) for part, weights in pretrained.items()}
+    starts = {part: Shared.write(f"{folder}/_{part}.safetensors", weights) for part, weights in pretrained.items()}
     blueprint = Blueprint(inputs, config, settings.plan.teacher.name)
     blueprints = _to_train(blueprint, settings, encoded)
     is_trial = blueprints[0] is not blueprints[-1]
@@ -214,7 +218,7 @@ def _teach(
         update,
     )
     share = blend.network_share(run, encoded, trees, folder)
-    shared = Shared.write(f"{folder}/_trees.pickle", trees)
+    shared = Shared.write(f"{folder}/_trees.safetensors", trees)
     run.engine.map(partial(_write_soft, encoded, folder, share, shared), encoded.shards)
     return TrainedTeacher(curves, blueprint, weights, share, blend.Blended(recipe, plan.config, trees, curve))
 

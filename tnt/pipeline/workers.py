@@ -96,7 +96,7 @@ class Trainer:
             )
             for part in (self.train, self.validation)
         )
-        checkpoint = f"{self.folder}/_checkpoint-{number}.pt"
+        checkpoint = f"{self.folder}/_checkpoint-{number}.safetensors"
         schedule = loop.Schedule(
             self.section,
             self.batch_size,

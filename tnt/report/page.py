@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 
 from tnt import tasks
+from tnt.errors import SHARED_ROWS
 from tnt.explain import phrases
 from tnt.explain.results import Term
+from tnt.features.vocabulary import FIRST_VALUE
 from tnt.model import points
 from tnt.model.effects import on_grid
 from tnt.model.model import Model
@@ -95,6 +97,7 @@ def _effects(model: Model, record: dict[str, Any], unit: str) -> dict[str, Any]:
     else:
         chosen = [*((name,) for name in ranked[:9] if columns[name].role == "input"), *itertools.islice(strengths, 3)]
         tables = [(names, model.dependence(*names)) for names in chosen]
+    tables = [each for each in tables if all(columns[name].kind != "vector" for name in each[0])]  # It has no one axis.
     return {
         "glass": glass,
         "terms_left_out": max(len(terms) - _MOST_TERMS, 0) if glass else 0,
@@ -134,10 +137,18 @@ def _template(name: str) -> jinja2.Template:
 def _points(model: Model, record: dict[str, Any]) -> dict[str, Any] | None:
     if points.obstacle(model.parts):
         return None
-    table = model.points()
-    by_term = table.table().groupby(["column", "other_column"], sort=False)
+    table, encoder = model.points(), model.parts.encoder
+    rare = {
+        (encoder.names[i], name)
+        for i, bands in table.bands.items()
+        if i in encoder.categories
+        for name in bands.names[FIRST_VALUE + encoder.values_with(encoder.position[i], SHARED_ROWS) :]
+    }
+    lines = table.table()
+    is_named = [not rare & {(a, b), (c, d)} for a, b, c, d, _ in lines.itertuples(index=False)]
+    by_term = lines[is_named].groupby(["column", "other_column"], sort=False)
     terms = [(" and ".join(filter(None, names)), rows.to_dict("records")) for names, rows in by_term]
-    return {"scale": table, "terms": terms, "cost": points.describe_cost(record.get("points"))}
+    return {"scale": table, "terms": terms, "is_cut": bool(rare), "cost": points.describe_cost(record.get("points"))}
 
 
 def render_summary(model: Model) -> str:

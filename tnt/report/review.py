@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tnt.errors import InputError, shown
+from tnt.errors import SHARED_ROWS, InputError, shown
 from tnt.features.columns import Column
 from tnt.features.values import bind, canonical
 from tnt.model.evaluation import finite_numbers, truth_columns, truth_in
@@ -15,6 +15,7 @@ from tnt.model.model import Model
 from tnt.tasks.metrics import Tally
 
 MAX_SEGMENTS = 100
+_RARE = " (rare values)"  # No cell starts with a space.
 _CALIBRATED = ("logloss", "logloss_interval", "calibration_error")
 
 
@@ -52,6 +53,9 @@ def review(model: Model, rows: FileRows, segment: str | None, rival: str | None)
             tallies[key] = [a + b for a, b in zip(tallies[key], new, strict=True)] if key in tallies else new
     if not tallies:
         raise InputError("The data has no rows.")
+    for key in [key for key, own in tallies.items() if key and own[0].sums[0] < SHARED_ROWS]:
+        few = tallies.pop(key)
+        tallies[_RARE] = [a + b for a, b in zip(tallies[_RARE], few, strict=True)] if _RARE in tallies else few
     segments, decisions = [], []
     for key in [None, *sorted(key for key in tallies if key is not None)]:
         metrics = [tally.metrics() for tally in tallies[key]]

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import pickle
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from importlib.resources.abc import Traversable
 from typing import Any, Generic, TypeVar, cast
 
 from tnt.errors import InputError
-from tnt.runtime import ownership, storage
+from tnt.runtime import ownership, storage, work_files
 from tnt.runtime.clock import Clock
 from tnt.runtime.engine import Engine
 from tnt.runtime.progress import Reporter, Update
@@ -40,7 +39,7 @@ def code_digest(without: tuple[str, ...] = ()) -> str:
 
 
 def work_digest() -> str:
-    """Work files hold pickles and results of this code, so they are reused only while it is unchanged."""
+    """Work files hold the objects and results of this code, so they are reused only while it is unchanged."""
     return code_digest(_AFTER_THE_WORK)
 
 
@@ -53,7 +52,7 @@ class Shared(Generic[Value]):
 
     @classmethod
     def write(cls, path: str, value: Value) -> "Shared[Value]":
-        content = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        content = work_files.dumps(value)
         storage.write(path, content)
         return cls(path, hashlib.sha256(content).hexdigest())
 
@@ -62,8 +61,7 @@ class Shared(Generic[Value]):
 
     def read(self) -> Value:
         """For a value that is needed once, and should not stay in memory."""
-        with storage.open_file(self.path) as stream:
-            return cast(Value, pickle.load(stream))
+        return cast(Value, work_files.read(self.path))
 
 
 @lru_cache(maxsize=4)
@@ -99,13 +97,13 @@ class Run:
             storage.write_json(path, manifest)
         if "seconds" in manifest:
             self.reporter.say(f"{name}: kept from an earlier run", stage=name, done=1)
-            result = cast(Value, pickle.loads(storage.read(f"{folder}/_result.pickle")))
+            result = cast(Value, work_files.read(f"{folder}/_result.safetensors"))
         else:
             started = time.monotonic()
             with self.reporter.stage(name) as update:
                 result = compute(folder, update)
             self.confirm_lock()
-            Shared.write(f"{folder}/_result.pickle", result)
+            Shared.write(f"{folder}/_result.safetensors", result)
             manifest["seconds"] = time.monotonic() - started
             storage.write_json(path, manifest)
         self.seconds[name] = manifest["seconds"]

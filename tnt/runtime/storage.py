@@ -173,8 +173,8 @@ def remove_empty_folders(path: str, up_to: str) -> None:
 
 
 def move(source: str, target: str) -> None:
+    """The target's folder must exist. Making it would ask a store for rights to every folder above."""
     system, inner = locate(target)
-    system.create_dir(inner.rpartition("/")[0])
     if is_posix(target):
         system.move(source, target)
     else:

@@ -77,6 +77,46 @@ def _all_stop_with_one() -> Iterator[None]:
         launcher.rsh = remote_shell
 
 
+@contextlib.contextmanager
+def _listening_on(interface: list[str] | None, driver: str) -> Iterator[None]:
+    """Horovod's services would listen on every interface, whichever one it is told to use."""
+    from horovod.runner.common.util import network as services
+    from horovod.runner.http import http_server
+    from horovod.runner.util.network import find_port, get_driver_ip
+
+    # This is the address that Horovod gives out for that interface, on whichever host it is asked.
+    address = get_driver_ip(interface) if interface else network.address_toward([driver])
+    services.find_port = http_server.find_port = lambda start: find_port(lambda place: start((address, place[1])))
+    try:
+        yield
+    finally:
+        services.find_port = http_server.find_port = find_port
+
+
+@contextlib.contextmanager
+def _all_listening_on(interface: list[str] | None, driver: str) -> Iterator[None]:
+    """In this process, and in each of the Spark tasks that Horovod starts."""
+    from horovod.spark import runner
+
+    make_mapper = runner._make_mapper
+
+    def confined(*arguments: Any, **options: Any) -> Callable[[int, Any], Iterator[Any]]:
+        mapper = make_mapper(*arguments, **options)
+
+        def task(index: int, rows: Any) -> Iterator[Any]:
+            with _listening_on(interface, driver):
+                yield from mapper(index, rows)
+
+        return task
+
+    runner._make_mapper = confined
+    try:
+        with _listening_on(interface, driver):
+            yield
+    finally:
+        runner._make_mapper = make_mapper
+
+
 def _interface(spark: SparkSession, workers: int) -> list[str] | None:
     """The one by which the executors reach the driver. Horovod takes one name for all hosts, or picks by chance."""
     driver = setting(spark, "spark.driver.host", "")
@@ -102,6 +142,7 @@ def run(
             _thread_errors_to(output),
             _signals_left_alone(),
             _all_stop_with_one(),
+            _all_listening_on(interface, setting(spark, "spark.driver.host", "")),
         ):
             results = horovod.spark.run(
                 _horovod_worker,

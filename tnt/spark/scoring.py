@@ -8,7 +8,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, types
 from pyspark.sql.pandas.types import from_arrow_type
 
-from tnt.data.destinations import ends_like_output
+from tnt.data.destinations import mark_for
 from tnt.errors import InputError
 from tnt.model.model import Model
 from tnt.model.scorer import Scorer
@@ -48,7 +48,12 @@ def scored(scorer: Scorer, frame: DataFrame) -> DataFrame:
     return source.mapInArrow(task, schema).toDF(*scorer.keep, *added.names)
 
 
-def _check_table(source: DataFrame, name: str) -> None:
+def _mark(name: str, columns: list[str]) -> str:
+    """The comment of a table's last column. It does not hold for a copy under another name, or with other columns."""
+    return f"Written by tnt score ({mark_for([name.rpartition('.')[2].strip('`').lower(), *columns])})"
+
+
+def _check_table(source: DataFrame, name: str, overwrite: bool) -> None:
     """Only an empty table, or one of earlier scores, may be replaced."""
     spark = source.sparkSession
     if not spark.catalog.tableExists(name):
@@ -56,22 +61,25 @@ def _check_table(source: DataFrame, name: str) -> None:
     old = spark.table(name)
     if set(old.inputFiles()) & set(source.inputFiles()):
         raise InputError("--out is the input itself. Choose another table.")
-    if not ends_like_output(old.columns) and not old.isEmpty():
-        raise InputError(f"TNT would replace the table {name}, which it did not write. Drop it, or choose another.")
+    if not (overwrite or old.schema[-1].metadata.get("comment") == _mark(name, old.columns) or old.isEmpty()):
+        raise InputError(f"TNT would replace the table {name}, which it did not write. Choose another, or --overwrite.")
 
 
-def replace_table(scorer: Scorer, source: DataFrame, name: str) -> int:
+def replace_table(scorer: Scorer, source: DataFrame, name: str, overwrite: bool) -> int:
     """Returns the number of rows. Most catalogs drop the old table first, so all rows are scored before that."""
     spark, suffix = source.sparkSession, f"_tnt_{uuid.uuid4().hex[:8]}"
     draft = f"{name[:-1]}{suffix}`" if name.endswith("`") else name + suffix
     try:
         with explained():
-            _check_table(source, name)
+            _check_table(source, name, overwrite)
             # This also proves that the name is a name, and so safe in a statement.
             scored(scorer, source).write.saveAsTable(draft)
             try:
                 _require_all_rows(scorer, source.count(), spark.table(draft).count(), name)
-                spark.table(draft).write.option("overwriteSchema", "true").saveAsTable(name, mode="overwrite")
+                whole = spark.table(draft)
+                *kept, last = (whole["`" + each.replace("`", "``") + "`"] for each in whole.columns)
+                marked = last.alias(whole.columns[-1], metadata={"comment": _mark(name, whole.columns)})
+                whole.select(*kept, marked).write.option("overwriteSchema", "true").saveAsTable(name, mode="overwrite")
             finally:
                 spark.sql(f"DROP TABLE {draft}")
     except AnalysisException as error:

@@ -37,7 +37,7 @@ class _Amounts(Regression):
                 "Correct those rows, or set task=regression."
             )
 
-    def label_units(self, mean: float, deviation: float) -> tuple[float, float]:
+    def label_units(self, mean: float, deviation: float, sample: np.ndarray) -> tuple[float, float]:
         return 0.0, mean
 
     def score_units(self, center: float, scale: float) -> tuple[float, float]:

@@ -42,6 +42,7 @@ class Task(ABC):
     typical_hessian = 1.0
     largest_hessian = 1.0
     largest_step = np.inf
+    scales_steps = False  # Whether `step_sizes` applies.
 
     report_metrics: Mapping[str, str]  # The keys that the report shows, with their headings. The first leads.
     gate_metric: str  # gate.no_worse_than compares this one.
@@ -88,13 +89,17 @@ class Task(ABC):
         """The output (rows,) that each row's reasons and paths are about."""
         return np.asarray(scores.argmax(axis=1))
 
-    def label_units(self, mean: float, deviation: float) -> tuple[float, float]:
-        """Training works on (label - center) / scale. Gives the centre and the scale, from the labels' moments."""
+    def label_units(self, mean: float, deviation: float, sample: np.ndarray) -> tuple[float, float]:
+        """Training works on (label - center) / scale. Gives those two, from the labels' moments or a sample (rows,)."""
         return (0.0, 1.0) if self.has_classes else (mean, deviation)
 
     def score_units(self, center: float, scale: float) -> tuple[float, float]:
         """The same for the scores, from the labels' centre and scale."""
         return center, scale
+
+    def averaged(self, labels: np.ndarray) -> np.ndarray:
+        """What a category's encoding, or an item's amount, is a mean of. The labels are in training's units."""
+        return labels
 
     def without_offsets(
         self, labels: np.ndarray, weights: np.ndarray, offsets: np.ndarray
@@ -153,6 +158,13 @@ class Task(ABC):
         """What boosting sums: gradients and Hessians, times `weights` (rows, 1)."""
         predicted = self.predictions(scores)
         return weights * self.gradients(predicted, labels), self.hessians(predicted, weights)
+
+    def step_sizes(self, scores: np.ndarray, labels: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+        """For a task that `scales_steps`: what the Newton step of each group of rows is multiplied by.
+
+        `groups` (rows,) numbers them from 0, and the result is (count, outputs).
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def distillation_losses(self, scores: "Tensor", teacher_scores: "Tensor", temperature: float) -> "Tensor":

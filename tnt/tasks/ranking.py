@@ -38,7 +38,7 @@ class Ranking(Regression):
                 "Turn it into a few grades, such as 0 to 4."
             )
 
-    def label_units(self, mean: float, deviation: float) -> tuple[float, float]:
+    def label_units(self, mean: float, deviation: float, sample: np.ndarray) -> tuple[float, float]:
         return 0.0, 1.0
 
     def training_labels(

@@ -1,16 +1,17 @@
 """The training loop: steps, checks on validation rows, early stopping and checkpoints."""
 
-import io
 import itertools
 import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 
 from tnt.errors import InputError
-from tnt.runtime import storage
+from tnt.runtime import storage, work_files
 from tnt.runtime.process_group import ProcessGroup
 from tnt.training.batches import Rows
 from tnt.training.learner import Learner
@@ -47,6 +48,15 @@ def validation_loss(learner: Learner, rows: Rows, process_group: ProcessGroup) -
     return float(loss / weight) if weight else 0.0
 
 
+def _converted(state: Any, convert: Callable[[Any], Any]) -> Any:
+    """Nested dictionaries, lists and tuples, with each tensor or array in them converted."""
+    if isinstance(state, dict):
+        return {key: _converted(value, convert) for key, value in state.items()}
+    if isinstance(state, list | tuple):
+        return type(state)(_converted(value, convert) for value in state)
+    return convert(state) if isinstance(state, torch.Tensor | np.ndarray) else state
+
+
 def fit(
     learner: Learner,
     train: Rows,
@@ -59,7 +69,7 @@ def fit(
 
     Every worker must bring the same starting weights, and rows on its own device.
     """
-    learner.to(process_group.device)
+    learner.to(device := process_group.device)
     own_rows = math.ceil(schedule.batch_size / process_group.size)
     per_epoch = train.steps(own_rows)
     # Twice an epoch, and more often on a large table; but not so often that checks cost more than steps.
@@ -82,9 +92,7 @@ def fit(
         progress(steps / last, f"epoch {curve[-1]['epoch']:.1f}, validation loss {loss:.5f}")
 
     if schedule.checkpoint and storage.exists(schedule.checkpoint):
-        state = torch.load(
-            io.BytesIO(storage.read(schedule.checkpoint)), map_location=process_group.device, weights_only=True
-        )
+        state = _converted(work_files.read(schedule.checkpoint), lambda each: torch.tensor(each, device=device))
         learner.load_state_dict(state["weights"])
         optimizer.restore(state["optimizer"])
         curve, best, steps = state["curve"], state["best"], int(state["optimizer"]["steps"])
@@ -116,8 +124,8 @@ def fit(
         check()
         if process_group.rank == 0 and time.monotonic() - saved_at >= schedule.checkpoint_seconds:
             state = {"weights": learner.state_dict(), "optimizer": optimizer.state(), "curve": curve, "best": best}
-            with storage.create(schedule.checkpoint) as stream:
-                torch.save(state, stream)
+            saved = _converted(state, lambda each: each.detach().cpu().numpy())
+            storage.write(schedule.checkpoint, work_files.dumps(saved))
             saved_at = time.monotonic()
     learner.load_state_dict(best)
     learner.eval()

@@ -73,7 +73,7 @@ def test_a_retraining_on_rows_that_updates_have_learned_is_held_to_the_old_figur
     assert "own held-out figures" in capsys.readouterr().err
     assert metrics_of(tmp_path)["test"]["incumbent"]["auc"] == updated.metrics["auc"]
     with pytest.raises(tnt.GateError, match="on its own held-out rows"):
-        train(frame.assign(y=frame["y"].sample(frac=1, random_state=0).to_numpy()), tmp_path / "shuffled", gated)
+        train(frame, tmp_path / "weak", gated | {"student.trees": 1, "student.depth": 1})
 
 
 def test_a_model_that_ranks_as_well_but_predicts_too_little_is_rejected(tmp_path):

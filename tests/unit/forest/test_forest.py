@@ -105,7 +105,9 @@ def test_growing_by_tree_and_by_level_give_one_forest(tmp_path, task, draw, rows
     by_tree = grown(run, encoded, "by-tree")
     run.settings = settings.resolve({"forest": given | {"rows_mb": 0}})
     np.testing.assert_equal(vars(grown(run, encoded, "by-level")), vars(by_tree))
-    assert (tmp_path / "by-level/_growth.pickle").exists() and not (tmp_path / "by-tree/_growth.pickle").exists()
+    assert (tmp_path / "by-level/_growth.safetensors").exists() and not (
+        tmp_path / "by-tree/_growth.safetensors"
+    ).exists()
     if rows > 14:
         most = max(len(set(features[~leaf])) for features, leaf in zip(by_tree.feature, by_tree.is_leaf, strict=True))
         assert (most <= round(len(encoded.bins.sizes) ** 0.5)) == (draw == "tree")

@@ -35,7 +35,7 @@ def test_boosting_goes_on_from_its_checkpoint(tmp_path, kind, task):
     run, encoded = prepared(mixed_table(1500, task), tmp_path, {"training.checkpoint_seconds": 0})
     whole = grown(run, encoded, kind, per_class=True, trees=5, ties="lowest")
     grown(run, encoded, kind, per_class=True, trees=2)
-    saved = Path(run.work, "forest2/_trees.pickle")
+    saved = Path(run.work, "forest2/_trees.safetensors")
     before = saved.read_bytes()
     resumed = grown(run, encoded, kind, per_class=True, trees=5)
     assert saved.read_bytes() != before or kind == "cdt"

@@ -66,10 +66,13 @@ class Speller:
             self._note_proofs(name)
         return {
             name: Respelling.of(
-                kind, Reading(self._decimal(name)) if kind == "number" else self._date_reading(name), clues[name]
+                kind, (self._number_reading if kind == "number" else self._date_reading)(name), clues[name]
             )
             for name, kind in kinds.items()
         }
+
+    def _number_reading(self, name: str) -> Reading:
+        return Reading(self._decimal(name), unit=self._saved[name].unit)
 
     def _numbers(self, texts: Texts) -> Texts:
         if self._all_plain and not any(self._has_doubtful_point(name, text) for name, text in texts.items()):
@@ -81,7 +84,9 @@ class Speller:
             self._look_ahead()
         self._all_plain = False
         self._gather(texts)
-        rewritten = {name: numbers.rewrite(text, self._decimal(name)) for name, text in texts.items()}
+        rewritten = {
+            name: numbers.rewrite(text, self._decimal(name), self._saved[name].unit) for name, text in texts.items()
+        }
         return {name: pa.array(to_numbers(name, text)) for name, text in rewritten.items()}
 
     def _has_doubtful_point(self, name: str, text: pa.Array) -> bool:
@@ -94,6 +99,10 @@ class Speller:
             if saved.currency not in (None, symbol) or len(clues.currencies) > 1:
                 other = saved.currency or max(clues.currencies)
                 raise InputError(f"Column {shown(name)} has {shown(cell)}, but is in {other}. Convert that amount.")
+        for unit in sorted(clues.units.keys() - {"", saved.unit}) if saved.unit else ():
+            raise InputError(
+                f"Column {shown(name)} has {shown(clues.units[unit])}, but is in {saved.unit}. Convert it."
+            )
         if self._config.decimal:
             return self._config.decimal
         try:

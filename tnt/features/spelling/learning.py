@@ -7,7 +7,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from tnt import settings
-from tnt.errors import InputError, shown
+from tnt.errors import InputError, masked, shown
 from tnt.features.spelling import dates, numbers
 from tnt.features.spelling.dates import DateClues
 from tnt.features.spelling.numbers import OTHER_MARK, NumberClues
@@ -62,7 +62,8 @@ class Clues:
     def kind(self) -> Kind:
         """Among many values a few strays are let through, so that the rule for types can refuse them by name."""
         strays = _MOST_STRAYS if self.has_many_values else 0
-        if len(self.not_numbers) <= strays and len(self.numbers.currencies) <= 1:
+        has_one_measure = len(self.numbers.currencies) <= 1 and (self.numbers.unit or not self.numbers.has_units)
+        if len(self.not_numbers) <= strays and has_one_measure:
             return "number"
         return "date" if len(self.not_dates) <= strays else "category"
 
@@ -99,7 +100,7 @@ class Respelling:
             return column
         if self.kind == "date":
             return dates.rewrite(plain(column), self.reading)
-        return numbers.rewrite(plain(column), self.reading.decimal or ".")
+        return numbers.rewrite(plain(column), self.reading.decimal or ".", self.reading.unit)
 
 
 @dataclass
@@ -125,17 +126,20 @@ class Learner:
     def _respelling(self, name: str, clues: Clues) -> Respelling | None:
         is_number = clues.kind == "number"
         is_plain = (clues.numbers if is_number else clues.dates).is_plain
-        is_expected = clues.kind in self.untyped and not clues.numbers.currencies
+        is_expected = clues.kind in self.untyped and not (clues.numbers.currencies or clues.numbers.with_unit)
         is_asked = self.config.decimal if is_number else self.config.date_format
         is_sure = is_plain or is_expected or name in self.needed
         if not (is_sure or is_asked or clues.has_many_values):
             return None
         try:
             reading = self._of_numbers(name, clues.numbers) if is_number else self._of_dates(name, clues.dates)
-        except InputError as error:
+        except InputError:
             if is_sure:
                 raise
-            self.warnings.append(f"{error} Until then it is read as categories.")
+            self.warnings.append(
+                f"Column {shown(name)} has cells such as {masked(min(clues.values))} that can be read in two ways. "
+                f"Set input.{'decimal' if is_number else 'date_format'}. Until then it is read as categories."
+            )
             return None
         return Respelling.of(clues.kind, reading, clues)
 
@@ -157,7 +161,9 @@ class Learner:
         # Thousands marks in one column show how the table's other columns would write a thousand.
         alike = self._all_numbers if len(neighbours) == 1 else clues
         has_groups = decimal is not None and OTHER_MARK[decimal] in alike.marks
-        return Reading(decimal, has_groups or bool(self.config.decimal), min(clues.currencies, default=None))
+        return Reading(
+            decimal, has_groups or bool(self.config.decimal), min(clues.currencies, default=None), clues.unit
+        )
 
     def _of_dates(self, name: str, clues: DateClues) -> Reading:
         if clues.is_plain:
@@ -176,5 +182,5 @@ class Learner:
         return Reading(day_first=day_first, date_format=self.config.date_format, last_year=last_year)
 
     def _warn_of_change(self, name: str, proofs: dict[str, str]) -> None:
-        both = " and ".join(map(shown, sorted(proofs.values())))
-        self.warnings.append(f"The spelling of column {shown(name)} changes: it has both {both}.")
+        both = " and ".join(dict.fromkeys(map(masked, sorted(proofs.values()))))
+        self.warnings.append(f"The spelling of column {shown(name)} changes, among cells such as {both}.")

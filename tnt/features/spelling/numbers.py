@@ -1,4 +1,4 @@
-"""Numbers with decimal commas, thousands marks, currency symbols, or an accountant's minus."""
+"""Numbers with decimal commas, thousands marks, currency symbols, units, or an accountant's minus."""
 
 from dataclasses import dataclass, field
 
@@ -15,6 +15,17 @@ MINUS = "\u2212"
 OTHER_MARK = {".": ",", ",": "."}
 # A plain number whose point could also stand between thousands.
 THREE_DECIMALS = r"^\s*[+-]?[1-9][0-9]{0,2}\.[0-9]{3}\s*$"
+_WITH_UNIT = r"^(?P<number>.*[0-9])[ \x{a0}\x{202f}]?(?P<unit>[%‰]|[°\pL][\pL/²³]{0,7})$"
+# Beside a bare number, these are more likely a factor than a unit: 5k is not 5, and 50% may be 0.5.
+_FACTORS = ("%", "‰", "k", "m", "mm", "mn", "mio", "million", "b", "bn", "billion")
+_FEWEST_WITH_UNIT = 4  # Fewer different cells that end in letters are typing slips.
+
+
+def _apart_from_units(cells: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Each cell without its unit, and that unit in lower case. The unit is null unless a number comes before it."""
+    number, unit = pc.extract_regex(cells, _WITH_UNIT).flatten()
+    fits = pc.or_(*(pc.match_substring_regex(number, pattern(mark)) for mark in OTHER_MARK)).fill_null(False)
+    return pc.if_else(fits, number.cast(cells.type), cells), pc.if_else(fits, pc.utf8_lower(unit), None)
 
 
 def pattern(decimal: str) -> str:
@@ -32,10 +43,13 @@ def _plainly(cells: pa.Array, decimal: str) -> pa.Array:
     return pc.replace_substring_regex(digits, rf"^(?:{MINUS}(.*)|(.*)-|\((.*)\))$", r"-\1\2\3")
 
 
-def rewrite(text: pa.Array, decimal: str) -> pa.Array:
+def rewrite(text: pa.Array, decimal: str, unit: str | None = None) -> pa.Array:
     """Spell numbers plainly, and leave other cells alone. `decimal` settles those that can be read in two ways."""
     coded = text.dictionary_encode()
     cells = pc.utf8_trim_whitespace(coded.dictionary)
+    if unit:
+        bare, units = _apart_from_units(cells)
+        cells = pc.if_else(pc.equal(units, unit).fill_null(False), bare, cells)
     waiting = pa.repeat(True, len(cells))
     for mark in (decimal, OTHER_MARK[decimal]):
         fits = pc.replace_with_mask(waiting, waiting, pc.match_substring_regex(cells.filter(waiting), pattern(mark)))
@@ -52,10 +66,34 @@ class NumberClues:
     ambiguous: dict[str, str] = field(default_factory=dict)  # By the mark that the cell holds.
     marks: dict[str, str] = field(default_factory=dict)  # By each point or comma that a number holds.
     currencies: dict[str, str] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)  # The key "" is for numbers other than zero that have none.
+    with_unit: set[str] = field(default_factory=set)  # The first few such cells.
     is_plain: bool = True
+
+    @property
+    def has_units(self) -> bool:
+        return len(self.with_unit) >= _FEWEST_WITH_UNIT
+
+    @property
+    def unit(self) -> str | None:
+        """The column's one unit, if it has one."""
+        named = sorted(self.units.keys() - {""})
+        is_clear = self.has_units and len(named) == 1 and not ("" in self.units and named[0] in _FACTORS)
+        return named[0] if is_clear else None
 
     def add(self, cells: pa.Array) -> pa.Array:
         """Take in cells that are trimmed and not missing. Returns those that are no numbers."""
+        ends_in_digit = pc.match_substring_regex(cells, "[0-9]$")
+        bare, others = cells.filter(ends_in_digit), cells.filter(pc.invert(ends_in_digit))
+        self._note(self.units, "", bare.filter(pc.match_substring_regex(bare, "[1-9]")))
+        numbers, units = _apart_from_units(others)
+        for unit in sorted(units.drop_null().unique().to_pylist())[:2]:
+            self._note(self.units, unit, others.filter(pc.equal(units, unit)))
+        marked = others.filter(units.is_valid())
+        self.merge(NumberClues(with_unit=set(marked[:_FEWEST_WITH_UNIT].to_pylist()), is_plain=not len(marked)))
+        return self._add_bare(pa.concat_arrays([bare, numbers]))
+
+    def _add_bare(self, cells: pa.Array) -> pa.Array:
         is_plain = pc.match_substring_regex(cells, NUMBER, ignore_case=True)
         plain, rest = cells.filter(is_plain), cells.filter(pc.invert(is_plain))
         pointed = plain.filter(pc.match_substring(plain, "."))
@@ -87,8 +125,9 @@ class NumberClues:
             keep_first(examples, {key: pc.min(cells).as_py()})
 
     def merge(self, other: "NumberClues") -> None:
-        for name in ("proofs", "ambiguous", "marks", "currencies"):
+        for name in ("proofs", "ambiguous", "marks", "currencies", "units"):
             keep_first(getattr(self, name), getattr(other, name))
+        self.with_unit = set(sorted(self.with_unit | other.with_unit)[:_FEWEST_WITH_UNIT])
         self.is_plain &= other.is_plain
 
     def decimal(self, name: str, saved: Reading, neighbours: dict[str, str], semicolons: bool) -> str | None:

@@ -16,6 +16,7 @@ class Reading:
     decimal: str | None = None  # The mark before decimals: "." or ",".
     grouped: bool = False  # Whether the other mark stood between thousands.
     currency: str | None = None
+    unit: str | None = None  # What stood after the numbers, such as "%" or "kg", in lower case.
     day_first: bool | None = None
     date_format: str | None = None  # The setting input.date_format, if training used it on this column.
     last_year: int | None = None  # A year of two digits is the latest such year up to this one.

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tnt.errors import shown
+from tnt.errors import SHARED_ROWS, shown
 from tnt.features.columns import Column
 from tnt.features.items import words
 from tnt.features.profile import WITH_UNIT
@@ -46,9 +46,8 @@ def data_warnings(statistics: TableStatistics, table: pa.Table, given_task: str 
         if _explained_share(data, labels) > _LEAK_SHARE:
             found.append("predicts the label almost alone. If it is known only afterwards, list it in columns.ignore.")
         warnings += [f"Column {shown(column.name)} {text}" for text in found]
-    for value, rows in statistics.labels.items():
-        if rows < 5:
-            warnings.append(f"Class {shown(value)} has only {rows} of the rows, so it is neither validated nor tested.")
+    if rare := sum(rows < 5 for rows in statistics.labels.values()):
+        warnings.append(f"Classes with under 5 rows are neither validated nor tested, and the label has {rare:,}.")
     return warnings
 
 
@@ -93,7 +92,9 @@ def _about_categories(text: pa.Array) -> list[str]:
     for value in sorted(distinct.to_pylist()) if len(distinct) <= 1000 else ():
         twin = seen.setdefault(loose_spelling(value), value)
         if twin != value:
-            return [f"has both {shown(twin)} and {shown(value)}, which count as different categories."]
+            is_shared = min(count_true(pc.equal(text, each)) for each in (twin, value)) >= SHARED_ROWS
+            both = f"both {shown(twin)} and {shown(value)}" if is_shared else "values that differ only in case or marks"
+            return [f"has {both}, which count as different categories."]
     return []
 
 
@@ -108,7 +109,8 @@ def _about_numbers(column: Column, data: np.ndarray) -> list[str]:
         return [_ID_LIKE]
     likely = _likely_codes(values, counts)
     if len(likely):
-        listed = ", ".join(f"{value:g}" for value in likely)
+        shared = likely[counts[np.searchsorted(values, likely)] >= SHARED_ROWS]
+        listed = ", ".join(f"{value:g}" for value in shared) or "a few far beyond the rest"
         return [f"has values that look like special codes: {listed}. If they are, list them in columns.special."]
     return []
 

@@ -1,6 +1,7 @@
 """Fitting vocabularies, encodings and bins on training rows, and writing every shard's features."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -136,7 +137,7 @@ def _join(
     own_bags = tuple(each.bag for each in bags)
     features = possible_features(columns, len(labels.encoded), own_bags)
     encoder = Encoder(columns, features, vocabulary, joined([each.scoring for each in fitted]), own_bags)
-    out_of_fold = Shared.write(f"{folder}/_out_of_fold.pickle", joined([each.training for each in fitted]))
+    out_of_fold = Shared.write(f"{folder}/_out_of_fold.safetensors", joined([each.training for each in fitted]))
     frequent = [int((each.counts[FIRST_VALUE:] >= least).sum()) for each in fitted]
     shrinkage = {encoder.names[i]: each.shrinkage for i, each in zip(encoder.categories, fitted, strict=True)}
     field_starts = np.cumsum([0, *(FIRST_VALUE + size for size in frequent)])
@@ -148,9 +149,9 @@ def _fit_bins(
 ) -> tuple[Shared[Encoding], Bins]:
     """An update keeps its model's features, and the bins that a kept teacher reads."""
     if earlier:
-        encoding = dataclasses.replace(
-            encoding, encoder=dataclasses.replace(encoding.encoder, features=earlier.model.parts.encoder.features)
-        )
+        rows_a_count = (earlier.fading * earlier.rows + sum(shard.rows for shard in train)) / earlier.count_rows
+        as_before = {"features": earlier.model.parts.encoder.features, "rows_a_count": rows_a_count}
+        encoding = dataclasses.replace(encoding, encoder=dataclasses.replace(encoding.encoder, **as_before))  # type: ignore[arg-type]
     features = encoding.encoder.features
     heads = shards.heads(train, min(200_000, _SAMPLE_CELLS // len(features)))
     sample = np.hstack([encoding.features(shard, *encoding.read(shard)) for shard in heads])
@@ -161,7 +162,7 @@ def _fit_bins(
         if earlier or f.kind in ("value", "special", "mean", "sum") or _varies(sample[i])
     ]
     encoder = dataclasses.replace(encoding.encoder, features=[features[i] for i in kept])
-    shared = Shared.write(f"{folder}/_encoding.pickle", dataclasses.replace(encoding, encoder=encoder))
+    shared = Shared.write(f"{folder}/_encoding.safetensors", dataclasses.replace(encoding, encoder=encoder))
     if earlier and earlier.teacher:
         return shared, Bins(
             **{field.name: earlier.teacher[1][f"bins.{field.name}"] for field in dataclasses.fields(Bins)}
@@ -182,7 +183,7 @@ def fit_and_encode(
     """`known` has values that the vocabulary must hold, by column."""
     train = [shard for shard in written if shard.split == "train"]
     labels = fit_labels(run, statistics.target, train, rows_folder, earlier)
-    shared = Shared.write(f"{folder}/_earlier.pickle", earlier) if earlier else None
+    shared = Shared.write(f"{folder}/_earlier.safetensors", earlier) if earlier else None
     columns = {i: known.get(each.name, []) for i, each in enumerate(statistics.columns) if each.kind == "category"}
     update(0.1, "counting categories")
     # Each list or text column may take an even share of the vocabulary, and categories have all that is left.
@@ -191,7 +192,13 @@ def fit_and_encode(
         [i for i, each in enumerate(statistics.columns) if each.is_bag],
     )
     share = budget // max(len(bag_columns) + len(columns), 1)
-    bags = run.engine.map(partial(fit_bag, run.settings, labels, train, rows_folder, share, shared), bag_columns)
+    # Under a time budget they have a quarter of what is left, in as many turns as the tasks must take.
+    turns = math.ceil(len(bag_columns) / run.engine.slots)
+    jobs = [
+        (column, statistics.columns[column], run.clock.deadline(0.25 * (i // run.engine.slots + 1) / turns))
+        for i, column in enumerate(bag_columns)
+    ]
+    bags = run.engine.map(partial(fit_bag, run.settings, labels, train, rows_folder, share, shared), jobs)
     budget -= sum(len(each.bag.items) for each in bags)
     fitted = (
         fit_categories(run, columns, budget, labels, train, rows_folder, f"{folder}/counts", shared) if columns else []
@@ -211,7 +218,7 @@ def fit_and_encode(
         return dataclasses.replace(
             encoded,
             labels=dataclasses.replace(labels, context=tuple(dict.fromkeys(("offset", *labels.context)))),
-            fixed_pairs=Shared.write(f"{folder}/_pairs.pickle", pairs),
+            fixed_pairs=Shared.write(f"{folder}/_pairs.safetensors", pairs),
         )
 
     update(0.5, "finding bins")

@@ -109,7 +109,8 @@ def fit_labels(run: Run, target: Target, train: list[Shard], folder: str, earlie
         raise InputError(
             f"Label {shown(target.name)} has only one class in the training rows. Check weights and the split."
         )
-    center, scale = task.label_units(float(mean[0]), math.sqrt(variance))
+    sample = shards.read_table(train[0].path(folder), columns)
+    center, scale = task.label_units(float(mean[0]), math.sqrt(variance), _unscaled(target, sample)[1][:, 0])
     if earlier:
         center, scale = earlier.model.parts.summary.get("training", {}).get("units", (center, scale or 1.0))
     labels = Labels(
@@ -132,8 +133,9 @@ def fit_labels(run: Run, target: Target, train: list[Shard], folder: str, earlie
     labels = replace(labels, encoded=tuple(encoded))
     if task.predicts_mean and not labels.context:
         return labels
-    sample = shards.read_table(train[0].path(folder), columns)
     sample_weights, sample_labels = labels.of(sample)
+    if task.scales_steps:  # Its units do not come from the variance, which one wild label can make anything.
+        labels = replace(labels, variance=1.0)
     return replace(
         labels, prior=starting_scores(task, sample_labels, sample_weights + 1e-12, labels.context_of(sample))
     )

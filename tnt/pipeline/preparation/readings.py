@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from tnt import settings
 from tnt.data.files import Files, Piece, respell
+from tnt.errors import InputError
 from tnt.features.columns import Column
 from tnt.features.spelling import learning
 from tnt.features.spelling.applying import Speller
@@ -28,12 +29,12 @@ def read_tables(
     """
     clues = _gather(engine, landed[0], _candidates(roles), config.input)
     proposed, warnings = _decide(clues, given[0], roles, config)
-    counts = count(engine, dataclasses.replace(landed[0], respellings=proposed), roles)
+    counts = _without_totals(count(engine, dataclasses.replace(landed[0], respellings=proposed), roles), given[0])
     roles, respellings = _confirm(roles, proposed, counts)
     tables = [(dataclasses.replace(landed[0], respellings=respellings), counts)]
     for files in landed[1:]:
         files = _for_test_rows(engine, files, given[1], _typed_columns(respellings, counts, roles))
-        tables.append((files, count(engine, files, roles)))
+        tables.append((files, _without_totals(count(engine, files, roles), given[1])))
     return roles, tables, warnings
 
 
@@ -43,7 +44,8 @@ def read_tables_as(
     """For an update, whose rows are read as its model's `columns` would be in scoring."""
     spelled = [column for column in columns if column.is_ordered]
     tables = [_for_test_rows(engine, files, data, spelled) for files, data in zip(landed, given, strict=False)]
-    return [(files, count(engine, files, roles)) for files in tables]
+    counted = zip(tables, given, strict=False)
+    return [(files, _without_totals(count(engine, files, roles), data)) for files, data in counted]
 
 
 def read_sample(
@@ -56,9 +58,17 @@ def read_sample(
 
     clues = learning.gather((batch.select(_candidates(roles)) for batch in batches), config.input.date_format)
     proposed, warnings = _decide(clues, data, roles, config)
-    counts = count_batches(respelled(proposed), roles)
+    counts = _without_totals(count_batches(respelled(proposed), roles), data)
     roles, respellings = _confirm(roles, proposed, counts)
     return roles, respelled(respellings), counts, warnings
+
+
+def _without_totals(counts: Counts, data: Any) -> Counts:
+    """Refuse a table that has a row of totals. `data` is the table as the user gave it."""
+    if found := counts.totals.found():
+        place = data.place_of(found.row) if isinstance(data, Files) else f"Row {found.row + 1:,}, counted from 1,"
+        raise InputError(f"{place} is a row of totals: it {' and '.join(found.signs[:2])}. Remove that row.")
+    return counts
 
 
 def _confirm(roles: Roles, proposed: dict[str, Respelling], counts: Counts) -> tuple[Roles, dict[str, Respelling]]:

@@ -56,9 +56,12 @@ class Counts:
     # These are the least and the greatest score in the teacher's column.
     scores: tuple[float, float] = (np.inf, -np.inf)
     totals: Totals = field(default_factory=Totals)
+    # For each column of lists, the least and the greatest length of a list of numbers. Lists of text add 0.
+    lengths: dict[str, set[int]] = field(default_factory=dict)
 
     def add(self, batch: pa.RecordBatch, roles: Roles) -> None:
         hashed, profiled = [], {*roles.inputs} - roles.categorical - roles.text | {roles.time}
+        totals = Totals(len(batch))
         for name, column in zip(batch.schema.names, batch.columns, strict=True):
             if name == roles.image:
                 if "binary" not in str(column.type):
@@ -68,13 +71,15 @@ class Counts:
             kind = declared_kind(name, column.type)
             cells = plain(column)
             if is_text(cells.type):
-                self.totals.add_text(name, distinct := DistinctCells.of(cells))
+                totals.add_text(name, cells, distinct := DistinctCells.of(cells))
                 if not kind and name in profiled:
                     self.texts.setdefault(name, TextProfile()).add(distinct)
             else:
-                self.totals.add_numbers(name, cells)
+                totals.add_numbers(name, cells)
             if kind:
                 self.kinds.setdefault(name, set()).add(kind)
+            if kind in ("list", "vector"):
+                self.lengths.setdefault(name, set()).update(_lengths(cells))
             exact = is_text(column.type) or pa.types.is_integer(column.type) or pa.types.is_decimal(column.type)
             hashed.append(canonical(name, cells, "category" if exact or not kind else kind))
         keys = salted(hash_rows(hashed, name_seeds(batch.schema.names)), 0)
@@ -88,7 +93,13 @@ class Counts:
         ends = scores.min(initial=np.inf), scores.max(initial=-np.inf)
         self.merge(
             Counts(
-                len(batch), int(keys.sum()), labels.null_count, count_true(pc.invert(is_number)), rows_of, scores=ends
+                len(batch),
+                int(keys.sum()),
+                labels.null_count,
+                count_true(pc.invert(is_number)),
+                rows_of,
+                scores=ends,
+                totals=totals,
             )
         )
 
@@ -103,8 +114,28 @@ class Counts:
             self.labels.update(other.labels)
         for name, kinds in other.kinds.items():
             self.kinds.setdefault(name, set()).update(kinds)
+        for name, lengths in other.lengths.items():
+            self.lengths.setdefault(name, set()).update(lengths)
         for name, profile in other.texts.items():
             self.texts.setdefault(name, TextProfile()).merge(profile)
+
+
+def _lengths(lists: pa.Array) -> set[int]:
+    sizes, item = pc.list_value_length(lists).fill_null(0).to_numpy(), lists.type.value_type
+    are_numbers = pa.types.is_integer(item) or pa.types.is_floating(item)
+    return {int(end(sizes[sizes > 0])) * are_numbers for end in (np.min, np.max)} if sizes.any() else set()
+
+
+def _kind_of_lists(name: str, kinds: set[Kind], lengths: set[int]) -> Kind:
+    """Lists of numbers that all have one length are vectors, but a single integer is more likely an item."""
+    if len(lengths) == 1 and min(lengths) > ("vector" not in kinds):
+        return "vector"
+    if "vector" in kinds:
+        raise InputError(
+            f"Column {shown(name)} has lists of fractions, which must all have one length to be vectors. "
+            "Pad them, or list the column in columns.ignore."
+        )
+    return "list"
 
 
 def name_seeds(names: Iterable[str]) -> list[int]:
@@ -115,6 +146,7 @@ def count_batches(batches: Iterable[pa.RecordBatch], roles: Roles) -> Counts:
     counts = Counts()
     for batch in batches:
         counts.add(batch, roles)
+    counts.totals.end_piece()
     return counts
 
 
@@ -177,10 +209,7 @@ def _target(counts: Counts, roles: Roles, config: settings.Settings) -> Target:
 
 def decide(counts: Counts, roles: Roles, config: settings.Settings) -> TableStatistics:
     rows = labelled_rows(counts, roles.label, config.input, "data")
-    try:
-        target = _target(counts, roles, config)
-    except InputError as error:  # A row of totals has a label that no other row has.
-        raise InputError(" ".join([str(error), *counts.totals.warnings()])) from None
+    target = _target(counts, roles, config)
     if rows < MIN_ROWS:
         raise InputError(f"The data has {rows} rows, and training needs at least {MIN_ROWS}.")
     if config.negative_rate < 1 and not target.task.has_positive_class:
@@ -189,9 +218,13 @@ def decide(counts: Counts, roles: Roles, config: settings.Settings) -> TableStat
     warnings += counts.totals.warnings()
 
     def kind_of(name: str) -> Kind:
-        if name in roles.categorical or name in roles.text:
-            return "text" if name in roles.text else "category"
         kinds = set(counts.kinds.get(name, ()))
+        if name in roles.text:
+            return "text"
+        if kinds and kinds <= {"list", "vector"}:
+            return "list" if name in roles.categorical else _kind_of_lists(name, kinds, counts.lengths[name])
+        if name in roles.categorical:
+            return "category"
         if name in counts.texts and (counts.texts[name].present or not kinds):
             kind, warning = counts.texts[name].decide(name)
             kinds.add(kind)

@@ -43,7 +43,7 @@ def fit_categories(
     def block_sums(shard: Shard, names: list[str]) -> tuple[pa.Table, np.ndarray]:
         table = shards.read_table(shard.path(rows_folder), ["block", *labels.columns, *names], coded=names)
         weights, matrix = labels.of(table)
-        return table, categories.row_sums(weights, matrix[:, list(labels.encoded)])
+        return table, categories.row_sums(weights, labels.target.task.averaged(matrix[:, list(labels.encoded)]))
 
     def totals_of(shard: Shard) -> np.ndarray:
         table, sums = block_sums(shard, [])
@@ -72,13 +72,13 @@ def fit_categories(
     for key in keys:
         keys_of[key // counters].append(key)
     counted = [sum(by_count[key].total() for key in keys_of[position]) for position in range(len(columns))]
-    least = categories.least_count(sum(by_count.values(), Counter()), budget, config.min_count)
+    least = categories.least_count(sum(by_count.values(), Counter()), budget, config.fewest_rows)
 
     def merged(model: Earlier, position: int, sums: pa.Table) -> categories.Encodings:
         """Each column has a share of the budget in proportion to its earlier and its new values."""
         wanted = counted + np.diff(model.model.parts.encoder.vocabulary.starts)
         sums, all_totals = merging.with_earlier_sums(model, position, labels, sums, totals)
-        sums, fewest = merging.within_budget(sums, int(budget * wanted[position] / wanted.sum()), config.min_count)
+        sums, fewest = merging.within_budget(sums, int(budget * wanted[position] / wanted.sum()), config.fewest_rows)
         found = categories.encode(sums, all_totals, config.prior_rows, fewest, ordered, labels.target.task.has_classes)
         return merging.as_gates_know_them(model, found, int(totals[:, 0].sum()))
 
@@ -99,9 +99,9 @@ def fit_categories(
             for key in keys_of[position]
         )
         if earlier:
-            return Shared.write(f"{folder}/{position}.pickle", merged(earlier.get(), position, kept))
+            return Shared.write(f"{folder}/{position}.safetensors", merged(earlier.get(), position, kept))
         encodings = categories.encode(kept, totals, config.prior_rows, least, ordered, labels.target.task.has_classes)
         wanted = wanted_values[position]
-        return Shared.write(f"{folder}/{position}.pickle", encodings.including(wanted) if wanted else encodings)
+        return Shared.write(f"{folder}/{position}.safetensors", encodings.including(wanted) if wanted else encodings)
 
     return run.engine.map(encode, range(len(columns)))

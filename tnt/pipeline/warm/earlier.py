@@ -132,7 +132,8 @@ class Earlier:
         kinds = dict(zip(inputs, parts.encoder.columns, strict=True))
         for name, column in kinds.items():
             role = "exposure" if name == roles.exposure else "offset" if name == roles.offset else "input"
-            kind = "text" if name in roles.text else "category" if name in roles.categorical else column.kind
+            is_category = name in roles.categorical and column.kind != "list"
+            kind = "text" if name in roles.text else "category" if is_category else column.kind
             special = tuple(sorted(set(roles.special.get(name, ()))))
             if (role, kind, special) != (column.role, column.kind, column.special):
                 raise InputError(f"Setting warm_start: the settings of the column {shown(name)} have changed. {fix}")

@@ -1,4 +1,4 @@
-"""The teacher's networks in a run's work folder, from which an update can go on. The file holds no pickle."""
+"""The teacher's networks in a run's work folder, from which an update can go on."""
 
 import json
 

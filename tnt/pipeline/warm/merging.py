@@ -78,7 +78,8 @@ def slot_maps(old: Encoder, new: Encoder) -> list[np.ndarray]:
 
 def _moved(rows: np.ndarray, slots: np.ndarray, size: int) -> np.ndarray:
     """Rows for a column's first old slots, as `size` rows for its first new ones. A new value's row is zero."""
-    out, targets = np.zeros((size, rows.shape[1]), rows.dtype), slots[: len(rows)]
+    # A table may have rows for values that the model has since forgotten.
+    out, targets, rows = np.zeros((size, rows.shape[1]), rows.dtype), slots[: len(rows)], rows[: len(slots)]
     is_kept = (targets < size) & ((targets != UNSEEN) | (np.arange(len(targets)) < FIRST_VALUE))
     out[targets[is_kept]] = rows[is_kept]
     return out
@@ -106,8 +107,9 @@ def moved_pairs(pairs: PairTerms, encoder: Encoder, maps: list[np.ndarray]) -> P
         )
         for side in (side for side in (0, 1) if term.columns[side] in encoder.categories):
             slots = maps[encoder.position[term.columns[side]]]
-            is_kept &= (slots[codes[side]] != UNSEEN) | (codes[side] == UNSEEN)
-            codes[side] = slots[codes[side]]
+            moved = np.append(slots, UNSEEN)[np.minimum(codes[side], len(slots))]
+            is_kept &= (moved != UNSEEN) | (codes[side] == UNSEEN)
+            codes[side] = moved
             vectors[side] = _moved(vectors[side], slots, int(slots[: len(vectors[side])].max(initial=-1)) + 1)
         keys = pair_keys(*codes)[is_kept]
         order = np.argsort(keys)

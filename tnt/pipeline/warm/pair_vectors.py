@@ -58,7 +58,7 @@ def refine(
                 found[i] = terms[i]._replace(vectors=(after[0] * scale, after[1]))
         return PairTerms.joined(found)
 
-    shared = Shared.write(f"{scratch}/_earlier.pickle", earlier)
+    shared = Shared.write(f"{scratch}/_earlier.safetensors", earlier)
     (pairs,) = run.engine.map(in_turn, [Store(scratch, encoded.labels.target.task, is_ordered=False)])
     storage.remove(scratch)
-    return dataclasses.replace(encoded, fixed_pairs=Shared.write(f"{folder}/_pairs.pickle", pairs))
+    return dataclasses.replace(encoded, fixed_pairs=Shared.write(f"{folder}/_pairs.safetensors", pairs))

@@ -27,6 +27,7 @@ from tnt.pipeline.student import TrainedStudent, constraints_of
 from tnt.pipeline.teacher import TrainedTeacher
 from tnt.pipeline.warm import kept_teacher, merging, pair_vectors
 from tnt.pipeline.warm.earlier import Earlier
+from tnt.pipeline.warm.new_values import with_new_values
 from tnt.runtime import shards
 from tnt.runtime.progress import Update
 from tnt.runtime.run import Run, Shared
@@ -77,7 +78,7 @@ def _earlier_trees(run: Run, encoded: Encoded, earlier: Earlier) -> tuple[SoftTr
     parts = earlier.model.parts
     trees = parts.trees.shifted(-float(np.log(run.settings.negative_rate)))
     maps = merging.slot_maps(parts.encoder, encoded.encoding.get().encoder)
-    return trees, merging.moved_trees(trees, maps, encoded.field_starts)
+    return trees, with_new_values(run, encoded, earlier, merging.moved_trees(trees, maps, encoded.field_starts))
 
 
 def _continue_networks(run: Run, encoded: Encoded, earlier: Earlier, folder: str, update: Update) -> TrainedTeacher:
@@ -106,7 +107,7 @@ def _continue_networks(run: Run, encoded: Encoded, earlier: Earlier, folder: str
         batch_size=run.settings.teacher.batch_size,
     )
     trainer = workers.trainer(run, encoded, folder, "teacher", config, teacher.STEPS, time_share=0.35)
-    starts = {"": Shared.write(f"{folder}/_earlier.pickle", weights)}
+    starts = {"": Shared.write(f"{folder}/_earlier.safetensors", weights)}
     job = partial(teacher.train_networks, trainer, [blueprint], starts, encoded.shards)
     blueprint, curves, trained = workers.run_job(run, job, folder, update)
     return TrainedTeacher(curves, blueprint, trained)
@@ -129,7 +130,7 @@ def _teach(run: Run, encoded: Encoded, earlier: Earlier, folder: str, update: Up
         _continue_networks(run, encoded, earlier, folder, update) if earlier.teacher else TrainedTeacher([], None, [])
     )
     shared = Shared.write(
-        f"{folder}/_trees.pickle", (earlier.model.parts.encoder, *_earlier_trees(run, encoded, earlier))
+        f"{folder}/_trees.safetensors", (earlier.model.parts.encoder, *_earlier_trees(run, encoded, earlier))
     )
     labels, has_networks = encoded.labels, bool(earlier.teacher)
 

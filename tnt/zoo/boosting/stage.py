@@ -1,7 +1,6 @@
 """Growing trees one after another as the first stage, in one task or on several workers."""
 
 import math
-import pickle
 import time
 from dataclasses import dataclass, replace
 from functools import partial
@@ -26,7 +25,7 @@ from tnt.pipeline.embed import embed
 from tnt.pipeline.forest import voting
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.pipeline.prepare import Prepared
-from tnt.runtime import shards, storage
+from tnt.runtime import shards, storage, work_files
 from tnt.runtime.progress import Update
 from tnt.runtime.run import Run, Shared
 from tnt.runtime.shards import Shard
@@ -93,7 +92,7 @@ class _Job:
 
     def __call__(self, process_group: "ProcessGroup | None" = None) -> list[Tree]:
         rank, size = (process_group.rank, process_group.size) if process_group else (0, 1)
-        ensemble, config, checkpoint = self.ensemble, self.ensemble.config, f"{self.folder}/_trees.pickle"
+        ensemble, config, checkpoint = self.ensemble, self.ensemble.config, f"{self.folder}/_trees.safetensors"
         rows = shards.sample(self.work, self.train[rank::size], ["key", "bins", "label", "weight"], ensemble.rows)
         bins, labels, keys = (
             histograms.recode(rows.pop("bins"), self.merged),
@@ -106,7 +105,7 @@ class _Job:
         terms = np.empty((turns, len(bins), 2 * labels.shape[1] // turns))
         blocks = [slice(*span) for span in spans(len(bins), max(_BLOCK_CELLS // labels.shape[1], 1024))]
         # After a fault, the rows' state comes back by going through the trees that were saved.
-        saved: list[Tree] = pickle.loads(storage.read(checkpoint)) if storage.exists(checkpoint) else []
+        saved: list[Tree] = work_files.read(checkpoint) if storage.exists(checkpoint) else []
 
         def move_on(last_round: list[Tree], block: slice) -> None:
             for turn, tree in enumerate(last_round):

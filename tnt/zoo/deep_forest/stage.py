@@ -133,7 +133,7 @@ def _grow_pair(
             )
             trees = [Votes.of(growth, tree) for tree in range(config.trees)]
         pair.append(Votes.joined(trees))
-    shared = Shared.write(f"{folder}/_pair.pickle", pair)
+    shared = Shared.write(f"{folder}/_pair.safetensors", pair)
     storage.write_json(done, [shared.path, shared.digest])
     return shared
 

@@ -54,11 +54,11 @@ class Pixels(Featurizer):
     def image_column(self) -> str:
         return self.column
 
-    def thumbnail(self, content: bytes) -> bytes:
+    def thumbnail(self, contents: list[bytes]) -> bytes:
         from PIL import Image
 
         out = io.BytesIO()
-        Image.fromarray(pixels(content, 224)).save(out, "JPEG")
+        Image.fromarray(np.mean([pixels(each, 224) for each in contents], axis=0).astype(np.uint8)).save(out, "JPEG")
         return out.getvalue()
 
     @property

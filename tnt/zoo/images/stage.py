@@ -88,7 +88,7 @@ def convert(run: Run, roles: Roles, tables: Tables) -> Converted:
     images, described = _plan(str(roles.image), settings)
 
     def write(folder: str, _: Update) -> None:
-        shared = Shared.write(f"{folder}/_images.pickle", images)
+        shared = Shared.write(f"{folder}/_images.safetensors", images)
         for i, (files, _counts) in enumerate(tables):
             _write_images(run.engine, files, roles, shared, f"{folder}/{i}")
 

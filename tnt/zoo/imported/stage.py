@@ -138,7 +138,7 @@ def bound(source: Source, encoded: Encoded, group_size: int) -> Imported:
 
 
 def embed(run: Run, encoded: Encoded, forest: Imported, folder: str) -> None:
-    shared = Shared.write(f"{folder}/_forest.pickle", forest)
+    shared = Shared.write(f"{folder}/_forest.safetensors", forest)
 
     def write(shard: Shard) -> None:
         encoding = encoded.encoding.get()
