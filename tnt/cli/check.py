@@ -12,7 +12,7 @@ from tnt import api, settings
 from tnt.errors import InputError, printable
 from tnt.features.values import blank_missing
 from tnt.pipeline import configuration
-from tnt.pipeline.preparation import canonical, checks, readings
+from tnt.pipeline.preparation import canonical, checks, copies, readings
 from tnt.pipeline.preparation.roles import Roles, plan_roles
 from tnt.pipeline.preparation.statistics import decide
 from tnt.runtime.progress import console
@@ -77,5 +77,10 @@ def check_table(data: str, label: str | None, format: str | None, given: dict[st
     for name in names:
         table.add_row(printable(name), *described.get(name, ("ignored", "", "")))
     out.print(table)
+    content = rows["content"].to_numpy()
+    if len(np.unique(content)) < len(content):
+        own = content[~copies.judge(content, canonical.cell_hashes(rows, len(found.columns))).by_chance(content)]
+        if count := len(own) - len(np.unique(own)):
+            out.print(f"{count:,} rows are duplicates of others. Training keeps each with its like, on one side.")
     for warning in [*notes, *spelling_notes, *found.warnings, *checks.data_warnings(found, rows, config.task)]:
         out.print(printable(f"Warning: {warning}"))

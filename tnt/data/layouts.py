@@ -1,6 +1,7 @@
 """Signs that a text file is not the CSV it was taken for: another format, no header, or rows inside a quoted cell."""
 
 import re
+from collections import Counter
 
 import numpy as np
 
@@ -71,14 +72,16 @@ def _kind(cell: str) -> str:
 def look_like_rows(lines: list[list[str]], columns: list[list[str]], quoted: int) -> bool:
     """Whether most of these lines, split at the separator, have the cells of a row, each like those of its column.
 
-    `quoted` is the column of the cell that holds them. A stray quote shows that it can have any text.
+    `quoted` is the column of the cell that holds them, which can have any text. Any few lines can have the right number
+    of commas, so a few count only if they also have figures, or values that their column repeats.
     """
     kinds = [{_kind(cell) for cell in cells} for cells in columns]
+    repeated = [{cell for cell, rows in Counter(cells).items() if rows > 2 and rows >= len(cells) / 20} for cells in columns]
 
     def fits(cells: list[str]) -> bool:
-        return len(cells) == len(columns) and all(
-            i == quoted or cell.strip().lower() in MISSING_MARKERS or _kind(cell) in kinds[i]
-            for i, cell in enumerate(cells)
-        )
+        filled = [i for i, cell in enumerate(cells) if i != quoted and cell.strip().lower() not in MISSING_MARKERS]
+        if len(cells) != len(columns) or not filled or any(_kind(cells[i]) not in kinds[i] for i in filled):
+            return False
+        return len(lines) > 3 or any(_kind(cells[i]) == "figures" or cells[i] in repeated[i] for i in filled)
 
     return sum(map(fits, lines)) >= 0.8 * len(lines)

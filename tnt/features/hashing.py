@@ -76,5 +76,6 @@ def hash_rows(columns: list[np.ndarray | pa.Array], seeds: list[int]) -> np.ndar
             # Equal values need equal bits: one NaN, and no negative zero.
             total += _mix_each(keys, np.where(np.isnan(column), np.nan, column + 0.0).view(np.uint64))
         else:
-            total += _hash_each(keys, *text_buffers(column.cast(pa.large_string())))
+            text = column.cast(pa.large_string()) if pa.types.is_dictionary(column.type) else column
+            total += _hash_each(keys, *text_buffers(text))
     return total

@@ -248,7 +248,7 @@ def to_items(name: str, column: pa.Array) -> pa.Array:
         return pa.repeat(pa.scalar("", pa.large_string()), len(column))
     if declared_kind(name, column.type) != "list":
         raise InputError(
-            f"Column {shown(name)} must hold lists, but has {str(column.type)[:60]}. "
+            f"Column {shown(name)} must hold lists of text or integers, but has {str(column.type)[:60]}. "
             "Give it as lists, in Parquet, JSON or a frame."
         )
     sizes = pc.list_value_length(column).fill_null(0).to_numpy()

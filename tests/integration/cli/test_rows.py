@@ -172,13 +172,15 @@ def test_backups_in_a_folder_are_left_out(cli, tmp_path):
 
 
 @pytest.mark.parametrize("last", [None, {"shop": "Total", "sold": None}, {"shop": None}])
-def test_a_row_of_totals_is_warned_of(cli, tmp_path, last):
+def test_a_row_of_totals_is_refused_by_its_line(cli, tmp_path, last):
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"shop": random.choice(["a", "b"], 300), "sold": random.poisson(5, 300), "y": 0.5})
     frame["y"] = random.normal(size=300).round(2)
     totals = [{"sold": frame["sold"].sum(), "y": 1.5} | last] if last else []
     pd.DataFrame(frame.to_dict("records") + totals).to_csv(tmp_path / "a.csv", index=False)
-    assert ("a row of totals" in cli("check", tmp_path / "a.csv", "--label", "y")[1]) == bool(last)
+    for command in (["check"], ["train", "--out", tmp_path / "run", "--engine", "local", "--until", "prepare"]):
+        code, _, errors = cli(command[0], tmp_path / "a.csv", "--label", "y", *command[1:])
+        assert (code == 2 and "Line 302 of" in errors and "a row of totals" in errors) == bool(last)
 
 
 def test_hashes_and_huge_codes_are_no_totals(cli, tmp_path):

@@ -59,8 +59,10 @@ def test_the_report_has_cut_offs_and_rates_by_segment(cli, glass_run, tmp_path):
     run = shutil.copytree(glass_run, tmp_path / "run", ignore=shutil.ignore_patterns("work"))
     frame = mixed_table(1000, seed=3).assign(region=np.tile(["north", "south"], 500))
     frame.to_csv(tmp_path / "rows.csv", index=False)
+    signed = (run / "report.html").read_bytes()
     assert cli("report", run, "--data", tmp_path / "rows.csv", "--segment", "region")[0] == 0
-    page, south = (run / "report.html").read_text(), frame.assign(p=tnt.load(run).predict(frame))[1::2]
+    assert (run / "report.html").read_bytes() == signed
+    page, south = next(run.glob("report-*.html")).read_text(), frame.assign(p=tnt.load(run).predict(frame))[1::2]
     flagged, positive = south["p"] > 0.3, south["y"] == "yes"
     row = page.split('id="decisions"')[1].split("<td>south")[1].split("</tr>")[0]
     expected = (

@@ -112,8 +112,8 @@ def test_drift_the_report_and_test_rows_use_the_saved_reading(german, cli, tmp_p
     drifts, pages, metrics = [], [], []
     for data in (tmp_path / "written.csv", tmp_path / "typed.parquet"):
         drifts.append(json.loads(cli("drift", german, data, "--json")[1]))
-        assert cli("report", german, "--data", data, "--segment", "code")[0] == 0
-        pages.append((german / "report.html").read_text().replace(data.name, ""))
+        assert cli("report", german, "--data", data, "--segment", "code", "--out", f"{data}.html")[0] == 0
+        pages.append((tmp_path / f"{data.name}.html").read_text().replace(data.name, ""))
         tnt.train(german.parent / "train.csv", "y", tmp_path / "run", data, BRIEF, engine="local", quiet=True)
         metrics.append(json.loads((tmp_path / "run/metrics.json").read_text())["test"]["student"]["rmse"])
     assert drifts[0] == drifts[1] and pages[0] == pages[1] and metrics[0] == pytest.approx(metrics[1])
@@ -234,7 +234,7 @@ def test_amounts_of_money_are_numbers(cli, tmp_path, as_file):
     with pytest.raises(tnt.InputError, match=r"'price' has '€1,200', but is in \$"):
         model.predict({"price": "€1,200"})
     with pytest.raises(tnt.InputError, match=r"has amounts such as .* cannot be read as numbers"):
-        train(typed.assign(y=typed["y"].map("{}%".format)), tmp_path / "run")
+        train(typed.assign(y=typed["y"].astype(str) + np.tile([" kg", " lb"], 200)), tmp_path / "run")
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,7 @@ def test_a_failed_command_leaves_the_old_output(cli, runs, tmp_path):
         (["--keep", "prediction"], "clashes"),
         (["--out", tmp_path], "holds other data"),
     ):
-        code, _, errors = cli("score", runs("binary"), tmp_path / "rows.parquet", "--out", out, *flags)
+        code, _, errors = cli("score", runs("binary"), tmp_path / "rows.parquet", "--out", out, "--overwrite", *flags)
         assert code == 2 and cause in errors
     assert out.read_text() == earlier and len(list(tmp_path.iterdir())) == 2
 

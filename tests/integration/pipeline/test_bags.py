@@ -117,7 +117,7 @@ def test_every_source_gives_the_same_scores(cli, run, tmp_path):
 def test_a_row_never_sees_its_own_label_and_the_vocabulary_keeps_its_budget(tmp_path):
     random = np.random.default_rng(4)
     frame = pd.DataFrame({"tags": list(random.integers(0, 2000, (3000, 4))), "y": random.random(3000) < 0.5})
-    run, encoded = prepared(frame, tmp_path, {"features.vocabulary": 1500})
+    run, encoded = prepared(frame, tmp_path, {"features.vocabulary": 1500, "columns.categorical": "tags"})
     encoder, rows = encoded.encoding.get().encoder, stored(run, encoded, "train", "features", "label")
     assert 500 < len(encoder.bags[0].items) <= 1500
     assert roc_auc_score(rows["label"], rows["features"][:, -1]) == pytest.approx(0.5, abs=0.04)
@@ -142,7 +142,7 @@ def test_what_cannot_be_read_or_exported_is_refused_by_name(cli, run, tmp_path):
     model, row = tnt.load(run), {"tags": [1], "title": "a", "x": 0.0}
     for change, words in [
         ({"tags": "1, 2"}, "'tags' must hold lists"),
-        ({"tags": [0.5]}, "'tags' has type list"),
+        ({"tags": [0.5]}, "'tags' must hold lists of text or integers"),
         ({"tags": list(range(10_001))}, "'tags' has a cell of 10,001 items"),
         ({"title": "a " * 10_001}, "'title' has a cell of 10,001 items"),
     ]:

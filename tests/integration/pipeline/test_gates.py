@@ -69,11 +69,11 @@ def test_a_retraining_on_rows_that_updates_have_learned_is_held_to_the_old_figur
     for night in (frame[2000:2500], frame[2500:]):
         updated = tnt.train(night, None, tmp_path, settings={"warm_start": tmp_path, "report": False}, quiet=True)
     gated = FAST | {"columns.time": "day", "gate.no_worse_than": str(tmp_path)}
+    with pytest.raises(tnt.GateError, match="on its own held-out rows"):
+        train(frame, tmp_path / "weak", gated | {"student.trees": 1, "student.depth": 1})
     tnt.train(frame, "y", tmp_path, settings=gated)
     assert "own held-out figures" in capsys.readouterr().err
     assert metrics_of(tmp_path)["test"]["incumbent"]["auc"] == updated.metrics["auc"]
-    with pytest.raises(tnt.GateError, match="on its own held-out rows"):
-        train(frame, tmp_path / "weak", gated | {"student.trees": 1, "student.depth": 1})
 
 
 def test_a_model_that_ranks_as_well_but_predicts_too_little_is_rejected(tmp_path):

@@ -37,7 +37,7 @@ CASES = {
     "unknown role": (CSV, ["--set", "columns.ignore=[zip]"], "columns.ignore: column 'zip' is not in"),
     "not utf-8": (CSV.decode().encode("cp1252"), [], "input.encoding"),
     "stray word": (FRAME.assign(income=["about 5", *range(199)]), [], "such as 'about 5'"),
-    "stray label": (FRAME.assign(y=["Total", *[0, 1] * 99, 1]), [], "except for 'Total'"),
+    "stray label": (FRAME.assign(y=["maybe", *[0, 1] * 99, 1]), [], "except for 'maybe'"),
     "label case": (FRAME.assign(y=["Yes", *FRAME["y"][1:]]), [], "both 'Yes' and 'yes'"),
     "no such class": (CSV, ["--set", "positive=maybe"], "positive is 'maybe'"),
     "text regression": (CSV, ["--set", "task=regression"], "holds text"),
@@ -45,7 +45,7 @@ CASES = {
     "many columns": (pd.DataFrame(np.zeros((2, 10_001))).add_prefix("c").assign(y=1), [], "the limit is 10,000"),
     "monotone category": (CSV, ["--set", "student.monotone={city: 1}"], "'city' is a category"),
     "monotone unknown": (CSV, ["--set", "student.monotone={zip: 1}"], "'zip' is not in"),
-    "one instant": (FRAME.assign(t=5), ["--set", "columns.time=t"], "no validation rows"),
+    "one group": (FRAME.assign(t=5), ["--set", "columns.group=t"], "The split leaves no"),
     "horovod locally": (CSV, ["--set", "training.backend=horovod"], "--engine spark"),
 }
 
@@ -86,7 +86,7 @@ def test_a_truncated_gzip(cli, run, tmp_path):
     assert code == 2 and "cut short" in errors
 
 
-@pytest.mark.parametrize("value", [[1.5, 2.5], {"a": 1}, b"bytes"])
+@pytest.mark.parametrize("value", [[[1.5], [2.5]], {"a": 1}, b"bytes"])
 def test_nested_columns_are_refused_by_name_unless_ignored(cli, tmp_path, value):
     frame = FRAME.assign(odd=[value] * 200)
     frame.to_parquet(tmp_path / "data.parquet")

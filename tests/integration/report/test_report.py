@@ -16,7 +16,7 @@ def test_segments_and_an_existing_models_scores(cli, runs, tmp_path):
     frame = mixed_table(1000, seed=3).assign(old=lambda f: 300 + 5 * f["age"], region=np.tile(["north", "south"], 500))
     frame.to_csv(tmp_path / "rows.csv")
     assert cli("report", run, "--data", tmp_path / "rows.csv", "--segment", "region", "--compare", "old")[0] == 0
-    table = (run / "report.html").read_text().split('id="review"')[1].split("</table>")[0]
+    table = next(run.glob("report-*.html")).read_text().split('id="review"')[1].split("</table>")[0]
     found = [float(auc) for auc in re.findall(r"<td>[\d,]+</td><td>([\d.]+)", table)]
     parts = frame, frame[::2], frame[1::2]
     expected = [roc_auc_score(p["y"], scores) for p in parts for scores in (tnt.load(run).predict(p), p["old"])]

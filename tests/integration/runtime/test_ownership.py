@@ -123,11 +123,11 @@ def test_scoring_never_replaces_another_programs_output(cli, tmp_path, name, lib
 @pytest.mark.parametrize("out", ["scores.csv", "scores.parquet", "scores"])
 def test_a_rerun_replaces_its_own_output_and_what_a_killed_run_left(cli, tmp_path, out):
     assert cli("score", MODEL, ROWS, "--out", tmp_path / out, "--keep", "city", "--reasons", 2)[0] == 0
-    left = [f"_tnt-{out}-0123abcd/part-00000.parquet"]
+    left = [f"{'' if '.' in out else 'scores/'}_tnt-{out}-0123abcd/part-00000.parquet"]
     left += [f".{out}.0123abcd"] if "." in out else ["scores/.part-00000.parquet.0123abcd"]
     put(tmp_path, *left, "scores/README.txt")
     assert cli("score", MODEL, ROWS, "--out", tmp_path / out)[0] == 0
-    assert len(contents(tmp_path)) == 2 and (tmp_path / "scores/README.txt").exists()
+    assert len(contents(tmp_path)) == 2 + out.endswith(".csv") and (tmp_path / "scores/README.txt").exists()
 
 
 def test_rows_that_did_not_arrive_are_not_published(cli, tmp_path):

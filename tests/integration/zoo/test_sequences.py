@@ -116,10 +116,10 @@ def test_a_faulty_sequence_is_refused_by_its_row(tmp_path, frame, message):
         tnt.train(frame, "y", tmp_path, settings=LONG | {"pipeline": "lstm"}, quiet=True)
 
 
-def test_ragged_sequences_are_padded_and_the_shortest_is_named(tmp_path, capsys):
+def test_ragged_sequences_are_padded_with_a_warning(tmp_path):
     ragged = FEW[(FEW["who"] != 9) | (FEW["t"] < 3)]
-    model = tnt.train(ragged, "y", tmp_path, settings=LONG | {"pipeline": "cart"})
-    assert "ragged, with 3 to 8 rows; the shortest ends at who = '9', t = 2" in capsys.readouterr().err
+    with pytest.warns(UserWarning, match="ragged, with 3 to 8 rows"):
+        model = tnt.train(ragged, "y", tmp_path, settings=LONG | {"pipeline": "cart"})
     assert len(model.predict(ragged)) == 40 and len(model.predict(ragged[:0])) == 0
 
 

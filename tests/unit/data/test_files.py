@@ -130,7 +130,7 @@ def test_a_category_is_the_same_in_every_type():
 
 def test_check_names_what_a_careful_person_would_notice(cli, tmp_path):
     frame = mixed_table(2000).assign(account=np.arange(2000), outcome=lambda f: f["y"] + "!")
-    frame.loc[0, "city"] = "OSLO"
+    frame.loc[:9, "city"] = "OSLO"
     frame.drop(columns="account").iloc[[*range(2000), *range(100)]].to_csv(tmp_path / "twice.csv", index=False)
     frame.to_csv(tmp_path / "data.csv")
     code, printed, _ = cli("check", tmp_path / "data.csv", "--label", "Y")

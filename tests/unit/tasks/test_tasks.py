@@ -37,6 +37,8 @@ def test_the_loss_and_its_derivatives_agree_with_autograd(case):
     task, scores, labels = case
     (losses, slopes, _), predicted = derivatives(task, scores, labels), task.predictions(scores)
     np.testing.assert_allclose(task.losses(scores, labels), losses)
+    if task.name == "quantile":  # Its gradients are those of the plain pinball loss, before the damping.
+        slopes = slopes * np.sqrt(1 + (scores / 3) ** 2)
     factor = slopes[0, 0].item() / task.gradients(predicted, labels)[0, 0]
     np.testing.assert_allclose(factor * task.gradients(predicted, labels), slopes)
     if task.name != "quantile":  # Its loss is straight on either side of the label.

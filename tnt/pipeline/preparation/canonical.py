@@ -24,6 +24,13 @@ def inputs(table: pa.Table, count: int) -> list[Canonical]:
     return [column.to_numpy() if pa.types.is_floating(column.type) else column for column in columns]
 
 
+def cell_hashes(table: pa.Table, count: int) -> np.ndarray:
+    """(columns, n): a hash of each cell in which two rows must agree to be equal. `count` is that of the inputs."""
+    others = [name for name in ("label", "weight", "time", "group", "query") if name in table.column_names]
+    columns = [*inputs(table, count), *(table[name].to_numpy() * 1.0 for name in others)]
+    return np.array([hash_rows([column], [i]) for i, column in enumerate(columns)])
+
+
 def _offsets(statistics: TableStatistics, values: list[Canonical], labels: np.ndarray) -> np.ndarray:
     """What the exposure and the offset together add to each labelled row's score."""
     total, is_labelled = np.zeros(len(labels)), ~np.isnan(labels)

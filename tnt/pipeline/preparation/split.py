@@ -16,7 +16,7 @@ import pyarrow as pa
 from tnt.data.files import Files, Piece
 from tnt.features.hashing import hash_rows, salted, uniform
 from tnt.pipeline.preparation import copies
-from tnt.pipeline.preparation.canonical import canonical_tables, inputs, refuse_long_queries, refuse_repeated_ids
+from tnt.pipeline.preparation.canonical import canonical_tables, cell_hashes, refuse_long_queries, refuse_repeated_ids
 from tnt.pipeline.preparation.learned import RowSet, events_of
 from tnt.pipeline.preparation.periods import Periods
 from tnt.pipeline.preparation.stacking import stacked, unstacked
@@ -73,7 +73,7 @@ class Splitter:
         A row's `key` decides its split, its block and its bags, so copies share one. `ordinal` counts them from 0.
         """
         roles, content = self.statistics.roles, table["content"].to_numpy()
-        own = salted(hash_rows([table["id"].combine_chunks()], [0]), self.settings.seed) if roles.id else content
+        own = self._by_id(table) if roles.id else content
         # Equal rows may still differ in these, which then decide their order.
         order = np.lexsort((table["teacher"].to_numpy() if roles.teacher else own, own, content))
         first, after = (np.searchsorted(content[order], content, side) for side in ("left", "right"))
@@ -85,6 +85,9 @@ class Splitter:
         keys = salted(np.where(after - first > 1, content, own), 0)
         keyed = table.drop_columns("content").add_column(0, "key", [keys]).append_column("ordinal", [ordinal])
         return self.write(bucket, keyed), int((ordinal > 0).sum()), int(events_of(table).sum())
+
+    def _by_id(self, table: pa.Table) -> np.ndarray:
+        return salted(hash_rows([table["id"].combine_chunks()], [0]), self.settings.seed)
 
     def _place(self, table: pa.Table, bucket: int) -> tuple[np.ndarray, np.ndarray]:
         roles, folds, keys = self.statistics.roles, self.settings.features.folds, table["key"].to_numpy()
@@ -139,16 +142,14 @@ class Splitter:
         """The keys (n,) of a random share of a shard's rows, and a hash of each of their cells, (columns, n)."""
         table = shards.read_table(shard.path(self.folder))
         table = table.filter(uniform(salted(table["key"].to_numpy(), table["ordinal"].to_numpy()), _SAMPLE) < share)
-        others = [name for name in ("label", "weight", "time", "group", "query") if name in table.column_names]
-        columns = [*inputs(table, len(self.statistics.columns)), *(table[name].to_numpy() * 1.0 for name in others)]
-        return table["key"].to_numpy(), np.array([hash_rows([column], [i]) for i, column in enumerate(columns)])
+        return table["key"].to_numpy(), cell_hashes(table, len(self.statistics.columns))
 
     def rekeyed(self, repeats: copies.Repeats, shard: Shard) -> list[pa.Table]:
         """A shard's rows, with a key of its own for each that is equal to others by chance."""
         table = shards.read_table(shard.path(self.folder)).drop_columns(["block", "split"])
         keys, ordinal = table["key"].to_numpy(), table["ordinal"].to_numpy()
-        by_chance = repeats.by_chance(keys) & (ordinal > 0)
-        table = table.set_column(0, "key", [np.where(by_chance, salted(keys, ordinal), keys)])
+        own = salted(self._by_id(table), 0) if self.statistics.roles.id else np.where(ordinal, salted(keys, ordinal), keys)
+        table = table.set_column(0, "key", [np.where(repeats.by_chance(keys), own, keys)])
         return [stacked(table, self.statistics.columns)]
 
 

@@ -96,14 +96,10 @@ def _write_sequences(
         sequences.require_keys(table)
         return table
 
-    def write(bucket: int, table: pa.Table) -> tuple[Counter[int], tuple[int, str]]:
+    def write(bucket: int, table: pa.Table) -> Counter[int]:
         shards.write_table(part_path(out, bucket), sequence_examples(sequences, roles, table))
-        order, starts, lasts = sequences.ordered(table)
-        lengths = lasts + 1 - starts[lasts]
-        return Counter(lengths.tolist()), (
-            int(lengths.min()),
-            sequences.row_name(table, order[lasts[lengths.argmin()]]),
-        )
+        _, starts, lasts = sequences.ordered(table)
+        return Counter((lasts + 1 - starts[lasts]).tolist())
 
     at_once = max(1, _BUCKET_BYTES // (sequences.signal_bytes + 8 * len(sequences.columns)))
     results = Shuffle(engine, -(-rows // at_once), at_once, f"{out}-between").run(
@@ -112,12 +108,12 @@ def _write_sequences(
         sequences.places,
         write,
     )
-    lengths = sum((found for found, _ in results.values()), Counter())
-    (shortest, name), longest = min(found for _, found in results.values()), max(lengths)
+    lengths = sum(results.values(), Counter())
+    shortest, longest = min(lengths), max(lengths)
     warnings = []
     if shortest < longest:
         warnings.append(
-            f"The sequences are ragged, with {shortest:,} to {longest:,} rows; the shortest ends at {name}. "
+            f"The sequences are ragged, with {shortest:,} to {longest:,} rows. "
             f"One of under {sequences.steps:,} rows (sequences.steps) is padded at its start with missing values."
         )
     if sequences.per == "entity" and (
