@@ -27,16 +27,13 @@ class Table(NamedTuple):
 
 
 def count(rows: ScoredRows, columns: tuple[int, int], fitted_rows: int, most_cells: int) -> Table:
-    """The most frequent pairs of codes are kept. Pairs that are tied at the limit are all left out.
-
-    So is a pair that only one row has, whose amount would give that row's label away.
-    """
+    """The most frequent pairs of codes are kept. Pairs that are tied at the limit are all left out."""
     keys, cells = np.unique(pair_keys(*(rows.codes[column] for column in columns)), return_inverse=True)
     # The trees' mean prediction stands in for the mean label, which would hold a little of each row's own.
     centered = rows.weights[:, None] * (rows.labels - rows.task.predictions(rows.scores).mean(axis=0))
     by_row = np.column_stack([np.ones(len(rows)), rows.weights, rows.residuals, rows.hessians, centered])
 
-    least = least_count(dict(enumerate(np.bincount(np.bincount(cells)).tolist())), most_cells, 2)
+    least = least_count(dict(enumerate(np.bincount(np.bincount(cells)).tolist())), most_cells, 1)
     whole = multiply(cells, np.arange(len(cells)), np.ones(len(cells)), by_row, len(keys))
     # Each block's sums are added to the fitted rows that may see it. Only the cells of those rows are told apart.
     wanted, places = np.unique(cells[:fitted_rows], return_inverse=True)

@@ -29,7 +29,6 @@ def test_a_row_gets_the_sums_of_the_rows_that_it_may_see(is_ordered):
     for sums, row in zip(found, frame[:50].itertuples(), strict=True):
         visible = frame["block"] < row.block if is_ordered else frame["block"] != row.block
         alike = frame[visible & (frame["a"] == row.a) & (frame["b"] == row.b)]
-        alike = alike if len(alike) > 1 else alike[:0]  # A model keeps no cell of one row.
         np.testing.assert_allclose(sums[:3], [len(alike), alike["w"].sum(), alike["residual"].sum()], atol=1e-12)
 
 
