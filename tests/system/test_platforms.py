@@ -88,7 +88,7 @@ def test_nothing_is_renamed_or_appended_to_on_a_volume(servers, tmp_path, monkey
     sys.addaudithook(audit)
     frame = mixed_table(500)
     model = tnt.train(frame, "y", out, settings=read_config("databricks") | BRIEF, quiet=True)
-    assert not forbidden and sorted(os.listdir(out)) == ["metrics.json", "model", "report.html", "run.json"]
+    assert not forbidden and sorted(os.listdir(out)) == ["history", "metrics.json", "model", "report.html", "run.json"]
 
     client = mlflow.MlflowClient()
     [version] = client.search_model_versions("name = 'main.default.tnt'")

@@ -3,17 +3,21 @@
 import dataclasses
 import gzip
 import itertools
+import os
+import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ODD, QUICK, QUICK_FLAGS, hard_rows, metrics_of, mixed_table, prepared, shared, stored
+from helpers import ODD, QUICK, QUICK_FLAGS, RELEASE, hard_rows, metrics_of, mixed_table, prepared, shared, stored
 from services import flags
 from task_tables import SETTINGS, tagged_table, task_table
 
 import tnt
+from tnt import settings
+from tnt.data.files import Files
 from tnt.pipeline import boosting
 from tnt.pipeline.preparation import split
 from tnt.spark.engine import SparkEngine
@@ -69,10 +73,69 @@ def test_the_workers_grow_the_students_start_on_more_rows_than_the_driver_holds(
     assert np.corrcoef(spread.scores(held)[:, 0], whole.scores(held)[:, 0])[0, 1] > 0.9
 
 
+def test_horovod_listens_on_loopback_alone(spark, horovod, tmp_path):
+    def listening(process_group):
+        import psutil
+
+        process_group.sum_arrays(np.ones(1))
+        processes = [psutil.Process(driver), *psutil.Process(driver).children(recursive=True)]
+        own = [each for each in processes if each.is_running() and "java" not in each.name()]
+        return [each.laddr.ip for process in own for each in process.net_connections() if each.status == "LISTEN"]
+
+    driver, training = os.getpid(), settings.Training(workers=2, backend="horovod")
+    found = SparkEngine(spark, str(tmp_path)).run_workers(listening, training, str(tmp_path))[0]
+    assert len(found) >= 5 and set(found) == {"127.0.0.1"}
+
+
+def test_a_stream_is_read_as_spark_reads_it(spark, tmp_path):
+    spark.range(12).write.parquet(str(tmp_path / "source"))
+    stream = spark.readStream.schema("id long").parquet(str(tmp_path / "source")).writeStream.trigger(availableNow=True)
+    stream.start(str(tmp_path / "sink"), checkpointLocation=str(tmp_path / "checkpoint")).awaitTermination()
+    for path in list((tmp_path / "sink").glob("*.parquet")):  # As a task that failed would leave them.
+        shutil.copy(path, path.with_name(f"part-9{path.name}"))
+    assert Files.find(str(tmp_path / "sink"), None, settings.Input()).row_count() == 12
+    assert spark.read.parquet(str(tmp_path / "sink")).count() == 12
+
+
+def test_a_table_that_only_looks_like_scores_is_not_replaced(cli, spark):
+    spark.createDataFrame(pd.read_parquet(RELEASE / "table.parquet").astype({"opened": str})).createTempView(
+        "applicants"
+    )
+    spark.range(3).selectExpr("id AS patient", "1 AS prediction").write.saveAsTable("decided")
+    command = (
+        "score",
+        RELEASE / "models/default-binary",
+        "applicants",
+        "--format",
+        "table",
+        "--to-table",
+        "--out",
+        "decided",
+    )
+    assert "--overwrite" in cli(*command)[2] and spark.table("decided").count() == 3
+    assert cli(*command, "--overwrite")[0] == cli(*command)[0] == 0 and spark.table("decided").count() == 12
+
+
+def test_an_mlflow_udf_of_doubles_gives_the_probability(spark, tmp_path, monkeypatch):
+    import mlflow
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    frame = mixed_table(300).assign(y=lambda rows: (rows["y"] == "yes").astype(int))[["age", "noise", "y"]]
+    given = QUICK | {"pipeline": "dgbdt", "report": False, "mlflow.experiment": "udf"}
+    tnt.train(frame, "y", "run", settings=given, quiet=True)
+    model = tnt.train(frame.assign(noise=-frame["noise"]), "y", "run", settings={"warm_start": "run"}, quiet=True)
+    logged = sorted(tmp_path.rglob("MLmodel"), key=os.path.getmtime)
+    assert len(logged) == 2  # The update was logged as its run was.
+    scorer = mlflow.pyfunc.spark_udf(spark, str(logged[-1].parent), result_type="double")
+    found = spark.createDataFrame(frame).coalesce(1).select(scorer("age", "noise")).toPandas().iloc[:, 0]
+    np.testing.assert_allclose(found, model.predict(frame))
+
+
 def test_bad_input_in_a_task_arrives_as_one_message(spark, tmp_path):
-    rows = spark.range(100).selectExpr("id", "id % 2 AS y", "50 - id AS w", "array(id / 2) AS list")
+    rows = spark.range(100).selectExpr("id", "id % 2 AS y", "50 - id AS w", "array(array(id / 2)) AS list")
     for given, cause in (
-        ({}, "'list' has type array<double>"),
+        ({}, "'list' has type array<array<double>>"),
         ({"columns.ignore": "list", "columns.weight": "w"}, "'w' has a negative weight"),
         ({"training.workers": 3}, "only 2 task"),
     ):

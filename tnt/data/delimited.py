@@ -105,19 +105,23 @@ def find_layout(path: str, config: settings.Input) -> Layout:
     text = head[start:stop].removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n") + b"\n"
     [header] = Cutter(path, separator).blocks(io.BytesIO(text), line)
     names, notes = _names(header.text, separator.decode()), []
+    below = b"".join(bare[at + 1 : at + 2]).split(separator)
+    # A database's client underlines the names. One dash in each cell would be a row of missing values.
+    if config.header is not False and all(re.fullmatch(rb' *"?[-+]{2,}"? *', cell) for cell in below):
+        stop += len(lines[at + 1])
+    elif any(b"-" in cell for cell in below) and not b"".join(below).strip(b' \t"-'):
+        notes.append(f"Line {count_lines(head, stop) + 1} of {path} holds only dashes. If it is no row, remove it.")
     if config.header is False:
         names, stop = [f"column_{i + 1}" for i in range(len(names))], start or 3 * head.startswith(codecs.BOM_UTF8)
     elif config.header is None:
-        below = _parse(head[stop : sum(map(len, lines))] + b"\n", separator.decode(), len(names), lambda _: "skip")
-        if layouts.is_data(names, [[cell.strip() for cell in row.values()] for row in below.to_pylist()]):
+        rows = _parse(head[stop : sum(map(len, lines))] + b"\n", separator.decode(), len(names), lambda _: "skip")
+        if layouts.is_data(names, [[cell.strip() for cell in row.values()] for row in rows.to_pylist()]):
             raise InputError(
                 f"{path} seems to have no header: line {line} looks like the rows below it. Set input.header=false to "
                 "call the columns column_1, column_2 and so on, or input.header=true if that line does name them."
             )
     if any(each.strip(separator + b' \t"') for each in bare[:at]):
         notes.append(f"{path}: the table starts on line {line}; the lines above it are taken as a title.")
-    if any(b"-" in each and not each.strip(separator + b' \t"-') for each in bare[at + 1 : at + 2]):
-        notes.append(f"Line {count_lines(head, stop) + 1} of {path} holds only dashes. If it is no row, remove it.")
     return Layout(names, separator.decode(), config.encoding, stop, notes)
 
 

@@ -76,7 +76,9 @@ def look_like_rows(lines: list[list[str]], columns: list[list[str]], quoted: int
     of commas, so a few count only if they also have figures, or values that their column repeats.
     """
     kinds = [{_kind(cell) for cell in cells} for cells in columns]
-    repeated = [{cell for cell, rows in Counter(cells).items() if rows > 2 and rows >= len(cells) / 20} for cells in columns]
+    repeated = [
+        {cell for cell, rows in Counter(cells).items() if rows > 2 and rows >= len(cells) / 20} for cells in columns
+    ]
 
     def fits(cells: list[str]) -> bool:
         filled = [i for i, cell in enumerate(cells) if i != quoted and cell.strip().lower() not in MISSING_MARKERS]

@@ -11,7 +11,7 @@ from tnt.features.values import DATE, NUMBER, Kind, folded
 
 _EXAMPLES = 25
 # 12 kg, $5 or 7%, in a column that could not be read as numbers.
-WITH_UNIT = r"^([$€£¥]\s?-?\d[\d.,]*|-?\d[\d.,]*(\s?[%$€£¥]|\s[^\d\s]{1,6}|kg|km|cm|mm|ms))$"
+WITH_UNIT = r"^([$€£¥]\s?-?\d[\d.,]*|-?\d[\d.,]*(\s?[%$€£¥]|\s[^\d\s]{1,6}|kg|km|cm|mm|ms|k|m))$"
 
 
 class DistinctCells(NamedTuple):
@@ -90,7 +90,7 @@ class TextProfile:
         kept = example if is_shared else f"cells like {masked(min(self.others or self.parsed))}"
         if parsed > 0.5 * self.present:
             return "category", f"Column {shown(name)} is mostly {what}, but is read as categories because of {kept}."
-        if self.with_unit > 0.5 * self.present:
+        if self.with_unit and self.with_unit + self.numbers > 0.5 * self.present:
             return "category", (
                 f"Column {shown(name)} has units in its cells, but several of them or few values, so it "
                 "is read as categories. To have it read as numbers, convert them to one unit and remove it."

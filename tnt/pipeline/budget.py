@@ -27,6 +27,7 @@ from tnt.settings import resolve
 _PROBE_SECONDS = 0.0075
 _START, _SPARK_START = 1.5, 12.0
 _READ_A_CELL, _PARSE_A_CELL, _PREPARE_A_CELL, _SPARK_PREPARE = 2.5e-7, 3e-7, 9e-7, 10.0
+_PREPARE_A_BAG_BYTE = 2.5e-7
 _SMALLEST_MODEL, _SPARK_JOB, _REPORT = 1.5, 1.0, 2.5
 _EVALUATE_A_CELL, _FOREST_A_CELL = 5e-7, 7e-7
 _WORKERS_START, _SPARK_WORKERS_START = 3.0, 10.0
@@ -84,10 +85,12 @@ def check_before_reading(clock: Clock, tables: list[Any], columns: int, on_spark
     _refuse_below(clock, slowness() * (_START + on_spark * _SPARK_START + reading) + rest)
 
 
-def check_after_reading(run: Run, cells: int) -> None:
+def check_after_reading(run: Run, cells: int, bag_bytes: int) -> None:
     """Now that work has been done, a run is given up only if it would clearly be late."""
     if run.clock.budget is not None:
         rest = _after_reading(cells, run.engine.is_distributed, run.engine.slots)
+        # Words are found in Python, where the threads of one process must take turns.
+        rest += slowness() * bag_bytes * _PREPARE_A_BAG_BYTE / (run.engine.slots if run.engine.is_distributed else 1)
         _refuse_below(run.clock, run.clock.elapsed + rest, 0.1 * run.clock.budget + 5)
 
 

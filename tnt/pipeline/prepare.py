@@ -80,7 +80,8 @@ def prepare(
             notes = earlier.notes
         else:
             roles, tables, notes = readings.read_tables(run.engine, landed, [data, test], roles, settings)
-    budget.check_after_reading(run, sum(counts.rows for _, counts in tables) * len(roles.used))
+    cells = sum(counts.rows for _, counts in tables) * len(roles.used)
+    budget.check_after_reading(run, cells, sum(counts.bag_bytes for _, counts in tables))
     skipped, known_rows = repeated_rows.to_skip(run.engine, tables[0][0], table, earlier) if earlier else (None, 0)
     if skipped:
         table = dataclasses.replace(table, rows=table.rows - known_rows)

@@ -93,6 +93,7 @@ def test_a_row_of_separators_is_scored_as_missing_and_named(score):
 
 def test_a_row_of_dashes_below_the_header_is_named(score):
     assert "Line 2 of" in score(HEADER + "-,-,,,-\n" + ROW)[1]
+    assert len(score(HEADER + "---,----,----,------,------\n" + ROW)[0]) == 1
 
 
 def test_a_cell_may_be_long_up_to_the_stated_limit(score):

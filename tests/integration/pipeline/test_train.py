@@ -150,7 +150,9 @@ def test_a_class_seen_once_stays_in_training(tmp_path):
     frame = mixed_table(300, "multiclass")
     frame.loc[0, "y"] = "lone"
     assert "lone" in train(frame, tmp_path).classes
-    assert any("Classes with under 5 rows" in text for text in json.loads((tmp_path / "run.json").read_text())["warnings"])
+    assert any(
+        "Classes with under 5 rows" in text for text in json.loads((tmp_path / "run.json").read_text())["warnings"]
+    )
 
 
 def test_null_labels_are_dropped_only_on_request(tmp_path):

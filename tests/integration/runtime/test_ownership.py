@@ -152,3 +152,38 @@ def test_the_report_and_the_demo_replace_only_their_own(cli, tmp_path):
     before = contents(tmp_path)
     assert cli("report", tmp_path / "run")[0] == cli("demo", "--out", tmp_path / "demo")[0] == 2
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_a_file_that_only_looks_like_scores_is_not_replaced(cli, tmp_path, ending):
+    out, flags = tmp_path / f"scores.{ending}", ("--out", tmp_path / f"scores.{ending}")
+    for was_scores in (False, True):
+        if ending == "csv":
+            out.write_text((out.read_text() if was_scores else '"patient","notes","prediction"\n') + "1,checked,0\n")
+        else:
+            table = pq.read_table(out) if was_scores else pa.table({"prediction": [1]})
+            pq.write_table(table.add_column(0, "notes", [["checked"] * len(table)]), out, write_statistics=False)
+        before = out.read_bytes()
+        code, _, errors = cli("score", MODEL, ROWS, *flags)
+        assert code == 2 and "--overwrite" in errors and out.read_bytes() == before
+        assert cli("score", MODEL, ROWS, *flags, "--overwrite")[0] == cli("score", MODEL, ROWS, *flags)[0] == 0
+
+
+def test_old_scores_stay_until_all_new_ones_are_in_place(tmp_path, monkeypatch):
+    def gather(value):
+        for part in range(3):
+            writers.write_parquet(writers.part_path(f"{tmp_path}/_new", part), [pa.table({"prediction": [value]})])
+        writers.gather(f"{tmp_path}/_new", str(tmp_path), None, 3)
+
+    def fails_half_way(source, target):
+        if "00001" in source:
+            raise PermissionError(target)
+        os.rename(source, target)
+
+    gather(1)
+    with monkeypatch.context() as patch, pytest.raises(PermissionError):
+        patch.setattr("tnt.runtime.storage.move", fails_half_way)
+        gather(2)
+    assert pd.read_parquet(tmp_path)["prediction"].tolist() == [1] * 3
+    gather(3)
+    assert pd.read_parquet(tmp_path)["prediction"].tolist() == [3] * 3

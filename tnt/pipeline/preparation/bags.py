@@ -28,7 +28,7 @@ from tnt.settings import Settings
 
 _SAMPLE_CELLS = 10_000_000  # Rows and their items, times outputs.
 _CELLS_FOR_ALL_FOLDS = 2_000_000  # A larger sample has three folds.
-_CELLS_A_SECOND = 150_000  # Under a budget, the sample has no more than this for each second that it is given.
+_CELLS_A_SECOND = 300_000  # Under a budget, the sample has no more than this for each second that it is given.
 _MOST_AMOUNTS, _MOST_SUMS = 4_000_000, 64
 _MOST_EMBEDDED, _MOST_POOLED = 50_000, 64
 

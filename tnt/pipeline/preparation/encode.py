@@ -192,10 +192,10 @@ def fit_and_encode(
         [i for i, each in enumerate(statistics.columns) if each.is_bag],
     )
     share = budget // max(len(bag_columns) + len(columns), 1)
-    # Under a time budget they have a quarter of what is left, in as many turns as the tasks must take.
+    # Under a time budget they have half of what is left, in as many turns as the tasks must take.
     turns = math.ceil(len(bag_columns) / run.engine.slots)
     jobs = [
-        (column, statistics.columns[column], run.clock.deadline(0.25 * (i // run.engine.slots + 1) / turns))
+        (column, statistics.columns[column], run.clock.deadline(0.5 * (i // run.engine.slots + 1) / turns))
         for i, column in enumerate(bag_columns)
     ]
     bags = run.engine.map(partial(fit_bag, run.settings, labels, train, rows_folder, share, shared), jobs)

@@ -148,7 +148,11 @@ class Splitter:
         """A shard's rows, with a key of its own for each that is equal to others by chance."""
         table = shards.read_table(shard.path(self.folder)).drop_columns(["block", "split"])
         keys, ordinal = table["key"].to_numpy(), table["ordinal"].to_numpy()
-        own = salted(self._by_id(table), 0) if self.statistics.roles.id else np.where(ordinal, salted(keys, ordinal), keys)
+        own = (
+            salted(self._by_id(table), 0)
+            if self.statistics.roles.id
+            else np.where(ordinal, salted(keys, ordinal), keys)
+        )
         table = table.set_column(0, "key", [np.where(repeats.by_chance(keys), own, keys)])
         return [stacked(table, self.statistics.columns)]
 

@@ -50,6 +50,7 @@ class Counts:
     fingerprint: int = 0
     null_labels: int = 0
     text_labels: int = 0
+    bag_bytes: int = 0  # Of the columns of lists and text, which cost by their length and not by their cells.
     labels: Counter[str] = field(default_factory=Counter)
     kinds: dict[str, set[Kind]] = field(default_factory=dict)
     texts: dict[str, TextProfile] = field(default_factory=dict)
@@ -78,6 +79,7 @@ class Counts:
                 totals.add_numbers(name, cells)
             if kind:
                 self.kinds.setdefault(name, set()).add(kind)
+            self.bag_bytes += cells.nbytes if name in roles.text or kind in ("list", "vector") else 0
             if kind in ("list", "vector"):
                 self.lengths.setdefault(name, set()).update(_lengths(cells))
             exact = is_text(column.type) or pa.types.is_integer(column.type) or pa.types.is_decimal(column.type)
@@ -107,6 +109,7 @@ class Counts:
         self.rows += other.rows
         self.fingerprint = (self.fingerprint + other.fingerprint) % 2**64
         self.totals.merge(other.totals)
+        self.bag_bytes += other.bag_bytes
         self.null_labels += other.null_labels
         self.text_labels += other.text_labels
         self.scores = min(self.scores[0], other.scores[0]), max(self.scores[1], other.scores[1])
