@@ -3,11 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import QUICK, mixed_table, shared
+from helpers import QUICK, mixed_table
 from sklearn.metrics import roc_auc_score
 
 import tnt
-from tnt import registry
 from tnt.sklearn import TNTClassifier
 
 PLAIN = {"pipeline": "dgbdt", "report": False}

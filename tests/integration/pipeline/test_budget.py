@@ -6,8 +6,10 @@ import re
 import numpy as np
 import pytest
 from helpers import QUICK, mixed_table
+from task_tables import tagged_table
 
 import tnt
+from tnt.features.item_amounts import Ridge
 from tnt.pipeline import budget
 from tnt.runtime.clock import Clock
 
@@ -76,3 +78,15 @@ def test_a_budget_too_small_for_any_model_is_refused_before_any_work(cli, tmp_pa
 def test_other_bad_settings_are_refused_by_name(tmp_path, given):
     with pytest.raises(tnt.InputError, match=next(iter(given))):
         tnt.train(mixed_table(100), "y", tmp_path, settings=given)
+
+
+def test_a_budget_counts_text_by_its_length_and_stops_its_fitting(tmp_path, monkeypatch):
+    frame, given = tagged_table(2000)[0], QUICK | {"columns.text": ["title"], "time_budget": 3, "report": False}
+    with_time_left(monkeypatch, 3.0)
+    with pytest.raises(tnt.InputError, match="time_budget is too small"):
+        tnt.train(frame.assign(title="many words " * 2000), "y", tmp_path, settings=given, quiet=True)
+    fits, fit = [], Ridge.fit
+    monkeypatch.setattr(Ridge, "fit", lambda *arguments: fits.append(1) or fit(*arguments))
+    monkeypatch.setattr(Clock, "deadline", lambda self, share: 0.0)
+    tnt.train(frame, "y", tmp_path, settings=given | {"time_budget": 1e5}, quiet=True)
+    assert len(fits) == 2 * 5  # For each of two columns: one trial, three folds, and all rows.

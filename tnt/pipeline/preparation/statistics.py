@@ -50,13 +50,13 @@ class Counts:
     fingerprint: int = 0
     null_labels: int = 0
     text_labels: int = 0
-    bag_bytes: int = 0  # Of the columns of lists and text, which cost by their length and not by their cells.
     labels: Counter[str] = field(default_factory=Counter)
     kinds: dict[str, set[Kind]] = field(default_factory=dict)
     texts: dict[str, TextProfile] = field(default_factory=dict)
     # These are the least and the greatest score in the teacher's column.
     scores: tuple[float, float] = (np.inf, -np.inf)
     totals: Totals = field(default_factory=Totals)
+    bag_bytes: int = 0  # Of the columns of lists and text, which cost by their length and not by their cells.
     # For each column of lists, the least and the greatest length of a list of numbers. Lists of text add 0.
     lengths: dict[str, set[int]] = field(default_factory=dict)
 
