@@ -99,15 +99,15 @@ def workers_start(run: Run) -> float:
     return slowness() * (_SPARK_WORKERS_START if run.engine.is_distributed else _WORKERS_START)
 
 
-def plan(run: Run, encoded: Encoded) -> None:
-    """Change the run's settings so that its stages fit the time that is left."""
+def plan(run: Run, encoded: Encoded, set_aside: float) -> None:
+    """Change the run's settings so that its stages fit the time that is left, less the seconds `set_aside`."""
     clock, settings, changes = run.clock, run.settings, dict[str, Any]()
     if clock.budget is None:
         return
     width, slots, job = len(encoded.bins.sizes), run.engine.slots, run.engine.is_distributed * _SPARK_JOB
     cells = encoded.rows("train") * width * encoded.labels.target.outputs**0.5
     held_out = cells * (encoded.rows("validation") + encoded.rows("test")) / encoded.rows("train")
-    clock.reserved = slowness() * (held_out * _EVALUATE_A_CELL / slots + 2 * job + _SMALLEST_MODEL / 2)
+    clock.reserved = set_aside + slowness() * (held_out * _EVALUATE_A_CELL / slots + 2 * job + _SMALLEST_MODEL / 2)
     if settings.report and "report" not in settings.given and clock.left < 4 * _REPORT * slowness():
         changes["report"] = False
         clock.left_out.append("the report, which `tnt report` can still write")

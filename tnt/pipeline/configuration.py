@@ -132,17 +132,24 @@ def _check_task_settings(given: Settings) -> None:
         _require_column_trees(given, "columns.offset" if columns.offset else f"task={task}")
 
 
-def _require_column_trees(given: Settings, setting: str) -> None:
+def column_trees_obstacle(given: Settings, setting: str) -> str | None:
+    """Why these settings cannot go with one that needs the default kind of student, if they cannot."""
     first, _, last = given.plan
     config = student(given)
     if not (last and config.gates == "column" and config.loss == "sum") or (first and not first.is_bagged):
-        raise InputError(
+        return (
             f"The pipeline {given.plan} cannot take {setting}. Use the default one, or another that starts with at "
             "most a bagged forest and ends in dgbdt, with student.gates=column and student.loss=sum."
         )
     others = {"columns.entity": given.columns.entity, "columns.teacher": given.columns.teacher}
     for key in (key for key, value in (others | {"forest.source": given.forest.source}).items() if value):
-        raise InputError(f"Setting {key} cannot go with {setting}. Remove one of them.")
+        return f"Setting {key} cannot go with {setting}. Remove one of them."
+    return None
+
+
+def _require_column_trees(given: Settings, setting: str) -> None:
+    if obstacle := column_trees_obstacle(given, setting):
+        raise InputError(obstacle)
 
 
 def check_roles(given: Settings, target: Target) -> None:

@@ -154,17 +154,30 @@ def _measure(
         if rival:
             margin = float(Z_95 * np.sqrt(sums.differences[1]) / (sums.differences[0] or 1))
             fair = sums.fair and (sums.fair[0].metrics(labels.scale), sums.fair[1].metrics(labels.scale), margin)
-            result["comparison"] = gate.comparison(sums.tallies[plan.last].task, rival.get(), metrics[plan.last], fair)
-            metrics |= {"incumbent": result["comparison"]["old"]} if result["comparison"]["old"] else {}
+            result["fair"] = fair
         return result
 
     shares = [share for split in SPLITS[1:] for share in deal(encoded.split(split), run.engine.slots)]
     found = {
         SPLITS[key]: result for key, result in sorted(run.engine.reduce_by_key(produce, shares, consume, 3).items())
     }
+    if incumbent:
+        _compare(run, incumbent, tasks.REGRESSION if unlabelled else task, found)
     if configuration.has_out_of_bag(run.settings):
         found["out_of_bag"] = {"metrics": {"forest": _out_of_bag(run, encoded)}}
     return found
+
+
+def _compare(run: Run, incumbent: Incumbent, task: Task, results: dict[str, dict[str, Any]]) -> None:
+    """In each split's result, put what the gate compares in place of the metrics on its "fair" rows."""
+    saved, validation = run.settings.plan.last, results["validation"]
+    unseen = validation["fair"][0]["rows"] if validation["fair"] else 0
+    # In a split by time, the validation rows are newer than all that the measured model has learned from.
+    is_ahead = bool(run.settings.columns.time) and unseen < validation["metrics"][saved]["rows"] / 2
+    for result in results.values():
+        compared = gate.comparison(task, incumbent, result["metrics"][saved], result.pop("fair"), is_ahead)
+        result["comparison"] = compared
+        result["metrics"] |= {"incumbent": compared["old"]} if compared["old"] else {}
 
 
 def _unseen_by(predictors: dict[str, Predictor], saved: str, split: str) -> dict[str, Predictor]:

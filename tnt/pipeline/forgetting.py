@@ -100,10 +100,11 @@ def _needless(encoded: Encoded, predictor: Predictor, doubtful: dict[int, int]) 
     return gone
 
 
-def without_needless_values(run: Run, prepared: Prepared, predictor: Predictor) -> Prepared:
+def without_needless_values(run: Run, prepared: Prepared, predictor: Predictor | None) -> Prepared:
     """With the encoder that is to be measured and saved. `predictor` must not have seen the validation rows.
 
     A column helps if its values foretell the labels of other training rows, or if validation rows clearly need them.
+    Where there are no unseen rows to ask, `predictor` is None.
     """
     encoded = prepared.encoded
     # An imported forest names values itself, and must find them.
@@ -115,7 +116,7 @@ def without_needless_values(run: Run, prepared: Prepared, predictor: Predictor) 
         for column, (total, variance) in zip(kept, np.sum(by_shard, axis=0), strict=True)
         if total <= _LEAST_Z * np.sqrt(variance)
     }
-    if not (gone := doubtful and _needless(encoded, predictor, doubtful)):
+    if not (gone := _needless(encoded, predictor, doubtful) if doubtful and predictor else doubtful):
         return prepared
     encoding = encoded.encoding.get()
     names = [encoding.encoder.names[column] for column in gone]

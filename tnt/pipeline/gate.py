@@ -108,19 +108,26 @@ def incumbent(run: Run, prepared: Prepared, out: str) -> Incumbent | None:
 
 
 def comparison(
-    task: Task, rival: Incumbent, held_out: dict[str, Any], fair: tuple[dict[str, Any], dict[str, Any], float] | None
+    task: Task,
+    rival: Incumbent,
+    held_out: dict[str, Any],
+    fair: tuple[dict[str, Any], dict[str, Any], float] | None,
+    is_ahead: bool,
 ) -> dict[str, Any]:
     """What gate.no_worse_than compares: the "new" metrics, the "old" ones, and the "margins" that chance explains.
 
     `held_out` has the new model's metrics. `fair` has both models' on the rows that neither has seen, if there are any,
-    and the margin of their difference in loss.
+    and the margin of their difference in loss. A rival that `is_ahead` has learned from newer rows than the new model
+    has so far, so to lose against it on those rows proves nothing.
     """
     names = [task.gate_metric, *["logloss"] * task.has_classes]
     if fair and fair[0][task.gate_metric] is not None:
         new, old, margin = fair
         if new["rows"] >= min(_ENOUGH_ROWS, held_out["rows"] / 2) or not rival.metrics:
             margins = dict(zip(names, (0.0, margin), strict=False))
-            return {"same_rows": True, "new": new, "old": old, "margins": margins}
+            found = {"same_rows": True, "new": new, "old": old, "margins": margins}
+            if not (is_ahead and rival.metrics and _first_miss(task, found, 0.0)):
+                return found
 
     def half_width(metrics: dict[str, Any], name: str) -> float:
         low, high = metrics.get(f"{name}_interval") or (0, 0)
@@ -138,8 +145,8 @@ def describe(compared: dict[str, Any], split: str) -> str:
             f"gate.no_worse_than compares the models on {compared['new']['rows']:,} {split} rows that neither has seen."
         )
     return (
-        f"Too few of the {split} rows are known to be new to the model of gate.no_worse_than. So it compares with that "
-        "model's own held-out figures, and allows for chance in both."
+        f"The model of gate.no_worse_than has seen too many of the held-out rows, or may have. So the {split} figures "
+        "are compared with its own held-out figures, allowing for chance in both."
     )
 
 
@@ -156,14 +163,20 @@ def check(gate: Gate, task: Task, split: str, result: dict[str, Any], saved: str
             if value is None or (value < bound if side == "min" else value > bound):
                 raise GateError(f"The {saved}'s {split} {name} is {_shown(value)}, which misses gate.{key}={bound:g}.")
     compared = result.get("comparison", {"margins": {}})
+    if missed := _first_miss(task, compared, gate.tolerance):
+        ours, theirs = (_shown(compared[each].get(missed)) for each in ("new", "old"))
+        raise GateError(
+            f"The {saved}'s {split} {missed} is {ours}, which misses gate.no_worse_than, whose model has {theirs}"
+            f"{'' if compared['same_rows'] else ' on its own held-out rows'}."
+        )
+
+
+def _first_miss(task: Task, compared: dict[str, Any], tolerance: float) -> str | None:
+    """The name of a metric in which the new model is worse than the comparison allows."""
     for name, margin in compared["margins"].items():
         ours, theirs = compared["new"].get(name), compared["old"].get(name)
-        if theirs is None:
-            continue
         sign = 1 if task.gate_is_error or name == "logloss" else -1
         # The same model, scored twice, must pass whatever the order of the sums.
-        if ours is None or sign * (ours - theirs) > gate.tolerance + margin + 1e-9 * abs(theirs):
-            raise GateError(
-                f"The {saved}'s {split} {name} is {_shown(ours)}, which misses gate.no_worse_than, whose model has "
-                f"{theirs:.4f}{'' if compared['same_rows'] else ' on its own held-out rows'}."
-            )
+        if theirs is not None and (ours is None or sign * (ours - theirs) > tolerance + margin + 1e-9 * abs(theirs)):
+            return str(name)
+    return None

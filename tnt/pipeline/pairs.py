@@ -69,14 +69,21 @@ def _large_categories(encoded: Encoded) -> int:
     return int((np.diff(encoded.field_starts) >= 50).sum())
 
 
+def _are_possible(encoded: Encoded, config: settings.Student) -> bool:
+    """Terms are built from mean residuals, so quantiles have none."""
+    target = encoded.labels.target
+    suits_task = target.outputs <= _MOST_OUTPUTS and (target.task.predicts_mean or target.task.has_queries)
+    return bool(config.pair_terms) and suits_task and encoded.rows("train") >= _FEWEST_ROWS
+
+
 def are_likely(encoded: Encoded, config: settings.Student) -> bool:
     """Whether the table is of the kind that pair terms help most, which has a few categories of many values."""
-    return bool(config.pair_terms) and 2 <= _large_categories(encoded) <= _MOST_FACTORED_COLUMNS
+    return _are_possible(encoded, config) and 2 <= _large_categories(encoded) <= _MOST_FACTORED_COLUMNS
 
 
 def pair_time_share(encoded: Encoded, config: settings.Student) -> float:
     """The share of a budget that the student keeps for its pair terms."""
-    if not config.pair_terms or encoded.rows("train") < _FEWEST_ROWS:
+    if not _are_possible(encoded, config):
         return 0.0
     return 0.55 if are_likely(encoded, config) else 0.1 if _large_categories(encoded) < 2 else 0.15
 
@@ -97,13 +104,7 @@ def add_pair_terms(
     encoder, target = encoded.encoding.get().encoder, encoded.labels.target
     # A pair's amounts follow no order, so they could undo a monotone column's.
     columns = _columns(encoder, trees, set(configuration.monotone_columns(config, encoder.columns, target)))
-    if (
-        not config.pair_terms
-        or len(columns) < 2
-        or encoded.rows("train") < _FEWEST_ROWS
-        or target.outputs > _MOST_OUTPUTS
-        or not (target.task.predicts_mean or target.task.has_queries)  # Terms are built from mean residuals.
-    ):
+    if not _are_possible(encoded, config) or len(columns) < 2:
         return None
     if run.clock.left < (6 if run.engine.is_distributed else 0.5):
         run.clock.left_out.append("the search for pair terms")

@@ -35,6 +35,7 @@ from tnt.pipeline.student import TrainedStudent
 from tnt.pipeline.teacher import TrainedTeacher
 from tnt.runtime import ownership, shards, storage
 from tnt.runtime.run import Run
+from tnt.runtime.shards import Shard
 from tnt.settings import Gate
 
 RECORD_FORMAT = 1
@@ -172,15 +173,15 @@ def record(
     }
 
 
-def _learned(run: Run, prepared: Prepared) -> Learned:
+def _learned(run: Run, prepared: Prepared, caught_up: list[Shard]) -> Learned:
     """Validation rows count too, since they stop the training and a refit learns from them."""
-    rows = [shard for shard in prepared.encoded.shards if shard.split != "test"]
+    rows = [shard for shard in prepared.encoded.shards if shard.split != "test" or shard in caught_up]
     learned = Learned.of(run.engine, f"{run.work}/split", rows, prepared.statistics.roles.time)
     return learned.after(prepared.earlier.learned) if prepared.earlier else learned
 
 
-def release(run: Run, prepared: Prepared, model: Model, record: dict[str, Any], out: str) -> None:
-    """Show the metrics, and publish the model unless it misses a gate."""
+def judge(run: Run, model: Model, record: dict[str, Any], out: str) -> None:
+    """Show the metrics. A model that misses a gate goes to the folder of rejected ones, and ends the run."""
     settings, results = run.settings, record["results"]
     judged = "test" if "test" in results else "validation"
     metrics, last, missed = results[judged]["metrics"], settings.plan.last, None
@@ -194,22 +195,37 @@ def release(run: Run, prepared: Prepared, model: Model, record: dict[str, Any], 
     run.reporter.closing_table(judged, metrics, {last: mark}, repeated=kind)
     if "comparison" in results[judged]:
         run.reporter.say(gate.describe(results[judged]["comparison"], judged))
-    if settings.gate.no_worse_than:
-        rival = storage.absolute(settings.gate.no_worse_than)
-        record["compared_with"] = "." if rival == out else rival
     if "out_of_bag" in results:
         run.reporter.closing_table("out-of-bag", results["out_of_bag"]["metrics"], {})
     if settings.columns.teacher:
         run.reporter.fidelity(settings.columns.teacher, results[judged]["fidelity"])
-    learned = None if missed else _learned(run, prepared).stored()
-    run.confirm_lock()
-    model.measurements = measurements_of(record)
-    ownership.check_run(out, is_gated=settings.gate != Gate())  # Again, since training may have taken hours.
     if missed:
+        _ready(run, model, record, out)
         versions.publish(f"{out}/rejected", model, record, keeps_history=False)
         raise GateError(f"{missed} It was not published; its report is in {out}/rejected.")
+
+
+def _ready(run: Run, model: Model, record: dict[str, Any], out: str) -> None:
+    if run.settings.gate.no_worse_than:
+        rival = storage.absolute(run.settings.gate.no_worse_than)
+        record["compared_with"] = "." if rival == out else rival
+    run.confirm_lock()
+    model.measurements = measurements_of(record)
+    ownership.check_run(out, is_gated=run.settings.gate != Gate())  # Again, since training may have taken hours.
+
+
+def release(
+    run: Run, prepared: Prepared, model: Model, record: dict[str, Any], caught_up: list[Shard], out: str
+) -> None:
+    """`caught_up` has the held-out rows that the model has learned from since it was measured."""
+    if caught_up:
+        record |= illustrate(model, *_sample(prepared.encoded, "validation", _IMPORTANCE_ROWS), run.settings.plan.last)
+        record["caught_up"] = rows = sum(shard.rows for shard in caught_up)
+        run.reporter.say(f"The model has since learned from {rows:,} held-out rows too.", caught_up=rows)
+    learned = _learned(run, prepared, caught_up).stored()
+    _ready(run, model, record, out)
     if (replaced := versions.current(out)) and store.read_measurements(f"{out}/model", replaced).get("edits"):
         run.reporter.warn(f"The new model replaces {replaced}, and has none of its edits. Make them again if need be.")
     versions.publish(out, model, record, learned)
     ownership.remove_rejected(out)
-    run.reporter.say(f"Model: {out}/model   Report: {out}/report.html" if settings.report else f"Model: {out}/model")
+    run.reporter.say(f"Model: {out}/model" + f"   Report: {out}/report.html" * run.settings.report)

@@ -9,12 +9,12 @@ from tnt.model import versions
 from tnt.model.model import Model
 from tnt.model.predictor import Predictor
 from tnt.model.voting import Voting
-from tnt.pipeline import budget, configuration, evaluate, forgetting, gate, publish, reruns, student, teacher
+from tnt.pipeline import budget, catch_up, configuration, evaluate, forgetting, gate, publish, reruns, student, teacher
 from tnt.pipeline.prepare import Prepared
 from tnt.pipeline.resuming import save_settings
 from tnt.pipeline.student import TrainedStudent
 from tnt.pipeline.teacher import TrainedTeacher
-from tnt.pipeline.warm import update
+from tnt.pipeline.warm import kept_teacher, update
 from tnt.runtime import storage
 from tnt.runtime.run import Run
 from tnt.settings import STAGES
@@ -31,7 +31,9 @@ def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
         return kept
     _check_base(prepared, training, out)
     incumbent = gate.incumbent(run, prepared, out)
-    budget.plan(run, encoded)
+    newest = catch_up.held_out(run, prepared) if catch_up.is_possible(run) else []
+    set_aside = catch_up.TIME_SHARE * run.clock.left if newest and run.clock.budget else 0.0
+    budget.plan(run, encoded, set_aside)
 
     if earlier:
         run.settings, first_stage, forest = update.as_run(run, earlier), None, earlier.model.parts.forest
@@ -52,10 +54,18 @@ def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
     model = publish.assemble(run, prepared, forest, candidates[run.settings.plan.last])
     publish.verify(model, prepared.encoded)
     record = publish.record(run, prepared, trained_teacher, students, results, model) | {"shipped": shipped}
+    publish.judge(run, model, record, out)
+    network = update.teacher_to_keep(run, encoded, model.parts.predictor, trained_teacher)
+    if newest:
+        run.clock.reserved -= set_aside
+        model, prepared, network = catch_up.catch_up(run, prepared, model, network, newest)
+    elif catch_up.held_out(run, prepared) and not run.settings.columns.data_kind:
+        run.reporter.warn("This kind of model cannot be updated, so it has not learned from the newest, held-out rows.")
     budget.announce(run)
-    publish.release(run, prepared, model, record, out)
-    reruns.remember(out, replace(training, version=str(versions.current(out))))
-    update.keep_teacher(run, encoded, model, trained_teacher)
+    publish.release(run, prepared, model, record, newest, out)
+    version = str(versions.current(out))
+    reruns.remember(out, replace(training, version=version))
+    kept_teacher.write(run.work.removesuffix("/work"), version, network if run.settings.keep_work else None)
     return model
 
 

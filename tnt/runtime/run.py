@@ -21,7 +21,7 @@ Value = TypeVar("Value")
 
 
 # These only read finished models, or say where the work runs. Nothing in a work file depends on them.
-_AFTER_THE_WORK = ("api.py", "cli", "explain", "export", "report", "sklearn.py", "spark", "tracking.py")
+_AFTER_THE_WORK = ("api.py", "cli", "export", "report", "sklearn.py", "spark", "tracking.py")
 
 
 def _source(entry: Traversable) -> bytes:

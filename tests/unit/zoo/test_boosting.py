@@ -1,7 +1,6 @@
 """The GBDT first stage and Algorithm 2, against plain implementations."""
 
 import dataclasses
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +8,7 @@ import torch
 from helpers import mixed_table, prepared, stored
 
 from tnt import settings, tasks
+from tnt.forest.grower import Grower
 from tnt.tasks.classification import logit
 from tnt.teacher.inputs import Inputs
 from tnt.zoo.boosting import ensembles, stage
@@ -31,14 +31,14 @@ def grown(run, encoded, kind="gbdt", **changes):
 @pytest.mark.parametrize(
     ("kind", "task"), [("gbdt", "binary"), ("gbdt", "multiclass"), ("adaboost", "multiclass"), ("cdt", "binary")]
 )
-def test_boosting_goes_on_from_its_checkpoint(tmp_path, kind, task):
+def test_boosting_goes_on_from_its_checkpoint(tmp_path, monkeypatch, kind, task):
     run, encoded = prepared(mixed_table(1500, task), tmp_path, {"training.checkpoint_seconds": 0})
     whole = grown(run, encoded, kind, per_class=True, trees=5, ties="lowest")
-    grown(run, encoded, kind, per_class=True, trees=2)
-    saved = Path(run.work, "forest2/_trees.safetensors")
-    before = saved.read_bytes()
+    saved = grown(run, encoded, kind, per_class=True, trees=2)
+    grow, counts = Grower.grow, []
+    monkeypatch.setattr(Grower, "grow", lambda *arguments: counts.append(1) or grow(*arguments))
     resumed = grown(run, encoded, kind, per_class=True, trees=5)
-    assert saved.read_bytes() != before or kind == "cdt"
+    assert len(counts) == len(whole.feature) - len(saved.feature) > 0
     for name, array in vars(whole).items():
         np.testing.assert_array_equal(getattr(resumed, name), array)
 

@@ -89,6 +89,8 @@ class Encoded:
     field_starts: np.ndarray
     # In an update: the model's pair terms, for the merged vocabulary. Training takes them as an offset.
     fixed_pairs: Shared[PairTerms] | None = None
+    # In catching up: the training shards that count in the encodings, and then serve as validation rows, out of fold.
+    stopping: list[Shard] | None = None
 
     def earlier_pairs(self) -> PairTerms | None:
         return self.fixed_pairs.get() if self.fixed_pairs else None
@@ -102,7 +104,10 @@ class Encoded:
         return context
 
     def split(self, name: str) -> list[Shard]:
-        return [shard for shard in self.shards if shard.split == name]
+        if self.stopping is None or name == "test":
+            return [shard for shard in self.shards if shard.split == name]
+        # Of very few rows, one side may have got none.
+        return [shard for shard in self.shards if (shard in self.stopping) == (name == "validation")] or self.shards
 
     def rows(self, name: str) -> int:
         return sum(shard.rows for shard in self.split(name))

@@ -85,7 +85,6 @@ class Earlier:
                 "A model stores how many rows each category had, not their weights, so those count as average."
             )
         config, recorded = resolve(inherited), (record or {}).get("shrinkage", {}).get("categories", {})
-        fixed = config.features.prior_rows if not isinstance(config.features.prior_rows, str) else 20.0
         half_life = given.half_life or config.half_life
         return cls(
             model=model,
@@ -95,11 +94,32 @@ class Earlier:
             rows=training["rows"],
             fading=0.5 ** (1 / half_life) if half_life else 1.0,
             count_rows=training["count_rows"],
-            prior_rows={name: recorded.get(name, {}).get("prior_rows", fixed) for name in parts.encoder.names},
+            prior_rows=_prior_rows(model, config, recorded),
             teacher=kept_teacher.read(run, version),
             tables=training.get("tables", [record["fingerprint"]] if record else []),
             learned=Learned.restored(versions.learned_rows(run, version)),
             notes=notes,
+        )
+
+    @classmethod
+    def of_this_run(
+        cls, model: Model, config: Settings, shrinkage: dict[str, dict[str, float]], teacher: "Stored | None"
+    ) -> "Earlier":
+        """A model that has just been measured, and is to catch up. Its rows are of the same run, so none fade."""
+        training = model.parts.summary["training"]
+        return cls(
+            model=model,
+            run="",
+            version=store.name_of(model),
+            settings={},
+            rows=training["rows"],
+            fading=1.0,
+            count_rows=training["count_rows"],
+            prior_rows=_prior_rows(model, config, shrinkage),
+            teacher=teacher,
+            tables=training["tables"],
+            learned=None,
+            notes=[],
         )
 
     def under(self, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -140,6 +160,11 @@ class Earlier:
         return dataclasses.replace(roles, inputs=inputs).with_categories(
             name for name in inputs if kinds[name].kind == "category"
         )
+
+
+def _prior_rows(model: Model, config: Settings, shrinkage: dict[str, dict[str, float]]) -> dict[str, float]:
+    fixed = config.features.prior_rows if not isinstance(config.features.prior_rows, str) else 20.0
+    return {name: shrinkage.get(name, {}).get("prior_rows", fixed) for name in model.parts.encoder.names}
 
 
 def _check_model(model: Model, given: Settings, about: str) -> None:

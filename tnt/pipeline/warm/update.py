@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tnt import registry, settings
-from tnt.model.model import Model
 from tnt.model.paired_trees import PairedTrees
-from tnt.model.predictor import Predictor
+from tnt.model.predictor import Predictor, Stored
 from tnt.model.soft_trees import SoftTrees
 from tnt.pairs.fitting import is_clearly_lower
 from tnt.pipeline import blend, boosting, configuration, teacher, tuning, workers
@@ -25,7 +24,7 @@ from tnt.pipeline.preparation.canonical import inputs
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.pipeline.student import TrainedStudent, constraints_of
 from tnt.pipeline.teacher import TrainedTeacher
-from tnt.pipeline.warm import kept_teacher, merging, pair_vectors
+from tnt.pipeline.warm import merging, pair_vectors
 from tnt.pipeline.warm.earlier import Earlier
 from tnt.pipeline.warm.new_values import with_new_values
 from tnt.runtime import shards
@@ -44,23 +43,16 @@ _BLENDED_ROWS = 50_000
 _MOST_TREES = 5000
 
 
-def keep_teacher(run: Run, encoded: Encoded, model: Model, trained: TrainedTeacher | None) -> None:
-    """Store the first network for a later update, where one could use it: not beside pair terms, or with items."""
-    assert model.origin
-    stored, parts = None, model.parts
-    is_usable = isinstance(parts.predictor, SoftTrees) and not (
-        parts.featurizer or parts.encoder.bags or run.settings.forest.source
-    )
-    if (
-        run.settings.keep_work
-        and is_usable
-        and trained
-        and trained.blueprint
-        and not registry.is_custom(trained.blueprint.teacher)
-    ):
-        members, units = [trained.weights[0].read()], encoded.labels.score_units
-        stored = registry.load(registry.NETWORK_PREDICTOR)(trained.blueprint, members, None, *units).stored()
-    kept_teacher.write(run.work.removesuffix("/work"), model.origin[1], stored)
+def teacher_to_keep(run: Run, encoded: Encoded, saved: Predictor, trained: TrainedTeacher | None) -> Stored | None:
+    """The first network, for a later update, where one could use it: not beside pair terms, or with items."""
+    others = run.settings.columns.data_kind or encoded.encoding.get().encoder.bags or run.settings.forest.source
+    if not isinstance(saved, SoftTrees) or others or not (trained and trained.blueprint):
+        return None
+    if registry.is_custom(trained.blueprint.teacher):
+        return None
+    members, units = [trained.weights[0].read()], encoded.labels.score_units
+    stored: Stored = registry.load(registry.NETWORK_PREDICTOR)(trained.blueprint, members, None, *units).stored()
+    return stored
 
 
 def as_run(run: Run, earlier: Earlier) -> settings.Settings:

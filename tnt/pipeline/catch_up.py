@@ -1,0 +1,105 @@
+"""The last stage before publishing: learning from the rows that were held out to measure the model.
+
+With an order in time those are the newest rows, which say most about tomorrow's. In an update they would be lost for
+good. Catching up is an update on them. All of them go into the counts, means and amounts. The trees are tuned on most
+of them, and the rest say when to stop.
+"""
+
+import dataclasses
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tnt.features.hashing import uniform
+from tnt.model.model import Model
+from tnt.model.predictor import Predictor, Stored
+from tnt.pipeline import configuration, forgetting, publish
+from tnt.pipeline.preparation import encode
+from tnt.pipeline.preparation.encode import Encoded
+from tnt.pipeline.preparation.statistics import MIN_ROWS
+from tnt.pipeline.prepare import Prepared
+from tnt.pipeline.warm import update
+from tnt.pipeline.warm.earlier import Earlier
+from tnt.runtime import shards
+from tnt.runtime.progress import Reporter, Update
+from tnt.runtime.run import Run, Shared
+from tnt.runtime.shards import Shard
+
+TIME_SHARE = 0.2  # Of a budget.
+_STOPPING_SHARE, _MOST_STOPPING_ROWS = 0.2, 30_000
+_STOPS, _BLOCK = 11, 12  # salts
+
+
+class CaughtUp(NamedTuple):
+    model: Model
+    prepared: Prepared  # The run's own rows, with that model's encoder.
+    teacher: Stored | None
+
+
+def held_out(run: Run, prepared: Prepared) -> list[Shard]:
+    """The rows to catch up on. A new run's random tenths are not worth it, and given test rows never count."""
+    if not (run.settings.columns.time or prepared.earlier):
+        return []
+    encoded = prepared.encoded
+    found = encoded.split("validation") + ([] if prepared.given_test else encoded.split("test"))
+    return found if sum(shard.rows for shard in found) >= MIN_ROWS else []
+
+
+def is_possible(run: Run) -> bool:
+    """Only a model that can be updated can catch up."""
+    return configuration.column_trees_obstacle(run.settings, "an update") is None
+
+
+def _as_training_rows(source: str, folder: str, folds: int, share: float, job: tuple[int, Shard]) -> list[Shard]:
+    """Write a shard again as two, in random blocks. The one with an odd number has that share of the rows."""
+    number, shard = job
+    table, written = shards.read_table(shard.path(source)), []
+    unit = next(name for name in ("group", "query", "key") if name in table.column_names)
+    keys = table[unit].to_numpy().view(np.uint64)
+    blocks = (uniform(keys, _BLOCK) * folds).astype(np.int8)
+    table = table.set_column(table.column_names.index("block"), "block", [blocks])
+    for stops in (False, True):
+        if len(part := table.filter((uniform(keys, _STOPS) < share) == stops)):
+            written.append(Shard("train", 2 * number + stops, len(part)))
+            shards.write_table(written[-1].path(folder), part)
+    return written
+
+
+def _updated(
+    run: Run, prepared: Prepared, earlier: Earlier, rows: list[Shard], folder: str, _: Update
+) -> tuple[Predictor, Encoded, Stored | None]:
+    # The rows have one place in time, after all others, so each may see every other block of them.
+    settings = dataclasses.replace(run.settings, columns=dataclasses.replace(run.settings.columns, time=None))
+    inner = Run(run.engine, settings, folder, Reporter(quiet=True), run.confirm_lock, clock=run.clock)
+    inner.settings, split = update.as_run(inner, earlier), f"{folder}/split"
+    share = min(_STOPPING_SHARE, _MOST_STOPPING_ROWS / sum(shard.rows for shard in rows))
+    write = partial(_as_training_rows, f"{run.work}/split", split, settings.features.folds, share)
+    written = [shard for parts in run.engine.map(write, list(enumerate(rows))) for shard in parts]
+    fit = partial(encode.fit_and_encode, inner, prepared.statistics, written, {}, earlier, split)
+    encoded = dataclasses.replace(inner.stage("encode", None, fit), stopping=[s for s in written if s.number % 2])
+    teacher = update.teach(inner, encoded, earlier)
+    (student,) = update.train(inner, encoded, earlier)
+    own = dataclasses.replace(prepared, encoded=encoded, earlier=earlier)
+    encoded = forgetting.without_needless_values(inner, own, None).encoded
+    predictor = student.predictor.shifted(float(np.log(settings.negative_rate)))
+    return predictor, encoded, update.teacher_to_keep(inner, encoded, predictor, teacher)
+
+
+def catch_up(run: Run, prepared: Prepared, measured: Model, teacher: Stored | None, rows: list[Shard]) -> CaughtUp:
+    encoding, about = prepared.encoded.encoding.get(), measured.parts.summary
+    earlier = Earlier.of_this_run(measured, run.settings, encoding.shrinkage, teacher)
+    predictor, encoded, teacher = run.stage(
+        "catch_up", earlier.version, partial(_updated, run, prepared, earlier, rows)
+    )
+    # The plots and the reference for drift still come from the rows of the whole run.
+    encoding = dataclasses.replace(encoding, encoder=encoded.encoding.get().encoder)
+    shared = Shared.write(f"{run.work}/catch_up/_encoding.safetensors", encoding)
+    prepared = dataclasses.replace(prepared, encoded=dataclasses.replace(prepared.encoded, encoding=shared))
+    model = publish.assemble(run, prepared, measured.parts.forest, predictor)
+    model.parts.summary["training"]["rows"] += sum(shard.rows for shard in rows)
+    # No row is new to this model any more, so only the measured one can say how often a value is unseen.
+    for own, before in zip(model.parts.summary["columns"], about["columns"], strict=True):
+        own |= {"unseen": before["unseen"]} if "unseen" in before else {}
+    publish.verify(model, prepared.encoded)
+    return CaughtUp(model, prepared, teacher)
