@@ -70,7 +70,7 @@ def test_a_retraining_on_rows_that_updates_have_learned_is_held_to_the_old_figur
         updated = tnt.train(night, None, tmp_path, settings={"warm_start": tmp_path, "report": False}, quiet=True)
     gated = FAST | {"columns.time": "day", "gate.no_worse_than": str(tmp_path)}
     with pytest.raises(tnt.GateError, match="on its own held-out rows"):
-        train(frame, tmp_path / "weak", gated | {"student.trees": 1, "student.depth": 1})
+        train(frame.assign(y=[*frame["y"][:2400][::-1], *frame["y"][2400:]]), tmp_path / "weak", gated)
     tnt.train(frame, "y", tmp_path, settings=gated)
     assert "own held-out figures" in capsys.readouterr().err
     assert metrics_of(tmp_path)["test"]["incumbent"]["auc"] == updated.metrics["auc"]

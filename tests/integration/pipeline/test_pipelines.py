@@ -115,8 +115,8 @@ def test_compare_runs_a_shared_stage_once_and_prints_one_table(cli, tmp_path):
 def test_every_kind_of_model_has_a_report_and_drift(compared, cli, tmp_path, name):
     run = saved(compared, name)
     mixed_table(100).to_parquet(tmp_path / "new.parquet")
-    assert cli("report", run, "--data", tmp_path / "new.parquet")[0] == 0
-    page = (run / "report.html").read_text()
+    assert cli("report", run, "--data", tmp_path / "new.parquet", "--out", tmp_path / "report.html")[0] == 0
+    page = (tmp_path / "report.html").read_text()
     assert page.count("(this model)") == 1 and "Partial dependence" in page and "<script>" not in page
     assert ("Its path in tree" in page) == (name in ("cart", "jsdt-mlp-sdt", "cdt"))
     assert cli("drift", run, tmp_path / "new.parquet")[0] == 0

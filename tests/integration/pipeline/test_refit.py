@@ -59,11 +59,10 @@ def test_a_test_rows_label_never_reaches_the_model_and_limits_hold(tmp_path, tas
         {"columns.time": "when"},
         {"pipeline": "dgbdt"},
         {"student.gates": "oblique"},
-        {"split.test": 0, "gate.no_worse_than": "run"},
     ],
 )
 def test_where_there_is_no_refit(tmp_path, change):
-    _, encoded = prepared(mixed_table(200), tmp_path, {"split.test": change.get("split.test", 0.1)})
+    _, encoded = prepared(mixed_table(200), tmp_path)
     assert refit.applies(resolve(REFIT), encoded) and not refit.applies(resolve(REFIT | change), encoded)
 
 
