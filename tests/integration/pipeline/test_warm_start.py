@@ -30,8 +30,8 @@ def encodings_of(model, name):
     return pd.DataFrame(encoder.encodings[slots], encoder.vocabulary.text[slots].to_pylist())[2:]
 
 
-def training_rows(run):
-    return pd.read_parquet(run / "work/split/train")
+def training_rows(run, splits="train"):
+    return pd.concat(map(pd.read_parquet, run.glob(f"work/split/{splits}/*.parquet")))
 
 
 @pytest.mark.parametrize(("half_life", "rows_per_counter"), [(None, 10_000), (1, 300)])
@@ -41,7 +41,7 @@ def test_counts_and_means_are_those_of_all_rows_with_the_earlier_ones_faded(
     monkeypatch.setattr(vocabularies, "_ROWS_PER_COUNTER", rows_per_counter)
     new = mixed_table(1000, "regression", seed=1).assign(city=lambda f: f["city"].replace("Oslo", "Lima"))
     found = encodings_of(update(new, runs("regression"), tmp_path, half_life=half_life), "city")
-    old_rows, new_rows = training_rows(runs("regression")), training_rows(tmp_path)
+    old_rows, new_rows = training_rows(runs("regression")), training_rows(tmp_path, "*")
     rows = pd.concat([old_rows.assign(weight=0.5 if half_life else 1.0), new_rows]).assign(
         total=lambda f: f["weight"] * f["label"]
     )
