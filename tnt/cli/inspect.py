@@ -19,6 +19,7 @@ from tnt.features.encoder import Rows
 from tnt.model import versions
 from tnt.model.model import Model
 from tnt.runtime import ownership, storage
+from tnt.runtime.lock import alone_in
 from tnt.runtime.progress import console
 
 _COLUMNS_SHOWN = 12
@@ -137,6 +138,9 @@ def write_report(
     if data is not None and not out:  # With its content in its name, it can replace no other report.
         path = f"{folder}/report-{hashlib.sha256(page).hexdigest()[:8]}.html"
     storage.write(path, page)
+    if not storage.exists(f"{folder}/run.json"):
+        with alone_in(folder):
+            versions.mend(folder)
     print(f"Wrote {path}")
 
 
