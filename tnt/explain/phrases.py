@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from tnt.errors import SHARED_ROWS
 from tnt.features.columns import Column
 from tnt.features.encoder import LARGEST, Encoder, Feature, Rows
 from tnt.features.values import plain, to_categories
@@ -129,7 +128,7 @@ def _listed(encoder: Encoder, feature: Feature, threshold: float, right: bool) -
     taken = (encoder.encodings[first:stop, feature.part].astype(float) > threshold) == right
     is_fewer = 2 * taken.sum() <= len(taken)
     slots = np.flatnonzero(taken == is_fewer).tolist()
-    if not 0 < len(slots) <= _MOST_LISTED or slots[-1] >= FIRST_VALUE + encoder.values_with(position, SHARED_ROWS):
+    if not 0 < len(slots) <= _MOST_LISTED or slots[-1] >= encoder.first_rare_slot(position):
         return None
     known, apart = encoder.vocabulary.values(position), {MISSING: "missing", UNSEEN: "unseen"}
     names = [f"'{known[slot - FIRST_VALUE]}'" for slot in slots if slot not in apart]

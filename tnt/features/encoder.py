@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tnt.errors import SHARED_ROWS
 from tnt.features.aliases import Aliases
 from tnt.features.bags import Bag
 from tnt.features.columns import Column
@@ -163,6 +164,10 @@ class Encoder:
         """How many of a category column's first values each had that many training rows."""
         logs = self.encodings[self.vocabulary.starts[position] + FIRST_VALUE : self.vocabulary.starts[position + 1], 0]
         return int(np.cumprod(np.expm1(logs.astype(float)) * self.rows_a_count >= rows - 0.01).sum())
+
+    def first_rare_slot(self, position: int) -> int:
+        """Within a category column, the slot from which values have too few rows to be named in what is shared."""
+        return FIRST_VALUE + self.values_with(position, SHARED_ROWS)
 
     def first_values(self, counts: dict[int, int]) -> "Encoder":
         """With only so many of the first values or items of each of these columns. The others are then unseen."""

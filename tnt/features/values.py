@@ -242,31 +242,31 @@ def to_categories(name: str, column: pa.Array) -> pa.Array:
     return text
 
 
-def to_items(name: str, column: pa.Array) -> pa.Array:
-    """An item is read as a category is. A missing cell is an empty list."""
-    if column.null_count == len(column):
-        return pa.repeat(pa.scalar("", pa.large_string()), len(column))
-    if declared_kind(name, column.type) != "list":
+def _flattened(name: str, column: pa.Array, kinds: tuple[Kind, ...], of_what: str) -> tuple[pa.Array, np.ndarray]:
+    """The entries of a column of lists, end to end, and how many each row has. A missing cell has none."""
+    if declared_kind(name, column.type) not in kinds:
         raise InputError(
-            f"Column {shown(name)} must hold lists of text or integers, but has {str(column.type)[:60]}. "
+            f"Column {shown(name)} must hold lists of {of_what}, but has {str(column.type)[:60]}. "
             "Give it as lists, in Parquet, JSON or a frame."
         )
     sizes = pc.list_value_length(column).fill_null(0).to_numpy()
     items.check_size(name, sizes.max())
-    return items.joined(to_categories(name, plain(column.flatten())), sizes)
+    return plain(column.flatten()), sizes
+
+
+def to_items(name: str, column: pa.Array) -> pa.Array:
+    """An item is read as a category is. A missing cell is an empty list."""
+    if column.null_count == len(column):
+        return pa.repeat(pa.scalar("", pa.large_string()), len(column))
+    entries, sizes = _flattened(name, column, ("list",), "text or integers")
+    return items.joined(to_categories(name, entries), sizes)
 
 
 def to_vectors(name: str, column: pa.Array) -> pa.Array:
     if column.null_count == len(column):
         return to_items(name, column)
-    if declared_kind(name, column.type) not in ("list", "vector"):
-        raise InputError(
-            f"Column {shown(name)} must hold lists of numbers, but has {str(column.type)[:60]}. "
-            "Give it as lists, in Parquet, JSON or a frame."
-        )
-    sizes = pc.list_value_length(column).fill_null(0).to_numpy()
-    items.check_size(name, sizes.max())
-    return vectors.joined(to_numbers(name, plain(column.flatten())), sizes)
+    entries, sizes = _flattened(name, column, ("list", "vector"), "numbers")
+    return vectors.joined(to_numbers(name, entries), sizes)
 
 
 def to_words(name: str, column: pa.Array) -> pa.Array:

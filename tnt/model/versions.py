@@ -139,7 +139,7 @@ def _check_base(model: Model, run: str) -> None:
     """An edit replaces the version that it was made from, or one whose edits it includes."""
     if not model.origin or storage.identity(model.origin[0]) != storage.identity(run) or not current(run):
         return
-    if store.name_of(model) in (model.origin[1], current(run)) or not model.edits:
+    if not model.edits or store.name_of(model) in (model.origin[1], current(run)):
         return  # Saving a stored version again is a way to go back to it.
     now = store.read_measurements(f"{run}/model", str(current(run)))
     theirs = now.get("edits", [])

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tnt.errors import SHARED_ROWS
 from tnt.explain import perturbation, phrases, summary
 from tnt.features.encoder import Encoder, Rows
-from tnt.features.vocabulary import FIRST_VALUE, UNSEEN
+from tnt.features.vocabulary import UNSEEN
 from tnt.model.effects import on_grid
 from tnt.model.model import Model
 from tnt.pipeline.preparation.encode import signal_of
@@ -54,7 +54,7 @@ def _cell(encoder: Encoder, table: pa.Table, rows: Rows, row: int, column: int, 
     about, position = encoder.columns[column], encoder.position[column]
     if about.kind == "category":
         slot = rows.slots[position, row] - encoder.vocabulary.starts[position]
-        if slot == UNSEEN or slot >= FIRST_VALUE + encoder.values_with(position, SHARED_ROWS):
+        if slot == UNSEEN or slot >= encoder.first_rare_slot(position):
             return f"{about.name} has a rare value"
     elif about.is_bag:
         encoder = encoder.first_values({column: encoder.bag_of[column].shared})

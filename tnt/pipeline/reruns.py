@@ -1,6 +1,5 @@
 """Running a training again must not undo what was done to its model since: an edit, or a rollback."""
 
-import copy
 import dataclasses
 import hashlib
 import json
@@ -79,7 +78,7 @@ def kept_model(run: Run, out: str, training: Training) -> Model | None:
 
 def _with_outputs(model: Model, settings: Settings, sections: set[str], out: str) -> Model:
     assert model.origin
-    parts, record = model.parts, copy.deepcopy(versions.record_of(*model.origin))
+    parts, record = model.parts, versions.record_of(*model.origin)
     if "reasons" in sections:
         parts = dataclasses.replace(parts, reasons=settings.reasons)
     if "decision" in sections and parts.task.has_positive_class:

@@ -8,10 +8,8 @@ import numpy as np
 import pandas as pd
 
 from tnt import tasks
-from tnt.errors import SHARED_ROWS
 from tnt.explain import phrases
 from tnt.explain.results import Term
-from tnt.features.vocabulary import FIRST_VALUE
 from tnt.model import points
 from tnt.model.effects import on_grid
 from tnt.model.model import Model
@@ -142,7 +140,7 @@ def _points(model: Model, record: dict[str, Any]) -> dict[str, Any] | None:
         (encoder.names[i], name)
         for i, bands in table.bands.items()
         if i in encoder.categories
-        for name in bands.names[FIRST_VALUE + encoder.values_with(encoder.position[i], SHARED_ROWS) :]
+        for name in bands.names[encoder.first_rare_slot(encoder.position[i]) :]
     }
     lines = table.table()
     is_named = [not rare & {(a, b), (c, d)} for a, b, c, d, _ in lines.itertuples(index=False)]

@@ -155,8 +155,10 @@ def _fit_bins(
     """An update keeps its model's features, and the bins that a kept teacher reads."""
     if earlier:
         rows_a_count = (earlier.fading * earlier.rows + sum(shard.rows for shard in train)) / earlier.count_rows
-        as_before = {"features": earlier.model.parts.encoder.features, "rows_a_count": rows_a_count}
-        encoding = dataclasses.replace(encoding, encoder=dataclasses.replace(encoding.encoder, **as_before))  # type: ignore[arg-type]
+        as_before = dataclasses.replace(
+            encoding.encoder, features=earlier.model.parts.encoder.features, rows_a_count=rows_a_count
+        )
+        encoding = dataclasses.replace(encoding, encoder=as_before)
     features = encoding.encoder.features
     heads = shards.heads(train, min(200_000, _SAMPLE_CELLS // len(features)))
     sample = np.hstack([encoding.features(shard, *encoding.read(shard)) for shard in heads])

@@ -131,7 +131,8 @@ def _lengths(lists: pa.Array) -> set[int]:
 
 def _kind_of_lists(name: str, kinds: set[Kind], lengths: set[int]) -> Kind:
     """Lists of numbers that all have one length are vectors, but a single integer is more likely an item."""
-    if len(lengths) == 1 and min(lengths) > ("vector" not in kinds):
+    shortest = 1 if "vector" in kinds else 2
+    if len(lengths) == 1 and min(lengths) >= shortest:
         return "vector"
     if "vector" in kinds:
         raise InputError(

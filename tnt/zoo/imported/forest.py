@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tnt.errors import SHARED_ROWS
 from tnt.explain import phrases
 from tnt.features.encoder import Encoder, Rows
-from tnt.features.vocabulary import FIRST_VALUE
 from tnt.forest.forest import Forest
 from tnt.kernels.compiled import kernel
 
@@ -81,9 +79,7 @@ class Imported(Forest):
             threshold = min(threshold, np.nextafter(value, -np.inf)) if right else max(threshold, value)
             return f"{name} {'>' if right else '≤'} {phrases.bound(threshold, [value])}"
         text = encoder.vocabulary.text[row.slots[position, 0]].as_py()
-        if row.slots[position, 0] - encoder.vocabulary.starts[position] - FIRST_VALUE >= encoder.values_with(
-            position, SHARED_ROWS
-        ):
+        if row.slots[position, 0] - encoder.vocabulary.starts[position] >= encoder.first_rare_slot(position):
             return f"{name} has a rare value"
         return f"{name} is '{text}'" if text else f"{name} is missing or unseen"
 
