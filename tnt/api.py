@@ -189,9 +189,9 @@ def _prepared(
 
     for each in configs:
         configuration.check(each)
-    if len({each.plan.needs_images for each in configs}) > 1:
+    if len({each.models.needs_images for each in configs}) > 1:
         raise InputError("A deep forest reads pixels and a network its own features, so train them in separate runs.")
-    config, networks = configs[0], networks and any(each.plan.last != "forest" for each in configs)
+    config, networks = configs[0], networks and any(each.models.last != "forest" for each in configs)
     on_spark = any(frames.is_spark(each) or (is_path(each) and needs_spark(format)) for each in (data, test))
     engine = engine or ("spark" if on_spark or master or is_path(data) else "local")
     if engine not in ("spark", "local") or (engine == "local" and on_spark):
@@ -241,7 +241,7 @@ def resume(out: str, changes: dict[str, Any], engine: EngineName | None, master:
     clock = Clock(config.time_budget)
     ownership.check_run(folder, is_gated=config.gate != Gate())
     ownership.check_work(folder, [], writes_log=False)
-    trained = config.plan.last == "forest" or storage.exists(f"{work}/{config.plan.last}/_result.safetensors")
+    trained = config.models.last == "forest" or storage.exists(f"{work}/{config.models.last}/_result.safetensors")
     networks = until in ("teacher", "student") or (until == "evaluate" and not trained)
     with _started(config, folder, engine or "spark", master, None, networks, False) as (run, _):
         # The settings are read again, now that no other run can change them.
@@ -338,7 +338,7 @@ def with_format_defaults(format: str | None, label: str | None, config: Settings
         return label or "label", resolve(
             config.as_given(), {"columns.categorical": config.columns.categorical + hashed}
         )
-    if (format == "images" or config.plan.needs_images) and not config.columns.image:
+    if (format == "images" or config.models.needs_images) and not config.columns.image:
         # A folder of images names its columns so.
         return label or "label", resolve(config.as_given(), {"columns.image": "image"})
     if (label := config.columns.teacher if label is None else label) is None:

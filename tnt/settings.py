@@ -15,7 +15,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainVa
 
 from tnt import tasks
 from tnt.errors import InputError, shown
-from tnt.plan import Plan
+from tnt.pipeline_spec import PipelineSpec
 from tnt.tasks import Task
 
 Count = Annotated[int, Field(ge=1)]
@@ -285,7 +285,7 @@ class Reasons(_Section):
 @dataclass(frozen=True)
 class Settings(_Section):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-    pipeline: Annotated[str, AfterValidator(lambda name: str(Plan.parse(name)))] = "jsdf-deepfm-dgbdt"
+    pipeline: Annotated[str, AfterValidator(lambda name: str(PipelineSpec.parse(name)))] = "jsdf-deepfm-dgbdt"
     task: Annotated[str, AfterValidator(_known_task)] | None = None
     quantiles: Levels = (0.1, 0.5, 0.9)
     tweedie_power: Annotated[float, Field(gt=1, lt=2)] = 1.5
@@ -329,8 +329,8 @@ class Settings(_Section):
         return task.with_parameters({name: getattr(self, key) for name, key in task.settings.items()})
 
     @property
-    def plan(self) -> Plan:
-        return Plan.parse(self.pipeline)
+    def models(self) -> PipelineSpec:
+        return PipelineSpec.parse(self.pipeline)
 
 
 STAGES = ("prepare", "forest", "embed", "teacher", "student", "evaluate")
@@ -407,7 +407,7 @@ def resolve(*layers: Mapping[str, Any] | None) -> Settings:
 
 def require_plain_table(given: Mapping[str, Any]) -> None:
     config = resolve(given)
-    if config.columns.data_kind or config.plan.needs_images:
+    if config.columns.data_kind or config.models.needs_images:
         raise InputError("The estimators take one example a row. For sequences and images, use tnt.train.")
 
 

@@ -11,7 +11,7 @@ from tnt.runtime.shards import Shard
 from tnt.training import loop
 from tnt.training.batches import Rows
 from tnt.training.learner import Learner
-from tnt.training.tables import DENSE_LIMIT, Table
+from tnt.training.tables import DENSE_LIMIT, EmbeddingTable
 
 COLUMNS = ["key", "fields", "features", "label", "weight"]
 
@@ -41,7 +41,7 @@ class Small(Learner):
     def __init__(self, rate=0.05):
         super().__init__(tasks.BINARY)
         torch.manual_seed(0)
-        self.table, self.linear = Table(DENSE_LIMIT + 1, 1, 0.01), torch.nn.Linear(3, 1)
+        self.table, self.linear = EmbeddingTable(DENSE_LIMIT + 1, 1, 0.01), torch.nn.Linear(3, 1)
         self.rate, self.seen = rate, []
 
     def forward(self, batch):

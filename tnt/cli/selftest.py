@@ -92,7 +92,7 @@ def _check_training(given: dict[str, Any], folder: str, engine: api.EngineName) 
     metrics = storage.read_json(f"{folder}/run/metrics.json")
     for stage, seconds in metrics["seconds"].items():
         _say(stage, f"{_ROWS / seconds:,.0f} rows/s")
-    auc = metrics.get("test", metrics["validation"])[resolve(given).plan.last]["auc"]
+    auc = metrics.get("test", metrics["validation"])[resolve(given).models.last]["auc"]
     if not auc >= _LEAST_AUC:
         raise ClusterError(f"The model learned too little: its AUC is {auc}, where {_LEAST_AUC} is the least.")
     _say("model", f"AUC {auc:.3f} on generated clicks")

@@ -23,7 +23,7 @@ _VALUE, _MISSING, _SPECIAL, _MONTH = range(4)
 _COUNT = FEATURE_KINDS.index("count")
 # Infinities are clipped to this, so that a gate's arithmetic stays finite.
 LARGEST = 1e30
-Plan = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+FeatureSources = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,11 @@ _calendar = kernel(calendar)
 
 
 @kernel
-def expand(plan: Plan, numbers: np.ndarray, slots: np.ndarray, start: int, size: int, out: np.ndarray) -> None:
+def expand(
+    sources: FeatureSources, numbers: np.ndarray, slots: np.ndarray, start: int, size: int, out: np.ndarray
+) -> None:
     """Write the features of `size` rows from `start` into `out` (features, at least size)."""
-    steps, special_starts, special, encodings = plan
+    steps, special_starts, special, encodings = sources
     for feature in range(len(steps)):
         kind, source, part = steps[feature, 0], steps[feature, 1], steps[feature, 2]
         if kind >= _COUNT:
@@ -205,7 +207,7 @@ class Encoder:
         return np.array([feature.column for feature in self.features], np.int64)
 
     @cached_property
-    def plan(self) -> Plan:
+    def feature_sources(self) -> FeatureSources:
         steps = [
             (_VALUE, self.number_rows[f.column][f.part], 0)
             if f.kind in _BAG_KINDS
@@ -276,5 +278,5 @@ class Encoder:
     def transform(self, rows: Rows) -> np.ndarray:
         """Features (features, n), float64, NaN for missing."""
         out = np.empty((len(self.features), rows.numbers.shape[1]))
-        expand(self.plan, *rows, 0, out.shape[1], out)
+        expand(self.feature_sources, *rows, 0, out.shape[1], out)
         return out

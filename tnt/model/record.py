@@ -4,7 +4,7 @@ import copy
 from typing import Any
 
 from tnt.errors import InputError
-from tnt.plan import Plan
+from tnt.pipeline_spec import PipelineSpec
 from tnt.runtime import storage
 
 _KEYS = ("format", "rows", "results", "seconds", "settings")
@@ -23,7 +23,7 @@ def measurements_of(record: dict[str, Any]) -> dict[str, Any]:
     columns = record["settings"]["columns"]
     return {
         "results": record["results"],
-        "saved": Plan.parse(record["settings"]["pipeline"]).last,  # What the results call this model.
+        "saved": PipelineSpec.parse(record["settings"]["pipeline"]).last,  # What the results call this model.
         "columns": {role: columns.get(role) for role in ("weight", "query")},
         "points": record.get("points"),
     }

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from tnt.explain.paths import Path, strongest_paths
-from tnt.features.encoder import Encoder, Plan, Rows, expand
+from tnt.features.encoder import Encoder, FeatureSources, Rows, expand
 from tnt.forest.forest import Forest
 from tnt.kernels.compiled import in_threads, kernel, spans
 from tnt.kernels.gates import BLOCK, GATE, gate, pass_down
@@ -158,7 +158,7 @@ def _add_trees_to_one_row(trees: SoftTrees, x: np.ndarray, total: np.ndarray) ->
 @kernel
 def score_rows(
     trees: SoftTrees,
-    plan: Plan,
+    sources: FeatureSources,
     starts: np.ndarray,
     numbers: np.ndarray,
     slots: np.ndarray,
@@ -167,11 +167,11 @@ def score_rows(
 ) -> None:
     """Write the scores of rows from `begin` on into `out` (rows, outputs)."""
     width = BLOCK if len(out) > 2 else 1
-    x, total = np.zeros((len(plan[0]), width)), np.zeros((len(trees.bias), width))
+    x, total = np.zeros((len(sources[0]), width)), np.zeros((len(trees.bias), width))
     reach = np.ones((2 * trees.feature.shape[1] + 1, width))
     for start in range(0, len(out), width):
         size = min(width, len(out) - start)
-        expand(plan, numbers, slots, begin + start, size, x)
+        expand(sources, numbers, slots, begin + start, size, x)
         for k in range(len(total)):
             total[k] = trees.bias[k]
         for column in range(len(slots)):
@@ -199,16 +199,16 @@ def _leaf_numbers(trees: SoftTrees) -> SoftTrees:
 def scores(trees: SoftTrees, encoder: Encoder, rows: Rows) -> np.ndarray:
     """Logits or values (n, outputs)."""
     out = np.empty((rows.numbers.shape[1], len(trees.bias)))
-    plan, starts = encoder.plan, encoder.vocabulary.starts
+    sources, starts = encoder.feature_sources, encoder.vocabulary.starts
 
     def in_order(span: tuple[int, int]) -> None:
-        score_rows(trees, plan, starts, *rows, span[0], out[slice(*span)])
+        score_rows(trees, sources, starts, *rows, span[0], out[slice(*span)])
 
     def alike_together(span: tuple[int, int]) -> None:
         keys, found = np.empty((span[1] - span[0], 1)), np.empty_like(out[slice(*span)])
-        score_rows(_leaf_numbers(trees), plan, starts, *rows, span[0], keys)
+        score_rows(_leaf_numbers(trees), sources, starts, *rows, span[0], keys)
         order = span[0] + keys[:, 0].argsort()
-        score_rows(trees, plan, starts, *rows.take(order), 0, found)
+        score_rows(trees, sources, starts, *rows.take(order), 0, found)
         out[order] = found
 
     # A block of rows that are alike reaches fewer nodes. With many deep trees, that repays encoding each row twice.

@@ -8,7 +8,7 @@ from tnt.kernels.compiled import spans
 from tnt.pairs import factors, tables
 from tnt.pairs.factors import Factors
 from tnt.pairs.rows import ScoredRows
-from tnt.pairs.tables import Table
+from tnt.pairs.tables import CellSums
 from tnt.pairs.terms import RANK, PairTerm, lookup, pair_keys
 from tnt.tasks import Task
 
@@ -24,7 +24,7 @@ class Candidate(NamedTuple):
 
     columns: tuple[int, int]
     edges: np.ndarray
-    table: Table
+    table: CellSums
     factors: Factors | None
 
     def training_features(self, task: Task) -> np.ndarray:

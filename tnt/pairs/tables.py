@@ -20,13 +20,13 @@ _RANGES = len(_COUNTS) - 1
 FEATURES = 3 * _RANGES + 2
 
 
-class Table(NamedTuple):
+class CellSums(NamedTuple):
     keys: np.ndarray  # (cells,)
     sums: np.ndarray  # (cells, 2 + 3 * outputs), over all training rows. `features` takes them.
     out_of_fold: np.ndarray  # The same (n, ...) for the first training rows, each without its own block.
 
 
-def count(rows: ScoredRows, columns: tuple[int, int], fitted_rows: int, most_cells: int) -> Table:
+def count(rows: ScoredRows, columns: tuple[int, int], fitted_rows: int, most_cells: int) -> CellSums:
     """The most frequent pairs of codes are kept. Pairs that are tied at the limit are all left out."""
     keys, cells = np.unique(pair_keys(*(rows.codes[column] for column in columns)), return_inverse=True)
     # The trees' mean prediction stands in for the mean label, which would hold a little of each row's own.
@@ -44,7 +44,7 @@ def count(rows: ScoredRows, columns: tuple[int, int], fitted_rows: int, most_cel
         sums = multiply(place_of[cells[own]], own, np.ones(len(own)), by_row, len(wanted) + 1)
         out_of_fold += sums[places] * may_see[:, None]
     is_kept = whole[:, 0] >= least
-    return Table(keys[is_kept], whole[is_kept], out_of_fold * (out_of_fold[:, :1] >= least))
+    return CellSums(keys[is_kept], whole[is_kept], out_of_fold * (out_of_fold[:, :1] >= least))
 
 
 def features(sums: np.ndarray, typical_hessian: float) -> np.ndarray:

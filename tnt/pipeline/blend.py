@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tnt import settings
-from tnt.forest.boosting import Recipe
+from tnt.boosting.rounds import Recipe
 from tnt.model.soft_trees import SoftTrees
 from tnt.pipeline import boosting, tuning, workers
 from tnt.pipeline.preparation.encode import Encoded

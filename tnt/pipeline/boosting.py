@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tnt import settings
+from tnt.boosting.coarse import CoarseBins
+from tnt.boosting.greedy_splits import Limits
+from tnt.boosting.grower import AllReduce, Grower
+from tnt.boosting.rounds import Boosted, Recipe, Sample, boost
 from tnt.features.encoder import Encoder
-from tnt.forest.boosting import Boosted, Recipe, Sample, boost
-from tnt.forest.coarse import CoarseBins
-from tnt.forest.greedy_splits import Limits
-from tnt.forest.grower import AllReduce, Grower
 from tnt.kernels.compiled import in_threads, threads
 from tnt.pipeline import budget, workers
 from tnt.pipeline.preparation.encode import Encoded

@@ -120,7 +120,7 @@ def plan(run: Run, encoded: Encoded, set_aside: float) -> None:
     # A teacher is worth its time only if it gets a few epochs, and the student after it a few more.
     teacher = 2 * workers_start(run) + slowness() * (_TEACHER_LEAST + 6 * job + 8 * cells * _NETWORK_EPOCH_A_CELL)
     forest = slowness() * (cells * _FOREST_A_CELL * settings.forest.trees / 80 / slots + 3 * job)
-    first, network, student = settings.plan
+    first, network, student = settings.models
     if first and clock.left < 2 * teacher + 6 * forest:
         first = None
         clock.left_out.append("the forest")
@@ -130,7 +130,7 @@ def plan(run: Run, encoded: Encoded, set_aside: float) -> None:
     elif network and clock.left < 2.5 * teacher and "teacher.members" not in settings.given:
         changes["teacher.members"] = 1
         clock.left_out.append("the teacher's second network")
-    pipeline = settings.plan._replace(first=first, teacher=network, student=student)
+    pipeline = settings.models._replace(first=first, teacher=network, student=student)
     run.settings = replace(resolve(settings.as_given(), changes), pipeline=str(pipeline))
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from tnt.errors import InputError, shown, warn_of
 from tnt.pipeline import configuration
 from tnt.pipeline.resuming import changed_after_prepare
-from tnt.plan import Plan
+from tnt.pipeline_spec import PipelineSpec
 from tnt.runtime import storage
 from tnt.settings import Settings, flatten, resolve
 
@@ -31,7 +31,7 @@ def folders(out: str, names: list[str]) -> dict[str, str]:
 def _unsuited(config: Settings) -> set[str]:
     values = config.as_given()
     # A model of one tree would stop being one, and so no longer be what the comparison asked for.
-    single = {key for spec in config.plan.models for key in _SIZES if spec.defaults.get(key) == 1}
+    single = {key for spec in config.models.present for key in _SIZES if spec.defaults.get(key) == 1}
     return {*configuration.conflicts(config), *(key for key in single if values.get(key, 1) != 1)}
 
 
@@ -51,7 +51,7 @@ def in_sharing_order(configs: dict[str, Settings]) -> list[str]:
     """The work folder holds one result for each stage, so pipelines that start alike must follow each other."""
 
     def stages(name: str) -> str:
-        config, plan = configs[name], configs[name].plan
+        config, plan = configs[name], configs[name].models
         first = plan.first and (plan.first.name, configuration.first_stage(config))
         return repr((first, plan.teacher and plan.teacher.name, configuration.teacher(config)))
 
@@ -64,7 +64,7 @@ def table(runs: dict[str, str]) -> pd.DataFrame:
     for name, folder in runs.items():
         record = storage.read_json(f"{folder}/run.json")
         split = "test" if "test" in record["results"] else "validation"
-        metrics = record["results"][split]["metrics"][Plan.parse(record["settings"]["pipeline"]).last]
+        metrics = record["results"][split]["metrics"][PipelineSpec.parse(record["settings"]["pipeline"]).last]
         rows[name] = {key: value for key, value in metrics.items() if not key.endswith("_interval")}
         rows[name] |= {"seconds": sum(record["seconds"].values()), "run": folder}
     found = pd.DataFrame.from_dict(rows, orient="index").rename_axis("pipeline")

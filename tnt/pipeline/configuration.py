@@ -19,17 +19,17 @@ _CRITERIA_OF_CLASSES = ("gini", "entropy")
 
 def _models(given: Settings) -> list[ModelSpec]:
     """An imported forest takes the first stage's place, and so that model's rules do not apply."""
-    return [spec for spec in given.plan.models if not (spec.slot == "first" and given.forest.source)]
+    return [spec for spec in given.models.present if not (spec.slot == "first" and given.forest.source)]
 
 
 def _has_teacher(given: Settings) -> bool:
-    plan = given.plan
-    return bool(plan.teacher or given.columns.teacher or (plan.student and plan.student.has_own_teacher))
+    models = given.models
+    return bool(models.teacher or given.columns.teacher or (models.student and models.student.has_own_teacher))
 
 
 def _fixed(given: Settings) -> dict[str, Any]:
     fixed = {key: value for spec in _models(given) for key, value in spec.fixed.items()}
-    if given.plan.student and not _has_teacher(given):
+    if given.models.student and not _has_teacher(given):
         fixed["student.alpha"] = 0
     if given.student.max_features_per_tree == 1 or given.student.pairs == 0:
         fixed["student.pair_terms"] = 0
@@ -44,9 +44,9 @@ def conflicts(given: Settings) -> list[str]:
 
 def _section(given: Settings, name: str) -> Any:
     defaults: dict[str, Any] = {}
-    for spec in given.plan.models:
+    for spec in given.models.present:
         defaults |= spec.defaults
-        defaults |= {} if given.plan.teacher else spec.defaults_without_teacher
+        defaults |= {} if given.models.teacher else spec.defaults_without_teacher
     values = {key: value for key, value in defaults.items() if key not in given.given} | _fixed(given)
     own = {key.removeprefix(f"{name}."): value for key, value in values.items() if key.startswith(f"{name}.")}
     return replace(getattr(given, name), **own)
@@ -75,17 +75,19 @@ def student(given: Settings) -> settings.Student:
 
 def is_bagged(given: Settings) -> bool:
     """Whether the first stage can score each training row by trees that were grown without it."""
-    return bool(given.plan.first and given.plan.first.is_bagged and given.forest.bootstrap and not given.forest.source)
+    return bool(
+        given.models.first and given.models.first.is_bagged and given.forest.bootstrap and not given.forest.source
+    )
 
 
 def has_out_of_bag(given: Settings) -> bool:
     """Whether the saved model is a bagged forest."""
-    return given.plan.last == "forest" and is_bagged(given)
+    return given.models.last == "forest" and is_bagged(given)
 
 
 def hidden_layers(given: Settings) -> int:
     """How many layers of the teacher a student can read."""
-    teacher = given.plan.teacher
+    teacher = given.models.teacher
     if teacher is None or registry.is_custom(teacher.name):
         return 0
     return 1 if teacher.needs == "images" else len(given.teacher.hidden)
@@ -96,16 +98,16 @@ def check(given: Settings) -> None:
     for key in conflicts(given):
         value, needed = settings.flatten(given.as_dict())[key], _fixed(given)[key]
         raise InputError(
-            f"Setting {key} cannot be {shown(value)} for the pipeline {given.plan}, which needs {shown(needed)}. "
+            f"Setting {key} cannot be {shown(value)} for the pipeline {given.models}, which needs {shown(needed)}. "
             + ("Use forest.min_gain." if key == "forest.prune" else "Remove it.")
         )
     _check_data(given)
     _check_task_settings(given)
     _check_first_stage(given)
-    for spec in given.plan.models:
+    for spec in given.models.present:
         if spec.check:
             registry.load(spec.check)(given)
-    if given.plan.student:
+    if given.models.student:
         _check_student(given)
 
 
@@ -134,11 +136,11 @@ def _check_task_settings(given: Settings) -> None:
 
 def column_trees_obstacle(given: Settings, setting: str) -> str | None:
     """Why these settings cannot go with one that needs the default kind of student, if they cannot."""
-    first, _, last = given.plan
+    first, _, last = given.models
     config = student(given)
     if not (last and config.gates == "column" and config.loss == "sum") or (first and not first.is_bagged):
         return (
-            f"The pipeline {given.plan} cannot take {setting}. Use the default one, or another that starts with at "
+            f"The pipeline {given.models} cannot take {setting}. Use the default one, or another that starts with at "
             "most a bagged forest and ends in dgbdt, with student.gates=column and student.loss=sum."
         )
     others = {"columns.entity": given.columns.entity, "columns.teacher": given.columns.teacher}
@@ -164,28 +166,28 @@ def check_roles(given: Settings, target: Target) -> None:
 
 
 def _check_data(given: Settings) -> None:
-    plan, columns = given.plan, given.columns
-    for spec in plan.models:
+    models, columns = given.models, given.columns
+    for spec in models.present:
         if spec.needs and spec.needs != columns.data_kind:
-            raise InputError(f"The pipeline {plan} reads {spec.needs}. {DATA_KINDS[spec.needs].hint}")
+            raise InputError(f"The pipeline {models} reads {spec.needs}. {DATA_KINDS[spec.needs].hint}")
     if columns.entity and not columns.time:
         raise InputError("Setting columns.entity needs columns.time, which orders each entity's rows.")
-    if columns.image and (columns.entity or not plan.models[0].reads_images):
+    if columns.image and (columns.entity or not models.present[0].reads_images):
         able = " or ".join(name for name, spec in registry.MODELS.items() if spec.reads_images)
-        raise InputError(f"The pipeline {plan} cannot read images. Start it with {able}, without columns.entity.")
-    if columns.teacher and (plan.first or plan.teacher or plan.models[-1].has_own_teacher):
+        raise InputError(f"The pipeline {models} cannot read images. Start it with {able}, without columns.entity.")
+    if columns.teacher and (models.first or models.teacher or models.present[-1].has_own_teacher):
         raise InputError(
-            f"The pipeline {plan} has stages before its student, whose place the teacher's column takes. Use dgbdt."
+            f"The pipeline {models} has stages before its student, whose place the teacher's column takes. Use dgbdt."
         )
     if columns.teacher and (columns.entity or given.negative_rate < 1):
         raise InputError("A teacher's column cannot go with columns.entity or negative_rate. Remove that setting.")
 
 
 def _check_first_stage(given: Settings) -> None:
-    spec, config = given.plan.first, first_stage(given)
+    spec, config = given.models.first, first_stage(given)
     if config.source is not None and (spec is None or spec.stands_alone):
         raise InputError(
-            f"Setting forest.source takes a forest's place, and the pipeline {given.plan} has none to give."
+            f"Setting forest.source takes a forest's place, and the pipeline {given.models} has none to give."
         )
     if spec is None or config.source is not None:
         return
@@ -202,11 +204,11 @@ def _check_student(given: Settings) -> None:
     config, layers = student(given), hidden_layers(given)
     if config.layer and config.layer > layers:
         raise InputError(
-            f"Setting student.layer is {config.layer}, but {given.plan} has {layers} hidden layers to read."
+            f"Setting student.layer is {config.layer}, but {given.models} has {layers} hidden layers to read."
         )
     if config.layer and config.gates == "column":
         raise InputError(
-            f"Setting student.gates cannot be column: this student of {given.plan} has no gate on a raw column."
+            f"Setting student.gates cannot be column: this student of {given.models} has no gate on a raw column."
         )
     if config.pairs is not None and (config.gates != "column" or (given.student.max_features_per_tree or 0) > 2):
         raise InputError(
@@ -223,7 +225,7 @@ def check_task(given: Settings, target: Target) -> None:
     check_roles(given, target)
     suited = {spec.name: spec.tasks for spec in _models(given) if spec.tasks}
     criterion = given.forest.criterion
-    if given.plan.first and not given.forest.source and criterion in _CRITERIA_OF_CLASSES:
+    if given.models.first and not given.forest.source and criterion in _CRITERIA_OF_CLASSES:
         suited[str(criterion)] = tuple(name for name, task in tasks.TASKS.items() if task.has_classes)
     for name, task_names in suited.items():
         if target.task.name not in task_names:

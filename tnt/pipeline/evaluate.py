@@ -90,11 +90,11 @@ def _measure(
         run.settings.decision.applied_to(labels.target.task),
         Shared.write(f"{folder}/_predictors.safetensors", predictors),
     )
-    plan = run.settings.plan
-    distilled = bool((plan.teacher or run.settings.columns.teacher) and plan.student)
+    models = run.settings.models
+    distilled = bool((models.teacher or run.settings.columns.teacher) and models.student)
     unlabelled = isinstance(labels.target, Scores)
     # Fidelity compares the saved model with its teacher. Without one it is not reported.
-    followed = plan.last, "teacher" if distilled else plan.last
+    followed = models.last, "teacher" if distilled else models.last
     rival = incumbent and Shared.write(f"{folder}/_incumbent.safetensors", incumbent)
 
     def sums_of(shard: Shard) -> _Sums:
@@ -104,15 +104,15 @@ def _measure(
         if rate < 1 and not (given_test and shard.split == "test"):
             weights = weights / np.where(truth[:, 0], 1, rate)  # back to the true balance
         earlier = {}
-        if plan.first and plan.teacher and task.predicts_mean and not labels.context:
+        if models.first and models.teacher and task.predicts_mean and not labels.context:
             earlier["forest"] = forest_task.scores(shards.read(work, shard, ["forest"])["forest"].astype(float))
-        if plan.teacher and plan.student:
+        if models.teacher and models.student:
             earlier["network"] = shards.read_file(shard.path(f"{work}/teacher/network"))["score"]
         if distilled:
             earlier["teacher"] = shards.read(work, shard, ["soft"])["soft"]
         scores = {name: values + np.log(rate) for name, values in earlier.items()}
         signal, own = signal_of(table), {}
-        for name, predictor in _unseen_by(shared.get(), plan.last, shard.split).items():
+        for name, predictor in _unseen_by(shared.get(), models.last, shard.split).items():
             # The saved student is also one of the candidates, and is scored only once.
             if id(predictor) not in own:
                 own[id(predictor)] = labels.standard(predictor.scores(encoding.encoder, rows, signal))
@@ -134,9 +134,9 @@ def _measure(
         sums = _Sums(tallies, terms @ terms.T)
         if rival and theirs is not None and (fair := rival.get().fair_rows(table)).any():
             own_rows = truth[fair], weights[fair], None if queries is None else queries[fair]
-            sums.fair = Tally.of(kind, scores[plan.last][fair], *own_rows), Tally.of(kind, theirs[fair], *own_rows)
+            sums.fair = Tally.of(kind, scores[models.last][fair], *own_rows), Tally.of(kind, theirs[fair], *own_rows)
             if kind.has_classes:
-                rises = weights[fair] * (kind.losses(scores[plan.last], truth) - kind.losses(theirs, truth))[fair]
+                rises = weights[fair] * (kind.losses(scores[models.last], truth) - kind.losses(theirs, truth))[fair]
                 sums.differences = np.array([weights[fair].sum(), rises @ rises])
         return sums
 
@@ -148,7 +148,7 @@ def _measure(
         metrics = {name: tally.metrics(labels.scale) for name, tally in sums.tallies.items()}
         result = {
             "metrics": metrics,
-            **sums.tallies[plan.last].details(labels.center, labels.scale),
+            **sums.tallies[models.last].details(labels.center, labels.scale),
             "fidelity": _fidelity(sums.agreement, labels.scale) if distilled else None,
         }
         if rival:
@@ -170,7 +170,7 @@ def _measure(
 
 def _compare(run: Run, incumbent: Incumbent, task: Task, results: dict[str, dict[str, Any]]) -> None:
     """In each split's result, put what the gate compares in place of the metrics on its "fair" rows."""
-    saved, validation = run.settings.plan.last, results["validation"]
+    saved, validation = run.settings.models.last, results["validation"]
     unseen = validation["fair"][0]["rows"] if validation["fair"] else 0
     # In a split by time, the validation rows are newer than all that the measured model has learned from.
     is_ahead = bool(run.settings.columns.time) and unseen < validation["metrics"][saved]["rows"] / 2

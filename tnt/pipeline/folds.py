@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tnt import settings
+from tnt.boosting.rounds import Recipe
 from tnt.features.swapping import draw_sources, swapped
-from tnt.forest.boosting import Recipe
 from tnt.kernels.compiled import in_threads
 from tnt.model.voting import Voting
 from tnt.pipeline import boosting, tuning, workers

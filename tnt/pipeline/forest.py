@@ -53,7 +53,7 @@ def grow(
 def recorded_pull(run: Run) -> float | None:
     """How far James-Stein shrinkage moved the leaves. None for a pipeline that has none."""
     path = f"{run.work}/forest/_pull.json"
-    return float(storage.read_json(path)) if run.settings.plan.first and storage.exists(path) else None
+    return float(storage.read_json(path)) if run.settings.models.first and storage.exists(path) else None
 
 
 def train(run: Run, prepared: Prepared, config: settings.Forest, embeds: bool) -> Voting:

@@ -29,7 +29,7 @@ def _count(run: Run, encoded: Encoded, teacher: TrainedTeacher) -> int:
     if encoded.labels.context or given.columns.data_kind:
         return 0
     # Only a bagged forest can give leaves that do not hold the label of the row that was copied.
-    if given.plan.first and not configuration.is_bagged(given):
+    if given.models.first and not configuration.is_bagged(given):
         return 0
     if not teacher.blueprint or given.time_budget:
         return 0

@@ -162,7 +162,7 @@ def _check_pipelines(
     for config, forest in uses:
         configuration.check_task(config, table.target)
         if forest:
-            forest.check(table.columns, table.target, bool(config.plan.teacher))
+            forest.check(table.columns, table.target, bool(config.models.teacher))
     configuration.monotone_columns(settings.student, table.columns, table.target)
 
 

@@ -163,7 +163,7 @@ def record(
         "network_share": trained_teacher.network_share if trained_teacher and trained_teacher.blueprint else None,
         "fold_shares": next((each.fold_shares for each in trained if each.fold_shares), None),
         "shrinkage": {"forest": recorded_pull(run), "categories": encoded.encoding.get().shrinkage},
-        **illustrate(model, table, rows, run.settings.plan.last),
+        **illustrate(model, table, rows, run.settings.models.last),
         "settings": run.settings.as_dict(),
         "versions": _library_versions(),
         "points": _cost_of_points(encoded, model),
@@ -184,7 +184,7 @@ def judge(run: Run, model: Model, record: dict[str, Any], out: str) -> None:
     """Show the metrics. A model that misses a gate goes to the folder of rejected ones, and ends the run."""
     settings, results = run.settings, record["results"]
     judged = "test" if "test" in results else "validation"
-    metrics, last, missed = results[judged]["metrics"], settings.plan.last, None
+    metrics, last, missed = results[judged]["metrics"], settings.models.last, None
     try:
         gate.check(settings.gate, model.parts.task, judged, results[judged], last)
     except GateError as error:
@@ -219,7 +219,9 @@ def release(
 ) -> None:
     """`caught_up` has the held-out rows that the model has learned from since it was measured."""
     if caught_up:
-        record |= illustrate(model, *_sample(prepared.encoded, "validation", _IMPORTANCE_ROWS), run.settings.plan.last)
+        record |= illustrate(
+            model, *_sample(prepared.encoded, "validation", _IMPORTANCE_ROWS), run.settings.models.last
+        )
         record["caught_up"] = rows = sum(shard.rows for shard in caught_up)
         run.reporter.say(f"The model has since learned from {rows:,} held-out rows too.", caught_up=rows)
     learned = _learned(run, prepared, caught_up).stored()

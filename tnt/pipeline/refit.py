@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tnt import settings
-from tnt.forest.boosting import Recipe
+from tnt.boosting.rounds import Recipe
 from tnt.forest.forest import Forest
 from tnt.model.soft_trees import SoftTrees
 from tnt.model.voting import Voting
@@ -46,8 +46,8 @@ def _rows(encoded: Encoded) -> int:
 
 
 def applies(given: Settings, encoded: Encoded) -> bool:
-    teacher, config, outputs = given.plan.teacher, configuration.student(given), encoded.labels.target.outputs
-    if not (config.refit and config.alpha and teacher and given.plan.student):
+    teacher, config, outputs = given.models.teacher, configuration.student(given), encoded.labels.target.outputs
+    if not (config.refit and config.alpha and teacher and given.models.student):
         return False
     # Folds of rows in order of time would learn from the future.
     if config.gates != "column" or config.loss != "sum" or given.columns.data_kind or given.columns.time:

@@ -40,7 +40,7 @@ def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
         trained_teacher = update.teach(run, encoded, earlier) if "teacher" in wanted else None
         students = update.train(run, encoded, earlier) if "student" in wanted else []
     else:
-        first_stage = _first_stage(run, prepared, until) if run.settings.plan.first and "forest" in wanted else None
+        first_stage = _first_stage(run, prepared, until) if run.settings.models.first and "forest" in wanted else None
         forest = first_stage.forest if isinstance(first_stage, Voting) else None
         trained_teacher = teacher.train(run, prepared, forest) if "teacher" in wanted else None
         students = student.train(run, encoded, forest, trained_teacher) if "student" in wanted else []
@@ -48,10 +48,10 @@ def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
         return None
 
     shipped, candidates = _candidates(run, prepared, first_stage, trained_teacher, students)
-    unrefitted = candidates.get(evaluate.BEFORE_REFIT, candidates[run.settings.plan.last])
+    unrefitted = candidates.get(evaluate.BEFORE_REFIT, candidates[run.settings.models.last])
     prepared = forgetting.without_needless_values(run, prepared, unrefitted)
     results = evaluate.evaluate(run, prepared, candidates, first_stage, incumbent)
-    model = publish.assemble(run, prepared, forest, candidates[run.settings.plan.last])
+    model = publish.assemble(run, prepared, forest, candidates[run.settings.models.last])
     publish.verify(model, prepared.encoded)
     record = publish.record(run, prepared, trained_teacher, students, results, model) | {"shipped": shipped}
     publish.judge(run, model, record, out)
@@ -80,13 +80,13 @@ def _check_base(prepared: Prepared, training: reruns.Training, out: str) -> None
 def _first_stage(run: Run, prepared: Prepared, until: str) -> Predictor:
     """The forest stage and then, if anything will read the rows' leaves, the embed stage."""
     settings = run.settings
-    has_readers = bool(settings.plan.teacher) or configuration.has_out_of_bag(settings)
+    has_readers = bool(settings.models.teacher) or configuration.has_out_of_bag(settings)
     embeds = until == "embed" or (has_readers and until != "forest")
     if settings.forest.source:
         train = registry.load(registry.OPEN_IMPORTED_FOREST)(settings.forest, run.work).train
     else:
-        assert settings.plan.first and settings.plan.first.train
-        train = registry.load(settings.plan.first.train)
+        assert settings.models.first and settings.models.first.train
+        train = registry.load(settings.models.first.train)
     predictor: Predictor = train(run, prepared, configuration.first_stage(settings), embeds)
     return predictor
 
@@ -98,8 +98,8 @@ def _candidates(
     trained_teacher: TrainedTeacher | None,
     students: list[TrainedStudent],
 ) -> tuple[str, dict[str, Predictor]]:
-    """The name of the model that will be saved, and the predictors to measure. `plan.last` names the saved one too."""
-    plan, labels = run.settings.plan, prepared.encoded.labels
+    """The name of the model that will be saved, and the predictors to measure."""
+    models, labels = run.settings.models, prepared.encoded.labels
     # Keeping a share of the negatives multiplied the odds by its inverse.
     shift = float(np.log(run.settings.negative_rate))
     if students:
@@ -108,15 +108,15 @@ def _candidates(
         earlier = {"without_pairs": winner.without_pairs, evaluate.BEFORE_REFIT: winner.before_refit}
         best, trees = winner.name, {name: each.shifted(shift) for name, each in earlier.items() if each}
         if winner.before_refit:  # It has learned from more rows since, so it no longer goes by the winner's name.
-            return plan.last, {plan.last: by_name[best], **by_name, best: trees[evaluate.BEFORE_REFIT], **trees}
-        if plan.teacher or len(students) > 1:
-            return best, {plan.last: by_name[best], **by_name, **trees}
-        return plan.last, {plan.last: by_name[best], **trees}
+            return models.last, {models.last: by_name[best], **by_name, best: trees[evaluate.BEFORE_REFIT], **trees}
+        if models.teacher or len(students) > 1:
+            return best, {models.last: by_name[best], **by_name, **trees}
+        return models.last, {models.last: by_name[best], **trees}
     if trained_teacher:
         forest = first_stage.forest if isinstance(first_stage, Voting) else None
         members = [each.read() for each in trained_teacher.weights]
         as_predictor = registry.load(registry.NETWORK_PREDICTOR)
         network = as_predictor(trained_teacher.blueprint, members, forest, labels.center, labels.scale)
-        return plan.last, {plan.last: network.shifted(shift)}
+        return models.last, {models.last: network.shifted(shift)}
     assert first_stage is not None
-    return plan.last, {plan.last: first_stage.shifted(shift)}
+    return models.last, {models.last: first_stage.shifted(shift)}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tnt import registry, settings
-from tnt.forest.boosting import Boosted
+from tnt.boosting.rounds import Boosted
 from tnt.forest.forest import Forest
 from tnt.model.predictor import Predictor
 from tnt.model.soft_trees import SoftTrees
@@ -48,7 +48,7 @@ def train(
 
     `forest` is in the user's units.
     """
-    settings, spec = run.settings, run.settings.plan.student
+    settings, spec = run.settings, run.settings.models.student
     if spec is None:
         return []
     config = configuration.student(settings)

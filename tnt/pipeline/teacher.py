@@ -49,7 +49,7 @@ class TrainedTeacher:
 
 def train(run: Run, prepared: Prepared, forest: Forest | None) -> TrainedTeacher | None:
     """None for a pipeline that has no teacher. `forest` is in the user's units."""
-    settings, spec = run.settings, run.settings.plan.teacher
+    settings, spec = run.settings, run.settings.models.teacher
     if spec:
         config = configuration.teacher(settings)
         if refit.applies(settings, prepared.encoded):  # The folds will bring more networks.
@@ -72,7 +72,7 @@ def train(run: Run, prepared: Prepared, forest: Forest | None) -> TrainedTeacher
 def _pools_items(given: settings.Settings, prepared: Prepared) -> bool:
     """A network that is itself saved, or that a saved student reads, knows a bag only by its features."""
     has_bags = any(column.kind in ("list", "text") for column in prepared.statistics.columns)
-    return has_bags and bool(given.plan.student) and configuration.student(given).gates == "column"
+    return has_bags and bool(given.models.student) and configuration.student(given).gates == "column"
 
 
 def outputs_for(
@@ -181,7 +181,7 @@ def _teach(
     from tnt.teacher.blueprint import Blueprint
 
     encoded, settings = prepared.encoded, run.settings
-    assert settings.plan.teacher
+    assert settings.models.teacher
     inputs, config = plan_networks(config, encoded, forest)
     if _pools_items(settings, prepared):
         encoding = encoded.encoding.get()
@@ -191,7 +191,7 @@ def _teach(
         describe_signal = registry.load(registry.DATA_KINDS[settings.columns.data_kind].describe_signal)
         inputs, pretrained = describe_signal(inputs, run, encoded, prepared.featurizer)
     starts = {part: Shared.write(f"{folder}/_{part}.safetensors", weights) for part, weights in pretrained.items()}
-    blueprint = Blueprint(inputs, config, settings.plan.teacher.name)
+    blueprint = Blueprint(inputs, config, settings.models.teacher.name)
     blueprints = _to_train(blueprint, settings, encoded)
     is_trial = blueprints[0] is not blueprints[-1]
     # Under a budget, this stage has about half of the time, most of it for the networks.

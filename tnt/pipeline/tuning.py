@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tnt import settings
+from tnt.boosting.rounds import Boosted
 from tnt.features.encoder import LARGEST
-from tnt.forest.boosting import Boosted
 from tnt.model.soft_trees import SoftTrees
 from tnt.pipeline import workers
 from tnt.pipeline.preparation.encode import Encoded

@@ -13,7 +13,7 @@ from tnt.explain.results import Term
 from tnt.model import points
 from tnt.model.effects import on_grid
 from tnt.model.model import Model
-from tnt.plan import Plan
+from tnt.pipeline_spec import PipelineSpec
 from tnt.report import plots
 from tnt.tasks import Task
 
@@ -215,7 +215,7 @@ def render(model: Model, record: dict[str, Any], review: dict[str, Any] | None =
         added=[column for column in model.parts.encoder.columns if column.role != "input"],
         label=model.parts.target.name,
         shape=model.parts.predictor.describe(),
-        last=Plan.parse(record["settings"]["pipeline"]).last,
+        last=PipelineSpec.parse(record["settings"]["pipeline"]).last,
         of_images=bool(model.parts.preprocessor.image_column),
         exact=bool(model.parts.explainer),
         base=model.parts.explainer and model.parts.explainer.base.tolist(),

@@ -6,7 +6,7 @@ from functools import cache
 
 import torch
 
-from tnt.forest.complete import make_monotone
+from tnt.boosting.complete import make_monotone
 from tnt.kernels.eager_trees import eager_trees_in_pieces
 from tnt.student.fused import FusedTrees
 

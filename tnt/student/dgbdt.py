@@ -15,7 +15,7 @@ from tnt.student.devices import keep_monotone, trees_for
 from tnt.student.softening import Start
 from tnt.tasks import Task
 from tnt.training.learner import Batch
-from tnt.training.tables import Table
+from tnt.training.tables import EmbeddingTable
 
 
 class DGBDT(Student):
@@ -57,7 +57,7 @@ class DGBDT(Student):
         self.log_sharpness = nn.Parameter(torch.zeros(start.feature.shape))
         self.leaves = nn.Parameter(torch.tensor(start.leaves, dtype=torch.float32))
         self.bias = nn.Parameter(torch.tensor(start.bias, dtype=torch.float32))
-        self.offsets = Table(len(seen), len(start.bias), spread=0)
+        self.offsets = EmbeddingTable(len(seen), len(start.bias), spread=0)
         if start.offsets is not None:
             self.offsets.weight.data.copy_(torch.tensor(start.offsets))
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import torch
 
+from tnt.boosting.rounds import Boosted
 from tnt.features.bins import Bins
-from tnt.forest.boosting import Boosted
 from tnt.runtime.shards import Arrays
 from tnt.student.fused import FusedTrees
 from tnt.tasks import Task

@@ -8,7 +8,7 @@ from torch import nn
 from tnt import settings
 from tnt.teacher.inputs import Inputs, Leaves
 from tnt.training.learner import Batch, Learner
-from tnt.training.tables import Table
+from tnt.training.tables import EmbeddingTable
 
 
 class Pass(NamedTuple):
@@ -43,7 +43,7 @@ class Teacher(Learner):
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         rate, decay = self.config.learning_rate, self.config.weight_decay
-        tables = [each.weight for each in self.modules() if isinstance(each, Table)]
+        tables = [each.weight for each in self.modules() if isinstance(each, EmbeddingTable)]
         unlabelled = {each.table.weight for each in self.modules() if isinstance(each, Leaves) and not each.one_hot}
         rest = [each for each in self.parameters() if each not in set(tables)]
         return [

@@ -8,7 +8,7 @@ from tnt.teacher.base import Deep, Pass, Teacher, head
 from tnt.teacher.fused import Fields, eager_fields
 from tnt.teacher.inputs import Inputs, Leaves, Pooled, cells, look_up, normal_scores, ranks
 from tnt.training.learner import Batch
-from tnt.training.tables import Table
+from tnt.training.tables import EmbeddingTable
 
 _PIECES = 16
 
@@ -29,7 +29,7 @@ class DeepFM(Teacher):
         self.register_buffer("filled", pieces.clamp(0, 1) - 0.5)
 
         # The last `outputs` numbers of a category's row are its weights in the wide part.
-        self.categories = Table(int(inputs.field_starts[-1]), size + outputs, spread=0.01)
+        self.categories = EmbeddingTable(int(inputs.field_starts[-1]), size + outputs, spread=0.01)
         self.pieces = nn.Parameter(torch.randn(len(inputs.numbers), _PIECES, size) * 0.02)
         self.leaves, self.pooled = Leaves(inputs, config), Pooled(inputs, config)
         self.reads = ("bins", "fields", *self.leaves.reads, *self.pooled.reads)

@@ -12,7 +12,7 @@ from tnt.features.bins import MISSING_BIN, Bins
 from tnt.tasks import Task
 from tnt.teacher.fused import GroupSums, eager_group_sums, looked_up
 from tnt.training.learner import Batch
-from tnt.training.tables import Table
+from tnt.training.tables import EmbeddingTable
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Leaves(nn.Module):
         rows = inputs.is_leaf.cumsum().reshape(inputs.is_leaf.shape) - 1
         rows = np.pad(rows, ((0, 0), (1, 0)))  # `held_out` numbers nodes from 1
         self.register_buffer("rows", torch.tensor(rows, dtype=torch.int32))
-        self.table = Table(int(inputs.is_leaf.sum()) if self.groups else 0, self.size, spread=0.01)
+        self.table = EmbeddingTable(int(inputs.is_leaf.sum()) if self.groups else 0, self.size, spread=0.01)
         self.value = nn.Linear(self.size, len(inputs.prior))
 
     def forward(self, batch: Batch, dense: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -129,7 +129,7 @@ class Pooled(nn.Module):
         super().__init__()
         self.bags, self.reads = inputs.bags, ("items",) * bool(inputs.bags)
         if self.bags:
-            self.table = Table(inputs.item_rows, config.embedding, spread=0.01)
+            self.table = EmbeddingTable(inputs.item_rows, config.embedding, spread=0.01)
 
     def forward(self, batch: Batch, vectors: torch.Tensor) -> torch.Tensor:
         """`vectors` (n, fields, size), with one more field for each bag."""
@@ -149,7 +149,7 @@ class Columns(nn.Module):
     def __init__(self, inputs: Inputs, config: settings.Teacher) -> None:
         super().__init__()
         self.register_buffer("level", normal_scores(inputs.bins))
-        self.categories = Table(int(inputs.field_starts[-1]), config.embedding, spread=0.01)
+        self.categories = EmbeddingTable(int(inputs.field_starts[-1]), config.embedding, spread=0.01)
         self.leaves, self.pooled = Leaves(inputs, config), Pooled(inputs, config)
         self.reads = ("bins", "fields", *self.leaves.reads, *self.pooled.reads)
         vectors = len(inputs.field_starts) - 1 + self.leaves.groups + inputs.bags

@@ -60,7 +60,7 @@ def summed_by_id(ids: torch.Tensor, values: torch.Tensor) -> tuple[torch.Tensor,
     return ids, torch.ops.aten.embedding_dense_backward(values.contiguous(), first, len(ids), -1, False)[first]
 
 
-class Table(nn.Embedding):
+class EmbeddingTable(nn.Embedding):
     """A big one has sparse gradients, with one entry for each row that a batch touched or, on a GPU, each look-up."""
 
     def __init__(self, rows: int, width: int, spread: float) -> None:

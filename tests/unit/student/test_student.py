@@ -6,7 +6,7 @@ import torch
 from helpers import hard_rows, mixed_table, raw_scores
 
 import tnt
-from tnt.forest.complete import make_monotone
+from tnt.boosting.complete import make_monotone
 from tnt.kernels.eager_trees import eager_trees
 from tnt.student.fused import FusedTrees
 

@@ -7,7 +7,7 @@ import torch
 from tnt.teacher import fused
 from tnt.teacher.base import Dropout
 from tnt.training.optimizer import RowAdam
-from tnt.training.tables import DENSE_LIMIT, Table, distinct
+from tnt.training.tables import DENSE_LIMIT, EmbeddingTable, distinct
 
 
 def assert_same_values_and_gradients(kernel, eager, inputs, learned):
@@ -57,7 +57,7 @@ def test_distinct_ids_rebuild_the_ids(count, values):
 
 def test_a_big_table_learns_as_with_sparse_adam():
     torch.manual_seed(0)
-    table = Table(DENSE_LIMIT, 3, 1.0)
+    table = EmbeddingTable(DENSE_LIMIT, 3, 1.0)
     plain, start = torch.nn.Embedding.from_pretrained(table.weight.clone(), False, sparse=True), table.weight.clone()
     ours = RowAdam({"params": [table.weight], "lr": 0.05, "weight_decay": 0.1})
     theirs = torch.optim.SparseAdam(plain.parameters(), 0.05)

@@ -10,7 +10,7 @@ from learners import catch, moved, ready
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from tnt.forest.complete import make_monotone
+from tnt.boosting.complete import make_monotone
 from tnt.kernels.eager_trees import eager_trees_in_pieces
 from tnt.runtime.process_group import ProcessGroup
 from tnt.student import dgbdt

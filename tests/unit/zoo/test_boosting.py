@@ -8,7 +8,7 @@ import torch
 from helpers import mixed_table, prepared, stored
 
 from tnt import settings, tasks
-from tnt.forest.grower import Grower
+from tnt.boosting.grower import Grower
 from tnt.tasks.classification import logit
 from tnt.teacher.inputs import Inputs
 from tnt.zoo.boosting import ensembles, stage

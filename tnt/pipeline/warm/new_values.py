@@ -6,8 +6,8 @@ they did not have, and little of one that they seldom had. There the new rows mu
 
 import numpy as np
 
+from tnt.boosting.rounds import Sample
 from tnt.features.vocabulary import UNSEEN
-from tnt.forest.boosting import Sample
 from tnt.model.soft_trees import SoftTrees
 from tnt.pairs.fitting import is_clearly_lower
 from tnt.pipeline import blend, boosting

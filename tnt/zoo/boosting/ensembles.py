@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tnt import settings
+from tnt.boosting.greedy import Tree
 from tnt.forest.forest import Forest
-from tnt.forest.greedy import Tree
 from tnt.tasks import Task
 from tnt.zoo.boosting.cascading import Cascading
 

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tnt import settings
+from tnt.boosting.greedy import Tree, leaves_of
+from tnt.boosting.greedy_splits import Limits
+from tnt.boosting.grower import Grower
 from tnt.features.bins import MISSING_BIN
 from tnt.features.categories import FIXED_POINT
 from tnt.features.hashing import mix
 from tnt.forest import histograms, sampling
 from tnt.forest.forest import Forest
-from tnt.forest.greedy import Tree, leaves_of
-from tnt.forest.greedy_splits import Limits
-from tnt.forest.grower import Grower
 from tnt.forest.impurity import REGULARISED, Rule
 from tnt.kernels.compiled import in_threads, kernel, spans
 from tnt.model.voting import Voting

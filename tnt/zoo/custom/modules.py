@@ -27,7 +27,7 @@ def custom_class(name: str) -> type[nn.Module]:
 
 
 def check(given: settings.Settings) -> None:
-    for spec in given.plan.models:
+    for spec in given.models.present:
         if registry.is_custom(spec.name):
             custom_class(spec.name)
 

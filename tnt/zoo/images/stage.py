@@ -72,7 +72,7 @@ def check(given: Settings) -> None:
 
 def _plan(column: str, settings: Settings) -> tuple[Pixels, str]:
     """The featurizer, and a text that changes whenever it does."""
-    if not settings.plan.needs_images:
+    if not settings.models.needs_images:
         plain = Pixels(column, settings.images.size or 32)
         return plain, repr(plain)
     from tnt.zoo.images.features import Images

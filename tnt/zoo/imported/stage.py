@@ -165,7 +165,7 @@ class OpenedForest:
 
     def train(self, run: Run, prepared: Prepared, config: settings.Forest, embeds: bool) -> Voting:
         encoded = prepared.encoded
-        self.check(encoded.encoding.get().encoder.columns, encoded.labels.target, bool(run.settings.plan.teacher))
+        self.check(encoded.encoding.get().encoder.columns, encoded.labels.target, bool(run.settings.models.teacher))
         run.reporter.warn(IMPORTED_FOREST_WARNING)
         forest = bound(self.source, encoded, config.group_size)
         digests = [hashlib.sha256(array.tobytes()).hexdigest() for array in vars(forest).values()]

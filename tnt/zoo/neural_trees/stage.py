@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 
 
 def check(given: settings.Settings, needs_hidden_layer: bool = False) -> None:
-    assert given.plan.teacher
-    if registry.is_custom(given.plan.teacher.name) or (needs_hidden_layer and not configuration.hidden_layers(given)):
+    assert given.models.teacher
+    if registry.is_custom(given.models.teacher.name) or (needs_hidden_layer and not configuration.hidden_layers(given)):
         raise InputError(
-            f"The pipeline {given.plan} puts trees on its teacher's last hidden layer. Use one of TNT's teachers, "
+            f"The pipeline {given.models} puts trees on its teacher's last hidden layer. Use one of TNT's teachers, "
             "with teacher.hidden."
         )
 
@@ -48,7 +48,7 @@ def train(
     from tnt.zoo.networks.predictor import Network, joined
     from tnt.zoo.neural_trees.heads import Headed
 
-    spec = run.settings.plan.student
+    spec = run.settings.models.student
     assert spec and trained_teacher.blueprint
     plans = [replace(trained_teacher.blueprint, student=spec.name, student_config=each) for each in configs]
     trainer, start = (

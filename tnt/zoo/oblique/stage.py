@@ -76,7 +76,7 @@ def train(
     from tnt.zoo.networks.predictor import Network, joined
     from tnt.zoo.oblique.students import Oblique
 
-    assert run.settings.plan.student
+    assert run.settings.models.student
     trainer = workers.trainer(run, encoded, folder, "student", configs[0], STEPS)
     labels, layer, teachers = encoded.labels, configs[0].layer, []
     base = Blueprint(*plan_networks(run.settings.teacher, encoded, None))
@@ -85,7 +85,7 @@ def train(
         base, teachers = trained_teacher.blueprint, [trained_teacher.weights[0].read()]
     column = "hidden" if layer else "features"
     standard = standard_of(shards.sample(run.work, encoded.split("train"), [column], _STANDARD_ROWS)[column])
-    named = dataclasses.replace(base, student=run.settings.plan.student.name, width=standard.shape[1])
+    named = dataclasses.replace(base, student=run.settings.models.student.name, width=standard.shape[1])
     plans = [dataclasses.replace(named, student_config=config) for config in configs]
 
     def predictor(plan: Blueprint, weights: "Weights") -> Predictor:

@@ -9,16 +9,16 @@ from tnt.registry import ModelSpec, Slot
 _SLOTS: tuple[Slot, ...] = ("first", "teacher", "student")
 
 
-class Plan(NamedTuple):
+class PipelineSpec(NamedTuple):
     first: ModelSpec | None
     teacher: ModelSpec | None
     student: ModelSpec | None
 
     def __str__(self) -> str:
-        return "-".join(spec.name for spec in self.models)
+        return "-".join(spec.name for spec in self.present)
 
     @property
-    def models(self) -> list[ModelSpec]:
+    def present(self) -> list[ModelSpec]:
         return [spec for spec in self if spec]
 
     @property
@@ -30,10 +30,10 @@ class Plan(NamedTuple):
 
     @property
     def needs_images(self) -> bool:
-        return any(spec.needs == "images" for spec in self.models)
+        return any(spec.needs == "images" for spec in self.present)
 
     @classmethod
-    def parse(cls, name: str) -> "Plan":
+    def parse(cls, name: str) -> "PipelineSpec":
         """Raises a ValueError that says what a name may be."""
         names = _model_names(name)
         specs: list[ModelSpec | None] = []
@@ -41,19 +41,19 @@ class Plan(NamedTuple):
             specs.append(registry.find(names[0], slot) if names else None)
             if specs[-1]:
                 names.pop(0)
-        plan = cls(*specs)
-        if names or (plan.first and plan.student and not plan.teacher):
+        chosen = cls(*specs)
+        if names or (chosen.first and chosen.student and not chosen.teacher):
             first, teachers, students = (_listed(slot) for slot in _SLOTS)
             raise ValueError(
                 f"Join with hyphens a first stage ({first}), a teacher ({teachers}) and a student ({students}), "
                 "or one of them, or two neighbours"
             )
-        for spec in plan.models:
-            if spec.stands_alone and len(plan.models) > 1:
+        for spec in chosen.present:
+            if spec.stands_alone and len(chosen.present) > 1:
                 raise ValueError(f"{spec.name} stands alone. To explain it, score with it and run tnt distill")
-        if plan.student and plan.student.default_teacher and not plan.teacher:
-            return plan._replace(teacher=registry.MODELS[plan.student.default_teacher])
-        return plan
+        if chosen.student and chosen.student.default_teacher and not chosen.teacher:
+            return chosen._replace(teacher=registry.MODELS[chosen.student.default_teacher])
+        return chosen
 
 
 def _model_names(pipeline: str) -> list[str]:

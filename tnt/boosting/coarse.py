@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tnt.boosting.rounds import Boosted, Sample
 from tnt.features.bins import MISSING_BIN, Bins
-from tnt.forest.boosting import Boosted, Sample
 
 _MOST_CELLS, _FEW_ROWS, _MERGED_BINS = 2**19, 20_000, 64
 

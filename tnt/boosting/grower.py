@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tnt.forest import greedy
+from tnt.boosting import greedy
+from tnt.boosting.greedy import Growing, Tree
+from tnt.boosting.greedy_splits import Limits
 from tnt.forest.forest import MOST_NODES
-from tnt.forest.greedy import Growing, Tree
-from tnt.forest.greedy_splits import Limits
 from tnt.kernels.compiled import in_threads, spans
 
 # Gives the sum of every worker's array, alike on all of them.

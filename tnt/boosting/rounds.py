@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tnt.forest.complete import add_trees, completed, make_monotone
-from tnt.forest.grower import Grower
+from tnt.boosting.complete import add_trees, completed, make_monotone
+from tnt.boosting.grower import Grower
 from tnt.kernels.compiled import in_threads, spans
 from tnt.tasks import Task
 from tnt.tasks.context import Context, in_context, starting_scores

@@ -9,11 +9,11 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from tnt import tasks
-from tnt.forest import boosting, grower
-from tnt.forest.complete import add_trees, completed
-from tnt.forest.greedy import leaves_of
-from tnt.forest.greedy_splits import Limits
-from tnt.forest.grower import Grower
+from tnt.boosting import grower, rounds
+from tnt.boosting.complete import add_trees, completed
+from tnt.boosting.greedy import leaves_of
+from tnt.boosting.greedy_splits import Limits
+from tnt.boosting.grower import Grower
 from tnt.forest.impurity import ENTROPY, RANDOM
 from tnt.kernels.compiled import in_threads, threads
 
@@ -110,13 +110,13 @@ def test_boosting_on_workers_and_windows_learns_from_all_rows():
     (bins, y), (held, held_y) = table(0, 3200), table(1)
     order = np.argsort(bins[:, 0], kind="stable")
     bins, y, parts = bins[order], y[order], (slice(0, 1500), slice(1500, None))
-    recipe = boosting.Recipe(4, 0.1, 150, 1.0, 1.0, 5.0, window_rows=800)
+    recipe = rounds.Recipe(4, 0.1, 150, 1.0, 1.0, 5.0, window_rows=800)
 
     def job(rank, all_reduce):
-        train = boosting.Sample(bins, y[:, None], np.ones(len(y))).part(parts[rank])
+        train = rounds.Sample(bins, y[:, None], np.ones(len(y))).part(parts[rank])
         own = Grower(train.bins, SIZES, LIMITS._replace(l2=1.0), all_reduce)
-        return boosting.boost(
-            tasks.REGRESSION, own, train, boosting.Sample(held, held_y[:, None], np.ones(3000)), recipe, 0
+        return rounds.boost(
+            tasks.REGRESSION, own, train, rounds.Sample(held, held_y[:, None], np.ones(3000)), recipe, 0
         )
 
     first, second = as_workers(job, 2)

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from tnt import tasks
+from tnt.boosting import coarse
+from tnt.boosting.greedy_splits import Limits
+from tnt.boosting.grower import Grower
+from tnt.boosting.rounds import Recipe, Sample, boost
 from tnt.features.bins import Bins
-from tnt.forest import coarse
-from tnt.forest.boosting import Recipe, Sample, boost
-from tnt.forest.greedy_splits import Limits
-from tnt.forest.grower import Grower
 
 
 @pytest.mark.parametrize("seed", range(3))

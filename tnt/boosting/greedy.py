@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tnt.boosting.greedy_splits import Limits, best_split
 from tnt.features.bins import MISSING_BIN
 from tnt.features.hashing import mix
-from tnt.forest.greedy_splits import Limits, best_split
 from tnt.forest.sampling import draw_from
 from tnt.kernels.compiled import kernel
 from tnt.kernels.simd import add_pair, prefetch

@@ -5,8 +5,8 @@ Gate `g` has the children `2g + 1` and `2g + 2`, and the leaves follow the gates
 
 import numpy as np
 
+from tnt.boosting.greedy import Tree
 from tnt.features.bins import MISSING_BIN
-from tnt.forest.greedy import Tree
 from tnt.kernels.compiled import kernel
 
 

@@ -1,0 +1,1 @@
+"""Greedy gradient boosting on binned rows in memory, which gives soft trees their start."""
