@@ -26,7 +26,7 @@ from tnt.runtime.progress import Reporter
 from tnt.runtime.run import Run
 from tnt.student.dgbdt import DGBDT
 from tnt.teacher.inputs import normal_scores
-from tnt.training.batches import Rows
+from tnt.training.batches import WorkerRows
 
 VARIANTS = {
     "default": {},
@@ -74,7 +74,7 @@ def gates(out, seed):
         with tempfile.TemporaryDirectory() as folder:
             trainer = workers.trainer(run, encoded, folder, "student", config.student, tuning.STEPS)
             learner, curve = trainer.fit(ProcessGroup(), partial(kind, *given), "", 0, 1)
-        rows = Rows(work, encoded.split("test"), (*learner.reads, "label", "weight"), 0, 1)
+        rows = WorkerRows(work, encoded.split("test"), (*learner.reads, "label", "weight"), 0, 1)
         batches = list(rows.in_order(1024))
         scores = torch.cat([learner(batch).detach() for batch in batches])
         return min(check["loss"] for check in curve), roc_auc_score(torch.cat([b["label"] for b in batches]), scores)

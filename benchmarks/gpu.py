@@ -87,7 +87,9 @@ def feeding(name, learner, rows):
         fastest = 3 * best_seconds(lambda step=step, ready=ready: run_steps(step, ready), 3)
         shares = []
         for keep_bytes in (rows._keep_bytes, 0):
-            fresh = batches.Rows(rows.work, [shard for shard, _ in rows.parts] * 3, rows.columns, 0, 1, device=GPU)
+            fresh = batches.WorkerRows(
+                rows.work, [shard for shard, _ in rows.parts] * 3, rows.columns, 0, 1, device=GPU
+            )
             fresh._keep_bytes = keep_bytes
             run_steps(step, fresh.epoch(size, (0,)))
             shares.append(fastest / timed(lambda s=step, f=fresh, n=size: run_steps(s, f.epoch(n, (1,))))[0])

@@ -26,7 +26,7 @@ from tnt.spark.session import session
 from tnt.student.fused import FusedTrees
 from tnt.teacher.deepfm import DeepFM
 from tnt.training import loop
-from tnt.training.batches import Rows
+from tnt.training.batches import WorkerRows
 from tnt.training.optimizer import DistributedAdam
 
 BACKENDS = "ddp", "horovod"
@@ -40,7 +40,7 @@ class Result(NamedTuple):
     sent: list  # bytes from a worker in a step: summed, and gathered
 
 
-class WaitedRows(Rows):
+class WaitedRows(WorkerRows):
     waited = 0
 
     def epoch(self, *arguments):
@@ -68,13 +68,13 @@ class Epoch:
 
     @torch.no_grad()
     def auc(self, network):
-        batches = list(Rows(self.work, self.test, self.all_columns, 0, 1).in_order(4096))
+        batches = list(WorkerRows(self.work, self.test, self.all_columns, 0, 1).in_order(4096))
         scores = torch.cat(list(map(network.eval(), batches)))
         return roc_auc_score(torch.cat([batch["label"] for batch in batches]), scores)
 
     def by_tnt(self, process_group):
         torch.set_num_threads(1)
-        first = next(Rows(self.work, self.validation, self.columns, 0, 1).in_order(64))
+        first = next(WorkerRows(self.work, self.validation, self.columns, 0, 1).in_order(64))
         DeepFM(self.inputs, self.config).losses(first).sum().backward()  # loads the kernels
         torch.manual_seed(0)
         network, checks, sent, spent = DeepFM(self.inputs, self.config), [], {"sum": 0, "gather": 0}, []
@@ -89,7 +89,7 @@ class Epoch:
             partial(counted, name, getattr(process_group, name)) for name in sent
         )
         train = WaitedRows(self.work, self.train, self.columns, process_group.rank, process_group.size)
-        validation = Rows(self.work, self.validation, self.columns, process_group.rank, process_group.size)
+        validation = WorkerRows(self.work, self.validation, self.columns, process_group.rank, process_group.size)
         schedule = loop.Schedule("teacher", self.batch_size, 1, (0,), f"{self.work}/none", float("inf"))
         loop.fit(network, train, validation, process_group, schedule, lambda *_: checks.append(time.perf_counter()))
         seconds, steps = checks[-1] - checks[0], self.rows / self.batch_size
@@ -101,7 +101,7 @@ class Epoch:
         torch.set_num_threads(threads)
         torch.manual_seed(0)
         network = EagerDeepFM(self.inputs, self.config, sparse)
-        batches = list(Rows(self.work, self.train, self.all_columns, 0, 1).epoch(self.batch_size, (0,)))
+        batches = list(WorkerRows(self.work, self.train, self.all_columns, 0, 1).epoch(self.batch_size, (0,)))
         return self.rows / timed(lambda: network.fit(batches))[0], self.auc(network)
 
     def on_spark(self, spark, backend):
@@ -133,7 +133,7 @@ def teacher():
 def vocabulary():
     """The same batches, with their ids spread over ever larger tables."""
     epoch = Epoch(80_000)
-    batches = list(Rows(epoch.work, epoch.train, epoch.columns, 0, 1).epoch(epoch.batch_size, (0,)))
+    batches = list(WorkerRows(epoch.work, epoch.train, epoch.columns, 0, 1).epoch(epoch.batch_size, (0,)))
     torch.set_num_threads(1)
     print_row("embedded values", "ms a step", heading=True)
     for spread in (1, 10, 100):

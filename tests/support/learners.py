@@ -9,7 +9,7 @@ import torch
 
 import tnt
 from tnt.training import loop
-from tnt.training.batches import Rows
+from tnt.training.batches import WorkerRows
 from tnt.training.learner import Learner
 from tnt.training.optimizer import DistributedAdam
 from tnt.training.steps import stepper
@@ -24,7 +24,7 @@ def catch(frame, label, settings, batch_size=256):
     """The first teacher and the first student of a run on the CPU, by name."""
     caught, fit = {}, loop.fit
 
-    def spy(learner, train: Rows, validation, group, schedule, progress):
+    def spy(learner, train: WorkerRows, validation, group, schedule, progress):
         caught.setdefault(schedule.name, Caught(copy.deepcopy(learner), list(train.epoch(batch_size, (0,)))))
         return fit(learner, train, validation, group, schedule, progress)
 

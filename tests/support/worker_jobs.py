@@ -9,7 +9,7 @@ from tnt import tasks
 from tnt.runtime import shards
 from tnt.runtime.shards import Shard
 from tnt.training import loop
-from tnt.training.batches import Rows
+from tnt.training.batches import WorkerRows
 from tnt.training.learner import Learner
 from tnt.training.tables import DENSE_LIMIT, EmbeddingTable
 
@@ -59,7 +59,8 @@ class Small(Learner):
 def train(work, parts, process_group, epochs=1, batch_size=50, rate=0.05, progress=lambda *_: None, name="checkpoint"):
     learner = Small(rate)
     rows = [
-        Rows(work, part, COLUMNS, process_group.rank, process_group.size, device=process_group.device) for part in parts
+        WorkerRows(work, part, COLUMNS, process_group.rank, process_group.size, device=process_group.device)
+        for part in parts
     ]
     schedule = loop.Schedule(
         "teacher", batch_size, epochs, (0,), f"{work}/{name}", 0 if process_group.size == 1 else 1e9

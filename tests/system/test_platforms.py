@@ -160,11 +160,11 @@ def test_petastorm_feeds_horovod_on_spark_3_5(runs, tmp_path):
     program = """
 import numpy, os, sys
 from tnt.runtime import shards
-from tnt.training.batches import Rows
+from tnt.training.batches import WorkerRows
 from tnt.training.readers import READERS
 split = [shards.Shard("train", 0, 1200)]
 columns = set(shards.FOLDERS) - {"signal", "moment", "hidden", "block", "offset", "query", "items"}  # not in this run
-epochs = [list(Rows("%s", split, columns, 1, 2, name).epoch(100, (0,))) for name in ("pyarrow", "petastorm")]
+epochs = [list(WorkerRows("%s", split, columns, 1, 2, name).epoch(100, (0,))) for name in ("pyarrow", "petastorm")]
 assert len(epochs[0]) == 6 and "petastorm" in sys.modules
 for ours, theirs in zip(*epochs, strict=True):
     for name in columns:

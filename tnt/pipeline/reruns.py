@@ -19,13 +19,13 @@ _OF_THE_JOB = ("gate.", "mlflow.", "training.", "log", "report", "keep_work")
 
 
 @dataclasses.dataclass(frozen=True)
-class Training:
+class TrainingDigest:
     source: str  # A digest of the rows, and of the settings that decide what is learned from them.
     outputs: dict[str, Any]  # The settings of decisions and reasons.
     version: str = ""  # The version that it published.
 
     @classmethod
-    def of(cls, fingerprint: str, given_test: bool, settings: Settings) -> "Training":
+    def of(cls, fingerprint: str, given_test: bool, settings: Settings) -> "TrainingDigest":
         values, defaults = (json.loads(json.dumps(flatten(each.as_dict()))) for each in (settings, Settings()))
         if settings.warm_start:  # An update finds its own pipeline, and its path may be spelled in several ways.
             values |= {"pipeline": None, "warm_start": True}
@@ -38,25 +38,25 @@ class Training:
         return cls(source[:16], {key: value for key, value in values.items() if key.startswith(_OF_OUTPUTS)})
 
 
-def remember(out: str, training: Training) -> None:
+def remember(out: str, training: TrainingDigest) -> None:
     storage.write_json(f"{out}/{_FILE}", dataclasses.asdict(training))
 
 
-def last_training(out: str) -> Training | None:
+def last_training(out: str) -> TrainingDigest | None:
     if not versions.current(out):
         return None
     if storage.exists(f"{out}/{_FILE}"):
-        return Training(**storage.read_json(f"{out}/{_FILE}", "Remove it."))
+        return TrainingDigest(**storage.read_json(f"{out}/{_FILE}", "Remove it."))
     # In a run of an earlier release, whose versions name no parents, it is the latest version without edits.
     trained = [each.name for each in versions.listed(out) if not each.measurements.keys() & {"parent", "edits"}]
     if not trained or not (record := versions.record_of(out, trained[-1])):
         return None
     settings = resolve({key: value for key, value in flatten(record["settings"]).items() if key in KEYS})
-    found = Training.of(record["fingerprint"], record.get("given_test", False), settings)
+    found = TrainingDigest.of(record["fingerprint"], record.get("given_test", False), settings)
     return dataclasses.replace(found, version=trained[-1])
 
 
-def kept_model(run: Run, out: str, training: Training) -> Model | None:
+def kept_model(run: Run, out: str, training: TrainingDigest) -> Model | None:
     """The current model, if this training has been published before and has since been edited or rolled back.
 
     Settings of decisions and reasons that have changed since then are applied to it, as a new version.

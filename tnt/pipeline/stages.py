@@ -26,7 +26,7 @@ def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
     configuration.check_task(run.settings, encoded.labels.target)
     save_settings(run)
     run.key, run.seconds = prepared.key, {"prepare": prepared.seconds}
-    training = reruns.Training.of(prepared.statistics.fingerprint, prepared.given_test, run.settings)
+    training = reruns.TrainingDigest.of(prepared.statistics.fingerprint, prepared.given_test, run.settings)
     if "evaluate" in wanted and (kept := reruns.kept_model(run, out, training)):
         return kept
     _check_base(prepared, training, out)
@@ -69,7 +69,7 @@ def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
     return model
 
 
-def _check_base(prepared: Prepared, training: reruns.Training, out: str) -> None:
+def _check_base(prepared: Prepared, training: reruns.TrainingDigest, out: str) -> None:
     """An update of this very run replaces the version that it started from, or else its own earlier result."""
     if prepared.earlier and storage.identity(prepared.earlier.run) == storage.identity(out):
         last = reruns.last_training(out)

@@ -76,7 +76,7 @@ class Trainer:
         import torch
 
         from tnt.training import loop
-        from tnt.training.batches import Rows
+        from tnt.training.batches import WorkerRows
         from tnt.training.queries import QueryRows
 
         # Batches are too small for torch's threads to help, and they would spin against the student's own.
@@ -85,7 +85,7 @@ class Trainer:
         learner = build()
         columns = (*learner.reads, "label", "weight", *self.context)
         train, validation = (
-            (QueryRows if "query" in self.context else Rows)(
+            (QueryRows if "query" in self.context else WorkerRows)(
                 self.work,
                 part,
                 columns,

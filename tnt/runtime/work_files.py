@@ -26,7 +26,7 @@ def _is_ours(kind: Any) -> bool:
     return isinstance(kind, type) and any(base.__module__.startswith("tnt.") for base in kind.__mro__)
 
 
-class _Writer:
+class _FormWriter:
     """Gives each value a JSON form. All but the simplest are lists that start with their kind."""
 
     def __init__(self) -> None:
@@ -84,7 +84,7 @@ def _class_named(name: str) -> Any:
     return kind
 
 
-class _Reader:
+class _FormReader:
     def __init__(self, arrays: dict[str, np.ndarray]) -> None:
         self._arrays, self._seen = arrays, list[Any]()
 
@@ -123,7 +123,7 @@ class _Reader:
 
 
 def dumps(value: Any) -> bytes:
-    writer = _Writer()
+    writer = _FormWriter()
     tree = np.frombuffer(json.dumps(writer(value)).encode(), np.uint8)
     return bytes(safetensors.numpy.save(writer.arrays | {_TREE: tree}))
 
@@ -131,6 +131,6 @@ def dumps(value: Any) -> bytes:
 def read(path: str) -> Any:
     try:
         arrays = safetensors.numpy.load(storage.read(path))
-        return _Reader(arrays)(json.loads(arrays[_TREE].tobytes()))
+        return _FormReader(arrays)(json.loads(arrays[_TREE].tobytes()))
     except (safetensors.SafetensorError, ValueError, LookupError, TypeError) as error:
         raise InputError(f"The work file {path} is damaged ({error}). Remove its folder, and train again.") from None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tnt.errors import InputError
-from tnt.tasks.metrics import Means
+from tnt.tasks.means import Means
 from tnt.tasks.regression import Regression
 
 if TYPE_CHECKING:

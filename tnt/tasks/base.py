@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pyarrow as pa
 
+from tnt.tasks.means import Means
+
 if TYPE_CHECKING:
     from torch import Tensor
-
-    from tnt.tasks.metrics import Means
 
 Label = bool | int | float | str
 
@@ -189,7 +189,7 @@ class Task(ABC):
         return scores
 
     @abstractmethod
-    def metrics(self, means: "Means") -> dict[str, Any]:
+    def metrics(self, means: Means) -> dict[str, Any]:
         """The entries of metrics.json. One that the rows leave undefined may be NaN."""
 
     @abstractmethod

@@ -11,7 +11,7 @@ import pyarrow as pa
 from tnt.errors import InputError
 from tnt.tasks.base import Label, Task
 from tnt.tasks.cutoffs import Z_95
-from tnt.tasks.metrics import Means
+from tnt.tasks.means import Means
 
 if TYPE_CHECKING:
     from torch import Tensor

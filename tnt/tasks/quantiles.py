@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from tnt.tasks.base import Label
-from tnt.tasks.metrics import Means
+from tnt.tasks.means import Means
 from tnt.tasks.regression import Regression
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tnt.errors import InputError
 from tnt.tasks.context import query_means, query_numbers
-from tnt.tasks.metrics import Means
+from tnt.tasks.means import Means
 from tnt.tasks.regression import Regression
 
 MAX_RELEVANCE = 31

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tnt.errors import InputError
 from tnt.tasks.base import Label, Task
-from tnt.tasks.metrics import Means
+from tnt.tasks.means import Means
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -57,7 +57,7 @@ def in_batches(part: Batch, batch_size: int) -> Iterator[Batch]:
     return (_cut(part, *span) for span in spans(len(next(iter(part.values()))), batch_size))
 
 
-class Rows:
+class WorkerRows:
     """One worker's part of a split. Parts are cut by row, so they are equal however unequal the shards.
 
     Whole shards go to the device, and are shuffled and cut into batches there. A batch must not be changed in place.

@@ -9,11 +9,11 @@ from tnt.runtime.devices import own_torch_state
 from tnt.runtime.process_group import ProcessGroup
 from tnt.runtime.shards import Arrays
 from tnt.training import loop
-from tnt.training.batches import CPU, Rows, in_batches, on_device
+from tnt.training.batches import CPU, WorkerRows, in_batches, on_device
 from tnt.training.learner import Batch, Learner, Module
 
 
-class _RowsAtHand(Rows):
+class _RowsAtHand(WorkerRows):
     def __init__(self, arrays: Arrays, learner: Learner) -> None:
         self._rows = on_device({name: arrays[name] for name in (*learner.reads, "label", "weight")}, CPU)
         self.total, self.workers = len(arrays["weight"]), 1

@@ -13,7 +13,7 @@ import torch
 from tnt.errors import InputError
 from tnt.runtime import storage, work_files
 from tnt.runtime.process_group import ProcessGroup
-from tnt.training.batches import Rows
+from tnt.training.batches import WorkerRows
 from tnt.training.learner import Learner
 from tnt.training.optimizer import DistributedAdam
 from tnt.training.steps import stepper
@@ -38,7 +38,7 @@ class Schedule:
 
 
 @torch.no_grad()
-def validation_loss(learner: Learner, rows: Rows, process_group: ProcessGroup) -> float:
+def validation_loss(learner: Learner, rows: WorkerRows, process_group: ProcessGroup) -> float:
     learner.eval()
     totals = torch.zeros(2, dtype=torch.float64, device=process_group.device)
     for batch in rows.in_order(learner.rows_at_once):
@@ -59,8 +59,8 @@ def _converted(state: Any, convert: Callable[[Any], Any]) -> Any:
 
 def fit(
     learner: Learner,
-    train: Rows,
-    validation: Rows,
+    train: WorkerRows,
+    validation: WorkerRows,
     process_group: ProcessGroup,
     schedule: Schedule,
     progress: Callable[[float, str], None],

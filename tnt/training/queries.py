@@ -7,7 +7,7 @@ import numpy as np
 
 from tnt.runtime import shards
 from tnt.runtime.shards import Arrays
-from tnt.training.batches import Rows, on_device, read_ahead
+from tnt.training.batches import WorkerRows, on_device, read_ahead
 from tnt.training.learner import Batch
 
 
@@ -20,7 +20,7 @@ def _batch_count(rows: slice, batch_size: int) -> int:
     return len(range(rows.start, rows.stop, batch_size))
 
 
-class QueryRows(Rows):
+class QueryRows(WorkerRows):
     """Every cut between rows moves on to the start of the next query, so batches differ a little in size.
 
     How many there are still follows from the shards' sizes alone, which every worker knows.

@@ -14,7 +14,7 @@ def _by_petastorm(path: str, columns: list[str]) -> Arrays:
     with warnings.catch_warnings(action="ignore"):
         from petastorm import make_batch_reader
 
-        # A shard's files are joined by position, so rows must come in order; `Rows` shuffles them afterwards.
+        # A shard's files are joined by position, so rows must come in order; `WorkerRows` shuffles them afterwards.
         fields = [rf"^{name}({shards.APART}\d+)?$" for name in columns]
         with make_batch_reader(url, fields, reader_pool_type="dummy", shuffle_row_groups=False) as reader:
             arrays = shards.rejoined(shards.concatenate([group._asdict() for group in reader]))

@@ -8,7 +8,7 @@ from sklearn import metrics
 from tnt import ClusterError, InputError, settings, tasks
 from tnt.runtime.process_group import ProcessGroup
 from tnt.tasks.metrics import Tally
-from tnt.training.batches import Rows
+from tnt.training.batches import WorkerRows
 
 
 @pytest.fixture
@@ -20,7 +20,8 @@ def data(tmp_path):
 def test_workers_share_out_each_row_once_in_equal_steps(data, workers, batch_size):
     work, (train, _) = data
     epochs = [
-        list(Rows(work, train, worker_jobs.COLUMNS, rank, workers).epoch(batch_size, (0,))) for rank in range(workers)
+        list(WorkerRows(work, train, worker_jobs.COLUMNS, rank, workers).epoch(batch_size, (0,)))
+        for rank in range(workers)
     ]
     assert len({len(batches) for batches in epochs}) == 1
     assert sorted(

@@ -104,7 +104,7 @@ class Respelling:
 
 
 @dataclass
-class Learner:
+class ReadingLearner:
     """Decides the readings of one training table."""
 
     clues: dict[str, Clues]

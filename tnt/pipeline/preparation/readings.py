@@ -11,7 +11,7 @@ from tnt.errors import InputError
 from tnt.features.columns import Column
 from tnt.features.spelling import learning
 from tnt.features.spelling.applying import Speller
-from tnt.features.spelling.learning import Clues, Learner, Respelling
+from tnt.features.spelling.learning import Clues, ReadingLearner, Respelling
 from tnt.features.values import Kind, bind_each, is_text
 from tnt.pipeline.preparation.roles import Roles
 from tnt.pipeline.preparation.statistics import Counts, count, count_batches
@@ -129,7 +129,7 @@ def _decide(
         needed.add(roles.label)
     # A label is numbers or the names of classes, and those may look like dates.
     clues = {name: each for name, each in clues.items() if name != roles.label or each.kind == "number"}
-    learner = Learner(clues, config.input, _untyped_kinds(data), _has_semicolons(data), needed)
+    learner = ReadingLearner(clues, config.input, _untyped_kinds(data), _has_semicolons(data), needed)
     return learner.respellings(), learner.warnings
 
 
