@@ -1,5 +1,6 @@
 """The list of models, and how their defaults meet the user's settings."""
 
+import json
 import subprocess
 import sys
 
@@ -48,11 +49,75 @@ def test_a_model_fills_in_only_what_the_user_left_open():
     assert trained_with(settings.resolve({"pipeline": "cart-mlp"}))["forest.bootstrap"]
 
 
+@pytest.mark.parametrize(
+    ("key", "value", "suited"),
+    [
+        ("forest.purity", 0.9, {"pipeline": "cdt"}),
+        ("forest.levels", 3, {"pipeline": "deepforest"}),
+        ("forest.learning_rate", 0.3, {"pipeline": "adaboost"}),
+        ("forest.per_class", True, {"pipeline": "gbdt-mlp"}),
+        ("forest.columns", ["a"], {"forest.source": "model.txt"}),
+        ("student.inference", "hard", {"pipeline": "nbdt"}),
+        ("teacher.rank_weight", 2, {"pipeline": "lstm", "columns": {"entity": "a", "time": "t"}}),
+        ("sequences.steps", 5, {"columns": {"entity": "a", "time": "t"}}),
+        ("images.size", 16, {"pipeline": "deepforest", "columns.image": "a"}),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_a_setting_of_another_model_or_kind_of_data_is_refused(key, value, suited):
+    configuration.check(settings.resolve({key: value}, suited))
+    configuration.check(settings.resolve({key: settings.DEFAULTS[key]}))
+    with pytest.raises(tnt.InputError, match=f"Setting {key} is for a"):
+        configuration.check(settings.resolve({key: value}))
+
+
+@pytest.mark.parametrize(
+    ("given", "idle"),
+    [
+        (
+            settings.read_config("laptop") | {"pipeline": "rf"},
+            ["teacher.members", "student.trees", "student.undistilled"],
+        ),
+        ({"pipeline": "dgbdt", "teacher.min_count": 3, "student.temperature": 2}, ["student.temperature"]),
+        ({"forest": {"source": "model.txt", "trees": 3, "group_size": 2}}, ["forest.trees"]),
+        ({"gate.tolerance": 0.1}, ["gate.tolerance"]),
+        ({"forest": {"shrinkage": "none", "strength": 3}, "student.step": 1}, ["forest.strength", "student.step"]),
+    ],
+)
+def test_a_setting_of_a_part_that_the_run_lacks_gets_a_warning(given, idle):
+    with pytest.warns(tnt.InputWarning, match="has no effect") as caught:
+        configuration.check(settings.resolve(given))
+    assert [str(each.message).split()[1] for each in caught] == idle
+
+
+def test_a_default_that_was_asked_for_is_obeyed_in_a_long_config_and_from_a_record():
+    long = {key: value for key, value in settings.DEFAULTS.items() if not key.startswith("split.")}
+    asked = settings.resolve({"pipeline": "cart", "forest.bootstrap": True})
+    assert configuration.first_stage(settings.resolve(long | {"pipeline": "cart"})).trees == 80
+    record = json.loads(json.dumps(asked.as_record()))
+    del record["split"]
+    record["forest"]["bins"] = 32
+    again = configuration.first_stage(settings.resolve(record))
+    assert (again.trees, again.bootstrap, again.bins) == (1, True, 32)
+
+
+@pytest.mark.parametrize("format", ["format1", "format2"])
+def test_in_the_settings_of_a_stored_run_a_default_is_not_set(format):
+    stored = json.loads((RELEASE.parent / format / "run/run.json").read_text())["settings"]
+    config = settings.resolve(stored | {"pipeline": "gbdt-mlp-sgbm", "warm_start": None})
+    configuration.check(config)
+    assert configuration.first_stage(config).shrinkage == "none" and configuration.student(config).alpha == 1
+
+
 def test_a_comparison_gives_a_shared_setting_to_the_pipelines_that_can_obey_it():
     shared = settings.resolve({"forest.shrinkage": "parent"})
     with pytest.warns(tnt.InputWarning, match="forest.shrinkage does not apply to the pipeline gbdt"):
         configs = comparison.variant_settings(shared, {name: {"pipeline": name} for name in ("rf", "gbdt")})
     assert [configuration.first_stage(config).shrinkage for config in configs.values()] == ["parent", "none"]
+    with pytest.warns(tnt.InputWarning, match="forest.purity does not apply to the pipeline rf"):
+        variants = {name: {"pipeline": name} for name in ("rf", "cdt")}
+        configs = comparison.variant_settings(settings.resolve({"forest.purity": 0.9}), variants)
+    assert [config.forest.purity for config in configs.values()] == [0.8, 0.9]
     with pytest.raises(tnt.InputError, match=r"forest\.shrinkage cannot be 'parent'"):
         configuration.check(comparison.variant_settings(shared, {"gbdt": {"pipeline": "gbdt"}})["gbdt"])
 

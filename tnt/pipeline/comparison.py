@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from tnt.errors import InputError, shown, warn_of
-from tnt.pipeline import configuration
+from tnt.pipeline import configuration, unread_settings
 from tnt.pipeline.resuming import changed_after_prepare
 from tnt.pipeline_spec import PipelineSpec
 from tnt.runtime import storage
@@ -32,7 +32,8 @@ def _unsuited(config: Settings) -> set[str]:
     values = config.as_given()
     # A model of one tree would stop being one, and so no longer be what the comparison asked for.
     single = {key for spec in config.models.present for key in _SIZES if spec.defaults.get(key) == 1}
-    return {*configuration.conflicts(config), *(key for key in single if values.get(key, 1) != 1)}
+    resized = [key for key in single if values.get(key, 1) != 1]
+    return {*configuration.conflicts(config), *unread_settings.misplaced(config), *resized}
 
 
 def variant_settings(shared: Settings, variants: Mapping[str, Mapping[str, Any]]) -> dict[str, Settings]:

@@ -3,14 +3,16 @@
 A setting that the user gave is obeyed or refused. Only the others take the defaults of the registry.
 """
 
+import json
 from dataclasses import replace
 from typing import Any
 
 from tnt import registry, settings, tasks
-from tnt.errors import InputError, shown
+from tnt.errors import InputError, shown, warn_of
 from tnt.features.columns import Column
 from tnt.features.target import Target
 from tnt.features.values import bind
+from tnt.pipeline import unread_settings
 from tnt.registry import DATA_KINDS, ModelSpec
 from tnt.settings import Settings
 
@@ -94,12 +96,16 @@ def hidden_layers(given: Settings) -> int:
 
 
 def check(given: Settings) -> None:
-    """Refuse what can be refused before the data is read."""
+    """Refuse what can be refused before the data is read, and warn of settings that will have no effect."""
     for key in conflicts(given):
         value, needed = settings.flatten(given.as_dict())[key], _fixed(given)[key]
         raise InputError(
             f"Setting {key} cannot be {shown(value)} for the pipeline {given.models}, which needs {shown(needed)}. "
             + ("Use forest.min_gain." if key == "forest.prune" else "Remove it.")
+        )
+    for key, purpose in unread_settings.misplaced(given).items():
+        raise InputError(
+            f"Setting {key} is for {purpose}. Remove it, or set it to {json.dumps(settings.DEFAULTS[key])}."
         )
     _check_data(given)
     _check_task_settings(given)
@@ -109,6 +115,8 @@ def check(given: Settings) -> None:
             registry.load(spec.check)(given)
     if given.models.student:
         _check_student(given)
+    idle = unread_settings.idle(given, first_stage(given), student(given))
+    warn_of(f"Setting {key} has no effect on this run of the pipeline {given.models}." for key in idle)
 
 
 def _check_task_settings(given: Settings) -> None:

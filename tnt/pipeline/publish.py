@@ -164,7 +164,7 @@ def record(
         "fold_shares": next((each.fold_shares for each in trained if each.fold_shares), None),
         "shrinkage": {"forest": recorded_pull(run), "categories": encoded.encoding.get().shrinkage},
         **illustrate(model, table, rows, run.settings.models.last),
-        "settings": run.settings.as_dict(),
+        "settings": run.settings.as_record(),
         "versions": _library_versions(),
         "points": _cost_of_points(encoded, model),
         "updated_from": prepared.earlier and prepared.earlier.version,

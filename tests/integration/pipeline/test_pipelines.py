@@ -242,7 +242,7 @@ def test_other_pipelines_train_on_spark_with_two_workers(spark, tmp_path):
 )
 def test_the_settings_that_a_run_records_can_be_used_again(given):
     first = settings.resolve(given)
-    again = settings.resolve(json.loads(json.dumps(first.as_dict())))
+    again = settings.resolve(json.loads(json.dumps(first.as_record())))
     assert not configuration.conflicts(again) and set(again.given) <= set(given)
     for section in (configuration.first_stage, configuration.teacher, configuration.student):
         assert section(again) == section(first)

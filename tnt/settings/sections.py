@@ -1,20 +1,15 @@
 """Every setting, one frozen dataclass per stage. `None` means "chosen from the data's size and shape"."""
 
 import dataclasses
-import difflib
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib import resources
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import yaml
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainValidator
 
 from tnt import tasks
-from tnt.errors import InputError, shown
+from tnt.errors import InputError
 from tnt.pipeline_spec import PipelineSpec
 from tnt.tasks import Task
 
@@ -317,6 +312,10 @@ class Settings(_Section):
     def as_dict(self) -> dict[str, Any]:
         return {name: value for name, value in dataclasses.asdict(self).items() if name != "given"}
 
+    def as_record(self) -> dict[str, Any]:
+        """What run.json holds: every value, and under `given` the keys that were set. `resolve` takes it back."""
+        return dataclasses.asdict(self)
+
     def as_given(self) -> dict[str, Any]:
         """The dotted keys and values that resolve to these settings."""
         return {key: value for key, value in flatten(self.as_dict()).items() if key in self.given}
@@ -334,115 +333,17 @@ class Settings(_Section):
 
 
 STAGES = ("prepare", "forest", "embed", "teacher", "student", "evaluate")
-_SECTIONS = {f.name: f.default for f in dataclasses.fields(Settings) if dataclasses.is_dataclass(f.default)}
-KEYS = [f.name for f in dataclasses.fields(Settings) if f.name not in (*_SECTIONS, "given")] + [
-    f"{name}.{f.name}" for name, section in _SECTIONS.items() for f in dataclasses.fields(section)
-]
+SECTIONS = {f.name: f.default for f in dataclasses.fields(Settings) if dataclasses.is_dataclass(f.default)}
 
 
 def flatten(given: Mapping[str, Any]) -> dict[str, Any]:
     """Nested sections as dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in given.items():
-        nested = key in _SECTIONS and isinstance(value, Mapping)
+        nested = key in SECTIONS and isinstance(value, Mapping)
         flat |= {f"{key}.{name}": inner for name, inner in value.items()} if nested else {str(key): value}
     return flat
 
 
-def _likely_meant(key: str) -> list[str]:
-    """Keys that differ by a slip of the hand, or by their section. Sharing a section alone makes no two alike."""
-
-    def likeness(first: str, second: str) -> float:
-        first, second = (re.sub(r"[\W_]", "", each.lower()) for each in (first, second))
-        return difflib.SequenceMatcher(None, first, second).ratio()
-
-    section, _, name = key.rpartition(".")
-    if respelled := [each for each in KEYS if likeness(key, each) == 1]:
-        return respelled
-    by_name = {each: found for each in KEYS if (found := likeness(name, each.rpartition(".")[2])) >= 0.8}
-    in_section = [each for each in by_name if likeness(section, each.rpartition(".")[0]) >= 0.7]
-    near = in_section or [each for each in by_name if by_name[each] == 1 or not section]
-    return [each for each in near if by_name[each] == max(map(by_name.__getitem__, near))]
-
-
-def _requests(layer: dict[str, Any]) -> dict[str, bool]:
-    """Whether the user asks for each value, so that a pipeline must obey it or refuse it.
-
-    The settings in a run.json can be used again. They list every default too, so in a layer with most of the keys
-    only the values that differ from a default are requests.
-    """
-    defaults = flatten(Settings().as_dict()) if len(layer) > len(KEYS) // 2 else {}
-    return {
-        key: value is not None
-        and not (key in defaults and defaults[key] == (tuple(value) if isinstance(value, list) else value))
-        for key, value in layer.items()
-    }
-
-
-def resolve(*layers: Mapping[str, Any] | None) -> Settings:
-    """Validate settings given as nested or dotted keys. Later layers win."""
-    tree: dict[str, Any] = {}
-    flat = [flatten(layer or {}) for layer in layers]
-    values = {key: value for layer in flat for key, value in layer.items()}
-    for key, value in values.items():
-        if key not in KEYS:
-            near = " or ".join(_likely_meant(key))
-            raise InputError(
-                f"Unknown setting {key}. " + (f"Did you mean {near}?" if near else "See docs/settings.md.")
-            )
-        section, _, name = key.rpartition(".")
-        (tree.setdefault(section, {}) if section else tree)[name] = value
-    is_asked = {key: asked for layer in flat for key, asked in _requests(layer).items()}
-    given = [key for key in values if is_asked[key]]
-    if {"decision.threshold", "decision.false_negative_cost"} <= set(given):
-        raise InputError("Settings decision.threshold and decision.false_negative_cost both set the cut-off. Keep one.")
-    try:
-        return TypeAdapter(Settings).validate_python(tree | {"given": given})
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(map(str, first["loc"][: 2 if first["loc"][0] in _SECTIONS else 1]))
-        rule = first["msg"].removeprefix("Value error, ")
-        raise InputError(f"Setting {key} cannot be {shown(first['input'])}. {rule}.") from None
-
-
-def require_plain_table(given: Mapping[str, Any]) -> None:
-    config = resolve(given)
-    if config.columns.data_kind or config.models.needs_images:
-        raise InputError("The estimators take one example a row. For sequences and images, use tnt.train.")
-
-
-def estimator_task(given: Mapping[str, Any], usual: Task) -> str:
-    """The name of the task for a classifier or a regressor, whose settings may ask for another of its kind."""
-    task = resolve(given).chosen_task or usual
-    if task.has_classes != usual.has_classes:
-        raise InputError(f"Setting task cannot be {task} for this estimator. Remove it, or use the other estimator.")
-    return task.name
-
-
-def read_config(name: str) -> dict[str, Any]:
-    """Read a YAML file, or the shipped preset of that name."""
-    shipped = resources.files("tnt") / "presets"
-    # A wheel holds the presets inside the package. A checkout has them beside it.
-    preset = (shipped if shipped.is_dir() else Path(__file__).parents[1] / "conf") / f"{name}.yaml"
-    try:
-        text = (preset if preset.is_file() else Path(name)).read_text(encoding="utf-8-sig")
-        config = yaml.safe_load(text) or {}
-    except (OSError, UnicodeError, yaml.YAMLError) as error:
-        raise InputError(f"Cannot read the config {name}: {error}") from None
-    if not isinstance(config, dict):
-        raise InputError(f"The config {name} must be a YAML mapping, such as `forest: {{trees: 80}}`.")
-    return config
-
-
-def parse_assignments(assignments: list[str]) -> dict[str, Any]:
-    """Read `KEY=VALUE` flags, each value as YAML."""
-    values = {}
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        if not equals:
-            raise InputError(f"--set takes KEY=VALUE, not {shown(assignment)}.")
-        try:
-            values[key.strip()] = yaml.safe_load(text)
-        except yaml.YAMLError:
-            raise InputError(f"The value of {key} is not YAML. Put it in quotes: --set '{key}=\"{text}\"'.") from None
-    return flatten(values)
+DEFAULTS = flatten(Settings().as_dict())
+KEYS = list(DEFAULTS)
