@@ -7,7 +7,6 @@ tnt.load("run").predict(frame)
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tnt import old_paths
 from tnt.errors import ClusterError, GateError, InputError, InputWarning
 
 if TYPE_CHECKING:
@@ -17,8 +16,6 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["ClusterError", "GateError", "InputError", "InputWarning", "Model", "compare", "distill", "load", "train"]
 _HOMES = {"Model": "tnt.model.model"} | dict.fromkeys(("compare", "distill", "load", "train"), "tnt.api")
-
-old_paths.install()
 
 
 def __getattr__(name: str) -> Any:

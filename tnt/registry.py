@@ -250,8 +250,8 @@ PARTS = {
         "imported-forest": Part("tnt.zoo.imported.forest:Imported"),
     },
     "predictor": {
-        "soft-trees": Part("tnt.model.soft_trees:SoftTrees"),
-        "soft-trees-and-pairs": Part("tnt.model.paired_trees:PairedTrees"),
+        "soft-trees": Part("tnt.model.additive:Additive"),
+        "soft-trees-and-pairs": Part("tnt.model.additive:Additive"),
         "voting": Part("tnt.model.voting:Voting"),
         "oblique-trees": Part("tnt.zoo.oblique.predictor:ObliqueTrees"),
         "hard-oblique-trees": Part("tnt.zoo.oblique.predictor:HardObliqueTrees"),
@@ -264,4 +264,11 @@ PARTS = {
         "pixels": Part("tnt.zoo.images.pixels:Pixels", "A model of images", "images", ("PIL",)),
         "images": Part("tnt.zoo.images.features:Images", "A model of images", "images", ("torch", "timm", "PIL")),
     },
+}
+
+# The kinds of term in an additive model. Each class gives its key here as `kind`.
+TERMS = {
+    "trees": "tnt.terms.trees:TreeSum",
+    "amounts": "tnt.terms.amounts:Amounts",
+    "pairs": "tnt.terms.pairs:PairTerms",
 }

@@ -70,7 +70,7 @@ def test_a_stored_run_goes_back_through_its_edit_and_its_update(cli, tmp_path):
         assert tnt.load(run).metrics == answers["metrics"] and (run / "report.html").exists()
 
 
-@each_release
+@pytest.mark.parametrize("release", RELEASES[1:])  # The first release offered no pickles.
 def test_a_pickled_scikit_learn_estimator_answers_as_it_did(release):
     estimator, expected = unpickled(HERE / release / "sklearn.pickle.gz")
     rows, _ = stored_answers(f"{release}/models/default-binary")

@@ -10,7 +10,7 @@ from tnt import api, tasks
 from tnt.cli.tables import file_rows, open_files, scoring_settings
 from tnt.errors import InputError, printable, shown
 from tnt.export import export_points
-from tnt.model import evaluation, points, store, versions
+from tnt.model import evaluation, folders, points, versions
 from tnt.model.model import Model
 from tnt.model.record import metrics_in
 from tnt.runtime import storage
@@ -81,7 +81,7 @@ def edit_model(
     edited = model.edit(
         _labelled_rows(model, data, format, given), drop=terms, flatten=dict(ranges), monotone=directions
     )
-    folder = storage.absolute(out) if out else store.model_folder(storage.absolute(run)).removesuffix("/model")
+    folder = storage.absolute(out) if out else folders.model_folder(storage.absolute(run)).removesuffix("/model")
     edited.save(folder)
     found = edited.metrics["validation"]
     console().print(metrics_table("these rows", {"before": found["before_edit"], "after": found["student"]}))

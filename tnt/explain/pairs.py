@@ -11,17 +11,8 @@ import numpy as np
 
 from tnt.features.encoder import Encoder, Rows
 from tnt.kernels.compiled import kernel
-from tnt.pairs.terms import (
-    KEY_BASE,
-    PairTerm,
-    PairTerms,
-    add_term,
-    codes_of,
-    find_sorted,
-    lookup,
-    pair_keys,
-    vectors_at,
-)
+from tnt.terms.codes import KEY_BASE, code_sources, lookup, pair_keys
+from tnt.terms.pairs import Joined, PairTerm, PairTerms, add_term, codes_of, find_sorted, vectors_at
 
 
 class ExplainedTerm:
@@ -73,7 +64,7 @@ def background_of(pairs: PairTerms, encoder: Encoder, rows: Rows, weights: np.nd
 
 @kernel
 def _add_shapley(
-    terms: PairTerms,
+    terms: Joined,
     means: np.ndarray,
     marginals: tuple[np.ndarray, np.ndarray, np.ndarray],
     sources: np.ndarray,
@@ -128,8 +119,8 @@ class PairExplainer:
 
     def add_shapley(self, rows: Rows, out: np.ndarray) -> None:
         """Add the terms' values to `out` (n, columns, outputs)."""
-        sources, starts = self._encoder.sources, self._encoder.vocabulary.starts
-        _add_shapley(self._pairs, self._means, self._marginals, sources, starts, rows.numbers, rows.slots, out)
+        sources, starts = code_sources(self._encoder), self._encoder.vocabulary.starts
+        _add_shapley(self._pairs.arrays, self._means, self._marginals, sources, starts, rows.numbers, rows.slots, out)
 
     def add_dependence(self, columns: list[int], rows: Rows, out: np.ndarray) -> None:
         """Add to `out` (n, outputs) how the terms' mean changes when these columns come from the rows."""

@@ -14,7 +14,7 @@ import numpy as np
 from tnt.kernels.compiled import in_threads, inlined, kernel, spans
 from tnt.kernels.gates import BLOCK, gate
 from tnt.kernels.simd import any_nonzero, load, store, total
-from tnt.model.soft_trees import SoftTrees
+from tnt.soft_trees.scoring import SoftTrees
 
 
 class Monomials(NamedTuple):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from tnt.explain.polynomial import Monomials
 from tnt.features.encoder import Encoder, Rows
 from tnt.kernels.compiled import in_threads, kernel, spans, threads
 from tnt.kernels.gates import BLOCK
-from tnt.model.soft_trees import SoftTrees, openings
-from tnt.pairs.terms import PairTerms
+from tnt.soft_trees.scoring import SoftTrees, openings
+from tnt.terms.pairs import PairTerms
 
 # The share of orderings of p players in which a given s of the others, and no more, come before one.
 _ORDERINGS = np.array([[1 / (p * math.comb(p - 1, s)) if s < p else 0.0 for s in range(9)] for p in range(9)])
@@ -121,7 +122,7 @@ class Explainer:
     """
 
     def __init__(
-        self, trees: SoftTrees, pairs: PairTerms | None, encoder: Encoder, background: dict[str, np.ndarray]
+        self, trees: Any, pairs: PairTerms | None, encoder: Encoder, background: dict[str, np.ndarray]
     ) -> None:
         self.trees, self.pairs, self.encoder, self.background = trees, pairs, encoder, background
         self.gate_means, self.offset_means = background["gate_means"], background["offset_means"]
@@ -133,12 +134,12 @@ class Explainer:
 
     @classmethod
     def against(
-        cls, trees: SoftTrees, pairs: PairTerms | None, encoder: Encoder, rows: Rows, weights: np.ndarray
+        cls, trees: Any, pairs: PairTerms | None, encoder: Encoder, rows: Rows, weights: np.ndarray
     ) -> "Explainer":
         own = rows.slots - encoder.vocabulary.starts[:-1, None]
         offsets = [np.average(trees.column_offsets(c, slots), axis=0, weights=weights) for c, slots in enumerate(own)]
         background = {
-            "gate_means": polynomial.background_means(trees, encoder.transform(rows), weights),
+            "gate_means": polynomial.background_means(trees.trees, encoder.transform(rows), weights),
             "offset_means": np.reshape(offsets, (len(own), len(trees.bias))),
         }
         if encoder.offset_columns:
@@ -183,7 +184,7 @@ class Explainer:
     def _run(self, function: Callable[..., None], by_gate: np.ndarray, rows: Rows, width: int) -> np.ndarray:
         size, outputs = rows.numbers.shape[1], len(self.trees.bias)
         out = np.empty((size, width, outputs))
-        model = self.trees, polynomial.monomials(self.trees.depth), by_gate, self.weights, self.gate_means
+        model = self.trees.trees, polynomial.monomials(self.trees.depth), by_gate, self.weights, self.gate_means
 
         def run(span: tuple[int, int]) -> None:
             x = polynomial.in_blocks(self.encoder.transform(rows.take(slice(*span))))
@@ -212,7 +213,9 @@ class Explainer:
         """(n, columns, outputs); with `base` they add up to the score."""
         if rows.numbers.shape[1] == 1 and self.weights.size <= one_row.MOST_CELLS:
             out = np.zeros((1, len(self.encoder.columns), len(self.trees.bias)))
-            one_row.add_shapley(self._credit_table, openings(self.trees, self.encoder.transform(rows)[:, 0]), out[0])
+            one_row.add_shapley(
+                self._credit_table, openings(self.trees.trees, self.encoder.transform(rows)[:, 0]), out[0]
+            )
         else:
             out = self._run(_shapley, self.gate_columns, rows, len(self.encoder.columns))
         starts, slot_starts = self.trees.offset_starts, self.encoder.vocabulary.starts

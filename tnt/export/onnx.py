@@ -15,9 +15,10 @@ from tnt.export.lookups import lookup
 from tnt.features.columns import Column
 from tnt.features.encoder import CALENDAR, LARGEST, calendar
 from tnt.features.vocabulary import UNSEEN
+from tnt.model.fitted_trees import FittedTrees
 from tnt.model.model import Model
-from tnt.model.soft_trees import SoftTrees
-from tnt.pairs.terms import KEY_BASE, MISSING_CODE, PairTerm
+from tnt.terms.codes import KEY_BASE, MISSING_CODE
+from tnt.terms.pairs import PairTerm
 
 # Each link, from scores (n, outputs) and the number of outputs.
 _LINKS: dict[str, Callable[["_Graph", "_Value", int], "_Value"]] = {
@@ -104,7 +105,7 @@ def _number_feature(graph: _Graph, raw: _Value, column: Column, kind: str, part:
     return value
 
 
-def _add_trees(graph: _Graph, trees: SoftTrees, x: _Value, start: _Value) -> _Value:
+def _add_trees(graph: _Graph, trees: FittedTrees, x: _Value, start: _Value) -> _Value:
     """x is (features, n) and start (outputs, n)."""
     count, gates = trees.feature.shape
     chunk = max(1, _GATES_PER_STEP // gates)

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from tnt.export.dialects import Spark, double
-from tnt.pairs.terms import KEY_BASE, MISSING_CODE, PairTerm
+from tnt.terms.codes import KEY_BASE, MISSING_CODE
+from tnt.terms.pairs import PairTerm
 
 INLINE_VALUES = 1000  # A table with more rows goes into a file of its own, where the database can read one.
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tnt.export.dialects import Spark
 from tnt.export.sql_joins import Joins
-from tnt.model.soft_trees import SoftTrees
+from tnt.model.fitted_trees import FittedTrees
 
 
 def _opening(feature: str, threshold: str, sharpness: str, missing: str) -> str:
@@ -52,7 +52,7 @@ def _by_subquery(sql: Spark, by_gate: np.ndarray, leaves: np.ndarray, joins: Joi
     return f"(SELECT {sql.array([total(k) for k in range(outputs)])} FROM ({opened}) AS tnt_opened)"
 
 
-def tree_sums(sql: Spark, trees: SoftTrees, features: list[str], joins: Joins) -> str:
+def tree_sums(sql: Spark, trees: FittedTrees, features: list[str], joins: Joins) -> str:
     """An array with each output's sum over the trees. `features` has an expression for each of the model's."""
     used, places = np.unique(trees.feature, return_inverse=True)
     places = places.reshape(trees.feature.shape) + sql.first

@@ -18,11 +18,11 @@ from tnt.explain.shapley import Explainer
 from tnt.features.encoder import LARGEST, Rows
 from tnt.features.values import bind
 from tnt.model import curves, effects, tree_algebra
-from tnt.model.paired_trees import PairedTrees
+from tnt.model.fitted_trees import FittedTrees
 from tnt.model.parts import Parts
-from tnt.model.soft_trees import SoftTrees
 from tnt.model.tree_algebra import Node, marginal, nested, scaled
-from tnt.pairs.terms import MISSING_CODE, PairTerms
+from tnt.terms.codes import MISSING_CODE
+from tnt.terms.pairs import PairTerms
 
 _BACKGROUND_ROWS, _MOST_KNOTS, _DEEPEST = 5000, 200, 7
 
@@ -45,14 +45,14 @@ class Editor:
     def _explainer(self) -> Explainer:
         return self.parts.exact_explainer()
 
-    def _with(self, trees: SoftTrees, pairs: PairTerms | None) -> "Editor":
+    def _with(self, trees: FittedTrees, pairs: PairTerms | None) -> "Editor":
         explainer = Explainer.against(trees, pairs, self.parts.encoder, self.rows, self.weights)
-        predictor = PairedTrees(trees, pairs) if pairs else trees
+        predictor = trees.additive(pairs)
         return dataclasses.replace(
             self, parts=dataclasses.replace(self.parts, predictor=predictor, explainer=explainer)
         )
 
-    def _replacing(self, removed: list[int], added: list[Node], like: SoftTrees | None = None) -> SoftTrees:
+    def _replacing(self, removed: list[int], added: list[Node], like: FittedTrees | None = None) -> FittedTrees:
         trees = self._explainer.trees
         kept = [nested(trees, tree) for tree in sorted(set(range(len(trees.leaves))) - set(removed))]
         if max(map(tree_algebra.depth_of, added), default=0) > _DEEPEST:
@@ -185,7 +185,7 @@ class Editor:
             [scaled(tree_algebra.within(node, feature, first, last), -1) for node in nodes], blank
         )
         probes = effects.probes(self.parts.encoder, {column: values[inside]})
-        mean = np.average(opposite.scores(self.parts.encoder, probes), axis=0, weights=weights[inside])
+        mean = np.average(opposite.additive().scores(self.parts.encoder, probes), axis=0, weights=weights[inside])
         correction = [opposite.bias - mean, *(nested(opposite, tree) for tree in range(len(opposite.leaves)))]
         added: list[Node] = [curves.above(feature, first, node, outputs, inclusive=True) for node in correction]
         added += [curves.above(feature, last, scaled(node, -1), outputs) for node in correction if last < LARGEST]
@@ -220,7 +220,10 @@ class Editor:
         trees = self._replacing(own, [*shared, *curves.curve(encoder, column, knots, levels, apart)])
         # What was taken out was the curve only up to a constant. A row that lacks the value must score as it did.
         lacking = effects.probes(encoder, {column: np.array([np.nan])})
-        trees = trees.shifted(float((explainer.trees.scores(encoder, lacking) - trees.scores(encoder, lacking))[0, 0]))
+        trees = trees._replace(
+            bias=trees.bias
+            + (explainer.trees.additive().scores(encoder, lacking) - trees.additive().scores(encoder, lacking))[0, 0]
+        )
         if shared:
             text = f"The curve of {shown(name)} is now monotone, but its pairs may not be. Drop them for a guarantee."
             warnings.warn(text, InputWarning, stacklevel=3)

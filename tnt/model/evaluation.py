@@ -82,14 +82,20 @@ def measure(parts: Parts, scores: np.ndarray, truth: Truth) -> tuple[dict[str, A
     return tally.metrics(scale), tally.details(center, scale)
 
 
+def cost_of_points(parts: Parts, rows: Rows, labels: np.ndarray, weights: np.ndarray) -> dict[str, Any] | None:
+    """The AUC of the model, of its bands and of its whole points, if it has a points table."""
+    if points.obstacle(parts) or not parts.is_labelled:
+        return None
+    return points.PointsTable(parts).aucs(rows, labels, weights)
+
+
 def after_edit(before: Parts, after: Parts, rows: Rows, truth: Truth) -> dict[str, Any]:
     """An edited model's measurements. Whoever edits has these rows in view, so they count as validation rows."""
     metrics, details = measure(after, after.scores(rows), truth)
     both = {"student": metrics, "before_edit": measure(before, before.scores(rows), truth)[0]}
-    has_points = after.is_labelled and not points.obstacle(after)
     return {
         "results": {"validation": {"metrics": both, **details, "fidelity": None}},
         "saved": "student",
-        "points": points.PointsTable(after).aucs(rows, truth.labels, truth.weights) if has_points else None,
+        "points": cost_of_points(after, rows, truth.labels, truth.weights),
         "edits": after.summary["edits"],
     }

@@ -18,49 +18,22 @@ from tnt.explain.paths import Path
 from tnt.explain.results import Explanation, Term
 from tnt.explain.shapley import Explainer
 from tnt.features.values import bind
-from tnt.model import effects, evaluation, outputs
+from tnt.model import effects, evaluation, outputs, versions
 from tnt.model.edits import Editor
-from tnt.model.parts import Parts
 from tnt.model.points import BASE_ODDS, BASE_SCORE, POINTS_TO_DOUBLE, PointsTable
 from tnt.model.record import metrics_in
+from tnt.model.saved import SavedModel
 from tnt.runtime import storage
 from tnt.tasks import Label
 
 
-class Model:
+class Model(SavedModel):
     """A pipeline's last stage, with all it needs to score and explain raw rows. Get one from `tnt.train` or `tnt.load`.
 
     A `frame` is a pandas, Polars or Arrow table, one row as a dict, or a list of such rows. Columns are bound by name,
     and others are ignored. With `sequences.per=entity` each entity has one result, in the order of their latest rows.
     Nothing changes a model, so threads can share one. `parts` is for code that extends TNT, and may change.
     """
-
-    def __init__(self, parts: Parts, measurements: dict[str, Any] | None = None) -> None:
-        self.parts, self.measurements = parts, measurements or {}
-        self.origin: tuple[str, str] | None = None  # The run and the version that it comes from, or was edited from.
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle holds the saved format, which every later release reads, and none of the classes behind it."""
-        from tnt.model import store
-
-        return store.from_files, (store.to_all_files(self), "a pickle")
-
-    def _to_work_file(self) -> dict[str, bytes]:
-        from tnt.model import store
-
-        return store.to_all_files(self)
-
-    @staticmethod
-    def _from_work_file(files: dict[str, bytes]) -> "Model":
-        from tnt.model import store
-
-        return store.from_files(files, "the work folder")
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Only the pickles of the first release have a state."""
-        from tnt.model import store
-
-        vars(self).update(vars(store.from_pickled_fields(state)))
 
     def __repr__(self) -> str:
         about = f"predicts {self.parts.target.name!r} from {len(self.columns)} columns"
@@ -94,11 +67,6 @@ class Model:
         """
         return metrics_in(self.measurements)
 
-    @property
-    def edits(self) -> list[str]:
-        """What `edit` has done to it since it was trained, in order."""
-        return list(self.parts.summary.get("edits", ()))
-
     def _truth(self, frame: Any) -> evaluation.Truth:
         return evaluation.truth_of(self.parts, self.measurements.get("columns", {}), frame)
 
@@ -109,8 +77,6 @@ class Model:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Make it the current model of a run's folder, for `tnt.load`. Versions that are there already are kept."""
-        from tnt.model import versions
-
         versions.save(self, storage.absolute(folder))
 
     def predict(self, frame: Any) -> np.ndarray:

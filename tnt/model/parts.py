@@ -16,11 +16,11 @@ from tnt.explain.summary import score_of
 from tnt.features.encoder import Encoder, Rows
 from tnt.features.target import Target
 from tnt.forest.forest import Forest
+from tnt.model.fitted_trees import FittedTrees
 from tnt.model.predictor import Predictor
 from tnt.model.preprocessor import Preprocessor
-from tnt.model.soft_trees import SoftTrees
-from tnt.pairs.terms import PairTerm
 from tnt.tasks import Task
+from tnt.terms.pairs import PairTerm
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Parts:
         return self.exact_explainer()
 
     @property
-    def trees(self) -> SoftTrees:
+    def trees(self) -> FittedTrees:
         """Raises an InputError for a model that is something else."""
         return self.exact_explainer().trees
 

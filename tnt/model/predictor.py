@@ -10,9 +10,8 @@ from tnt.forest.forest import Forest
 
 if TYPE_CHECKING:
     from tnt.explain.paths import Path
+    from tnt.explain.shapley import Explainer
     from tnt.model.parts import Parts
-    from tnt.model.soft_trees import SoftTrees
-    from tnt.pairs.terms import PairTerms
 
 Stored = tuple[dict[str, Any], dict[str, np.ndarray]]  # JSON, and arrays by name.
 
@@ -26,7 +25,6 @@ class Predictor:
     __slots__ = ()
     part_type: ClassVar[str]  # Its key in `registry.PARTS`.
     packages: ClassVar[tuple[str, ...]] = ()  # What scoring needs beyond TNT's own requirements.
-    requires: ClassVar[tuple[str, ...]] = ()  # Its entries in the saved model's list of what a reader must understand.
 
     def scores(self, encoder: Encoder, rows: Rows, signal: np.ndarray | None = None) -> np.ndarray:
         """Logits or values (rows, outputs), in the user's units."""
@@ -53,9 +51,16 @@ class Predictor:
         """If so, no column can be changed on its own, and there is no importance or dependence by column."""
         return False
 
-    @property
-    def explainable(self) -> "tuple[SoftTrees, PairTerms | None] | None":
-        """The trees and pair terms that it is the sum of, if it is. Exact Shapley values and exports need them."""
+    def requires(self, encoder: Encoder) -> list[str]:
+        """Its entries in the saved model's list of what a reader must understand."""
+        return []
+
+    def explainer_against(self, encoder: Encoder, rows: Rows, weights: np.ndarray) -> "Explainer | None":
+        """What gives its exact Shapley values against these rows. Only an additive model has one."""
+        return None
+
+    def explainer(self, encoder: Encoder, background: dict[str, np.ndarray]) -> "Explainer | None":
+        """The same, from the `background` of an earlier one."""
         return None
 
     @property

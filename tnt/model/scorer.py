@@ -11,7 +11,7 @@ from tnt import settings
 from tnt.data.datasets import Dataset, numbered
 from tnt.errors import InputError, shown
 from tnt.features.values import bind, bind_all
-from tnt.model import store
+from tnt.model import saved, store
 from tnt.model.file_rows import KEPT
 from tnt.model.model import Model
 from tnt.model.outputs import embedded, scored
@@ -62,7 +62,7 @@ class Scorer:
         return scorer
 
     def __reduce__(self) -> tuple[Any, ...]:
-        files = store.to_files(self.model)
+        files = saved.to_files(self.model)
         digest = hashlib.sha256(b"".join(files.values())).hexdigest()
         return _rebuilt, (digest, files, self.reads, self.keep, self.reasons, self.config)
 

@@ -8,7 +8,6 @@ import numpy as np
 import tnt
 from tnt import registry, settings
 from tnt.errors import InputError, require, shown
-from tnt.explain.shapley import Explainer
 from tnt.features.bags import Bag
 from tnt.features.columns import Column
 from tnt.features.encoder import Encoder, Feature
@@ -18,7 +17,7 @@ from tnt.features.spelling.reading import Reading
 from tnt.features.target import Target
 from tnt.features.vocabulary import Vocabulary
 from tnt.kernels.gates import GATE
-from tnt.model import inferred_readings
+from tnt.model import year_ranges as inferred_readings
 from tnt.model.parts import Parts
 from tnt.model.predictor import Stored
 from tnt.model.preprocessor import Preprocessor
@@ -26,7 +25,7 @@ from tnt.tasks import TASKS
 
 FORMAT = 2
 # What a reader must understand to score a model as it was trained. A new entry here needs no new format.
-FEATURES = ("readings", "pairs", "threshold", "offsets", "bags", "units", "vectors")
+FEATURES = ("readings", "pairs", "threshold", "offsets", "bags", "units", "vectors", "bag-pairs")
 Groups = dict[str, dict[str, np.ndarray]]  # Each part's arrays, by name.
 
 
@@ -51,7 +50,7 @@ def stored(parts: Parts) -> tuple[dict[str, Any], Groups]:
     description = {
         "format": FORMAT,
         "requires": [name for name, is_needed in needs.items() if is_needed]
-        + [*parts.predictor.requires, *parts.task.requires],
+        + [*parts.predictor.requires(parts.encoder), *parts.task.requires],
         "written_by": tnt.__version__,
         "target": _as_dict(parts.target) | {"task": parts.task.name, "parameters": parts.task.parameters},
         "link": parts.task.link,
@@ -116,12 +115,11 @@ def restored(description: dict[str, Any], groups: Groups, where: str) -> Parts:
         featurizer = featurizer and featurizer.with_columns(inferred_readings.inferred)
     predictor, target, reasons = part("predictor", forest), description["target"], description["reasons"]
     task = TASKS[target["task"]].with_parameters(target.get("parameters", {}))
-    trees, pairs = predictor.explainable or (None, None)
     return Parts(
         Target(target["name"], task, tuple(target["classes"]), Reading(**target.get("reading", {}))),
         Preprocessor(encoder, tuple(about_encoder["missing"]), featurizer),
         predictor,
-        Explainer(trees, pairs, encoder, groups["background"]) if trees else None,
+        predictor.explainer(encoder, groups.get("background", {})),
         forest,
         summary,
         settings.Reasons(**reasons | {"texts": {text: tuple(names) for text, names in reasons["texts"].items()}}),

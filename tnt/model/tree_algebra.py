@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tnt.explain.shapley import Explainer
-from tnt.model.soft_trees import SoftTrees
+from tnt.model.fitted_trees import FittedTrees
 
 
 class Gate(NamedTuple):
@@ -27,12 +27,12 @@ def _simplest(gate: Gate) -> Node:
     return gate.left if are_leaves and np.array_equal(gate.left, gate.right) else gate
 
 
-def _gate_at(trees: SoftTrees, tree: int, node: int, left: Node, right: Node) -> Node:
+def _gate_at(trees: FittedTrees, tree: int, node: int, left: Node, right: Node) -> Node:
     feature, threshold, sharpness, missing_right = (part[tree, node].item() for part in trees[:4])
     return _simplest(Gate(feature, threshold, sharpness, missing_right, left, right))
 
 
-def nested(trees: SoftTrees, tree: int, node: int = 0) -> Node:
+def nested(trees: FittedTrees, tree: int, node: int = 0) -> Node:
     if node >= (gates := trees.feature.shape[1]):
         return np.asarray(trees.leaves[tree, node - gates])
     return _gate_at(trees, tree, node, nested(trees, tree, 2 * node + 1), nested(trees, tree, 2 * node + 2))
@@ -93,7 +93,7 @@ def marginal(explainer: Explainer, tree: int, column: int) -> list[Node]:
     return walk(0, [])
 
 
-def packed(nodes: Iterable[Node], like: SoftTrees) -> SoftTrees:
+def packed(nodes: Iterable[Node], like: FittedTrees) -> FittedTrees:
     """`like` with these trees in place of its own. A lone leaf is added to its bias."""
     nodes, zero = list(nodes), np.zeros(len(like.bias))
     bias = sum((each for each in nodes if isinstance(each, np.ndarray)), like.bias)
@@ -113,9 +113,9 @@ def packed(nodes: Iterable[Node], like: SoftTrees) -> SoftTrees:
 
     for tree, root in enumerate(roots):
         write(tree, 0, root, root)
-    return SoftTrees(gates[0].astype(np.int32), gates[1], gates[2], gates[3] > 0, leaves, bias, *like[6:])
+    return FittedTrees(gates[0].astype(np.int32), gates[1], gates[2], gates[3] > 0, leaves, bias, *like[6:])
 
 
-def without_constants(trees: SoftTrees) -> SoftTrees:
+def without_constants(trees: FittedTrees) -> FittedTrees:
     """With a bias and offsets of zero, as the `like` of trees that are only a part of a model."""
     return trees._replace(bias=0 * trees.bias, offsets=0 * trees.offsets)

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 from tnt import registry
 from tnt.errors import InputError, shown
-from tnt.model import store
-from tnt.model.model import Model
+from tnt.model import folders, serialization
 from tnt.model.record import read_record
+from tnt.model.saved import ARRAYS, DESCRIPTION, MEASURED, SavedModel
 from tnt.runtime import ownership, storage
 from tnt.runtime.lock import alone_in
 
@@ -33,7 +33,7 @@ class Version(NamedTuple):
 def current(run: str) -> str | None:
     """The name of the current version. A pointer that is damaged counts as none, so that training can replace it."""
     try:
-        return str(store.read_pointer(f"{run}/model")["version"])
+        return str(folders.read_pointer(f"{run}/model")["version"])
     except (InputError, OSError):
         return None
 
@@ -65,19 +65,19 @@ def _archive(run: str, version: str) -> None:
     with contextlib.suppress(InputError):  # A damaged record must not keep a new model out.
         if not storage.exists(path := f"{run}/history/{version}.json") and (record := record_of(run, version)):
             storage.write_json(path, record)
-    if storage.exists(f"{folder}/{store.DESCRIPTION}") and not storage.exists(f"{folder}/{store.MEASURED}"):
-        saved_at = storage.modified(f"{folder}/{store.DESCRIPTION}")
-        store.write_measurements(folder, store.read_measurements(f"{run}/model", version), saved_at)
+    if storage.exists(f"{folder}/{DESCRIPTION}") and not storage.exists(f"{folder}/{MEASURED}"):
+        saved_at = storage.modified(f"{folder}/{DESCRIPTION}")
+        folders.write_measurements(folder, folders.read_measurements(f"{run}/model", version), saved_at)
 
 
-def _page(model: Model, record: Record | None) -> str | None:
+def _page(model: SavedModel, record: Record | None) -> str | None:
     """An installation that only scores cannot draw a report, and goes without."""
     if (
         record
         and record["settings"].get("report", True)
         and all(map(importlib.util.find_spec, ("jinja2", "matplotlib")))
     ):
-        render: Callable[[Model, Record], str] = registry.load(registry.RENDER_REPORT)
+        render: Callable[[SavedModel, Record], str] = registry.load(registry.RENDER_REPORT)
         return render(model, record)
     return None
 
@@ -97,15 +97,15 @@ def _describe(run: str, version: str, record: Record | None, page: str | None) -
 def mend(run: str) -> None:
     """Describe the current version, if a process was killed before it had done so."""
     if (version := current(run)) and not storage.exists(f"{run}/run.json") and (record := record_of(run, version)):
-        _describe(run, version, record, _page(store.load(run), record))
+        _describe(run, version, record, _page(folders.read_current(SavedModel, run), record))
 
 
 def _switch(run: str, digests: dict[str, str], format: int, record: Record | None, page: str | None) -> None:
     try:
         for name in ("run.json", "metrics.json", "report.html"):
             storage.remove(f"{run}/{name}")
-        store.point_to(digests, f"{run}/model", format)
-        _describe(run, store.version_of(digests), record, page)
+        folders.point_to(digests, f"{run}/model", format)
+        _describe(run, folders.version_of(digests), record, page)
     except Exception:
         with contextlib.suppress(Exception):  # The first failure is the one to report.
             mend(run)
@@ -113,53 +113,53 @@ def _switch(run: str, digests: dict[str, str], format: int, record: Record | Non
 
 
 def publish(
-    run: str, model: Model, record: Record | None, learned: bytes | None = None, keeps_history: bool = True
+    run: str, model: SavedModel, record: Record | None, learned: bytes | None = None, keeps_history: bool = True
 ) -> None:
     """Make the model the current version, with the one that it replaces as its parent. The caller holds the lock."""
     page = _page(model, record)  # Before anything is written, so that a failure here leaves the old run whole.
     parent, folder = current(run), f"{run}/model"
     if parent and keeps_history:
         _archive(run, parent)
-    digests = store.write_version(model, folder)
-    version = store.version_of(digests)
+    digests = folders.write_version(model, folder)
+    version = folders.version_of(digests)
     lineage = {"parent": parent}
     if version == parent:  # It replaces nothing, and so keeps the parent that it has.
-        lineage = {key: value for key, value in store.read_measurements(folder, version).items() if key == "parent"}
+        lineage = {key: value for key, value in folders.read_measurements(folder, version).items() if key == "parent"}
     measurements = {key: value for key, value in model.measurements.items() if key != "parent"}
-    store.write_measurements(f"{folder}/{version}", measurements | lineage, datetime.now(UTC))
+    folders.write_measurements(f"{folder}/{version}", measurements | lineage, datetime.now(UTC))
     if record and keeps_history:
         storage.write_json(f"{run}/history/{version}.json", record | {"version": version})
     if learned and keeps_history:
         storage.write(f"{run}/history/{version}.safetensors", learned)
-    _switch(run, digests, store.FORMAT, record, page)
+    _switch(run, digests, serialization.FORMAT, record, page)
     model.origin = run, version
 
 
-def _check_base(model: Model, run: str) -> None:
+def _check_base(model: SavedModel, run: str) -> None:
     """An edit replaces the version that it was made from, or one whose edits it includes."""
     if not model.origin or storage.identity(model.origin[0]) != storage.identity(run) or not current(run):
         return
-    if not model.edits or store.name_of(model) in (model.origin[1], current(run)):
+    if not model.edits or folders.name_of(model) in (model.origin[1], current(run)):
         return  # Saving a stored version again is a way to go back to it.
-    now = store.read_measurements(f"{run}/model", str(current(run)))
+    now = folders.read_measurements(f"{run}/model", str(current(run)))
     theirs = now.get("edits", [])
     if not (theirs and now.get("parent") == model.origin[1] and model.edits[: len(theirs)] == theirs):
         require_current(run, model.origin[1], "edit")
 
 
-def publish_copy(model: Model, run: str) -> None:
+def publish_copy(model: SavedModel, run: str) -> None:
     """Publish a loaded or edited model, with what can still be found of the run that it came from."""
     record, learned = (record_of(*model.origin), learned_rows(*model.origin)) if model.origin else (None, None)
     if record and model.edits:
-        kept = {tuple(term.columns) for term in model.terms()}
+        kept = {tuple(model.parts.encoder.names[i] for i in each) for each in model.parts.exact_explainer().interacting}
         record |= {name: model.measurements[name] for name in ("results", "points")}
         record |= {"shipped": model.measurements["saved"], "examples": []}
         record["interactions"] = [pair for pair in record["interactions"] if tuple(pair["columns"]) in kept]
     publish(run, model, record, learned)
 
 
-def save(model: Model, run: str) -> None:
-    if storage.exists(f"{run}/{store.POINTER}"):
+def save(model: SavedModel, run: str) -> None:
+    if storage.exists(f"{run}/{folders.POINTER}"):
         raise InputError(f"{run} is the inner folder of a saved model. Give the folder above it, or a new one.")
     ownership.check_run(run, is_gated=False)
     with alone_in(run):
@@ -169,13 +169,13 @@ def save(model: Model, run: str) -> None:
 
 def listed(run: str) -> list[Version]:
     """The oldest comes first."""
-    folder = store.model_folder(run)
-    current, found = store.read_pointer(folder)["version"], []
+    folder = folders.model_folder(run)
+    current, found = folders.read_pointer(folder)["version"], []
     for name in storage.entries(folder):
-        if re.fullmatch("[0-9a-f]{16}", name) and storage.exists(f"{folder}/{name}/{store.ARRAYS}"):
-            measurements = store.read_measurements(folder, name)
+        if re.fullmatch("[0-9a-f]{16}", name) and storage.exists(f"{folder}/{name}/{ARRAYS}"):
+            measurements = folders.read_measurements(folder, name)
             stated = measurements.get("saved_at")
-            saved_at = datetime.fromisoformat(stated) if stated else storage.modified(f"{folder}/{name}/{store.ARRAYS}")
+            saved_at = datetime.fromisoformat(stated) if stated else storage.modified(f"{folder}/{name}/{ARRAYS}")
             found.append(Version(name, saved_at, name == current, measurements))
     return sorted(found, key=lambda each: each.saved_at)
 
@@ -199,17 +199,17 @@ def _chosen(run: str, wanted: str | None) -> str:
 
 def go_back(run: str, wanted: str | None) -> str:
     """Make a stored version the current one, and give its name. None is the one that the current one replaced."""
-    folder = store.model_folder(run)
+    folder = folders.model_folder(run)
     if not folder.endswith("/model"):
         raise InputError(f"{run} is a model without its run. Put it in a folder of its own, under the name model.")
     run = folder.removesuffix("/model")
     ownership.check_run(run, is_gated=False)
     with alone_in(run):
         version = _chosen(run, wanted)
-        model, digests = store.read_version(folder, version)
+        model, digests = folders.read_version(SavedModel, folder, version)
         record = record_of(run, version)
         page = _page(model, record)
         if replaced := current(run):
             _archive(run, replaced)
-        _switch(run, digests, storage.read_json(f"{folder}/{version}/{store.DESCRIPTION}")["format"], record, page)
+        _switch(run, digests, storage.read_json(f"{folder}/{version}/{DESCRIPTION}")["format"], record, page)
     return version

@@ -12,7 +12,7 @@ import numpy as np
 from tnt.kernels.compiled import kernel
 from tnt.kernels.sparse import multiply
 from tnt.pairs.rows import ScoredRows
-from tnt.pairs.terms import RANK, vectors_at
+from tnt.terms.pairs import RANK, vectors_at
 
 _SVD_RANK = 24  # The rest of a vector is the tuned copy.
 # Components are weighed in groups, which start at these places. Alone, one is not the same from fold to fold.

@@ -9,8 +9,9 @@ from tnt.pairs import factors, tables
 from tnt.pairs.factors import Factors
 from tnt.pairs.rows import ScoredRows
 from tnt.pairs.tables import CellSums
-from tnt.pairs.terms import RANK, PairTerm, lookup, pair_keys
 from tnt.tasks import Task
+from tnt.terms.codes import lookup, pair_keys
+from tnt.terms.pairs import RANK, PairTerm
 
 # Each standardised weight is pulled toward zero as by this many rows. Many weak terms overlap, and need far more.
 _RIDGE_ROWS, _WEAK_RIDGE_ROWS = 20, 1000

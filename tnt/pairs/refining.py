@@ -14,7 +14,7 @@ from tnt.kernels.compiled import spans
 from tnt.kernels.sparse import multiply
 from tnt.pairs.factors import MOST_CODES, Vectors
 from tnt.pairs.rows import ScoredRows
-from tnt.pairs.terms import vectors_at
+from tnt.terms.pairs import vectors_at
 
 _ROUNDS = 4
 

@@ -11,7 +11,7 @@ import numpy as np
 from tnt.features.categories import least_count
 from tnt.kernels.sparse import multiply
 from tnt.pairs.rows import ScoredRows
-from tnt.pairs.terms import pair_keys
+from tnt.terms.codes import pair_keys
 
 # Between these counts, the weight of a feature is interpolated. At a count of zero, every feature is zero.
 _COUNTS = np.log1p([0, 1, 3, 10, 40, 400])

@@ -10,7 +10,7 @@ import numpy as np
 
 from tnt import settings
 from tnt.boosting.rounds import Recipe
-from tnt.model.soft_trees import SoftTrees
+from tnt.model.fitted_trees import FittedTrees
 from tnt.pipeline import boosting, tuning, workers
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.runtime import shards
@@ -21,7 +21,7 @@ from tnt.runtime.shards import Shard
 class Blended(NamedTuple):
     recipe: Recipe  # The shape of tree that suits the table.
     config: settings.Student
-    trees: SoftTrees
+    trees: FittedTrees
     curve: workers.Curve
 
     def is_student(self, config: settings.Student) -> bool:
@@ -50,7 +50,7 @@ def plan(run: Run, encoded: Encoded, teacher: settings.Teacher) -> tuple[Recipe,
     return recipe, tuning.Plan(config, start, tuning.no_signs(encoded)), trees.validation_loss
 
 
-def tree_scores(encoded: Encoded, trees: SoftTrees, shard: Shard) -> np.ndarray:
+def tree_scores(encoded: Encoded, trees: FittedTrees, shard: Shard) -> np.ndarray:
     """In training's units, from the features as training sees them."""
     encoding, labels = encoded.encoding.get(), encoded.labels
     table, rows = encoding.read(shard)
@@ -61,7 +61,7 @@ def network_scores(folder: str, shard: Shard) -> np.ndarray:
     return shards.read_file(shard.path(f"{folder}/network"))["score"][: shard.rows]
 
 
-def network_share(run: Run, encoded: Encoded, trees: SoftTrees, folder: str) -> float:
+def network_share(run: Run, encoded: Encoded, trees: FittedTrees, folder: str) -> float:
     """The networks' share in the blend that has the least loss on validation rows."""
     held, task = boosting.as_sample(boosting.draw(run, encoded, "validation", [])), encoded.labels.target.task
     sampled = shards.heads(encoded.split("validation"), len(held.bins))

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tnt.errors import GateError, InputError, shown
 from tnt.features.encoder import Encoder
-from tnt.model import store, versions
+from tnt.model import folders, store, versions
 from tnt.model.model import Model
 from tnt.model.predictor import Predictor
 from tnt.pipeline.preparation.canonical import inputs
@@ -77,7 +77,7 @@ def incumbent(run: Run, prepared: Prepared, out: str) -> Incumbent | None:
     if settings.gate.no_worse_than is None:
         return None
     folder = storage.absolute(settings.gate.no_worse_than)
-    if folder == out and not storage.exists(f"{out}/model/{store.POINTER}"):
+    if folder == out and not storage.exists(f"{out}/model/{folders.POINTER}"):
         run.reporter.say(f"There is no model in {out} yet, so gate.no_worse_than has nothing to compare with.")
         return None
     model, about = store.load(folder), f"Setting gate.no_worse_than: the model in {folder}"

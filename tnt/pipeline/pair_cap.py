@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from tnt.explain.shapley import Explainer
 from tnt.model.predictor import Predictor
 from tnt.pipeline.pairs import Pairs
 from tnt.pipeline.preparation.encode import Encoded
@@ -13,11 +12,11 @@ _ROWS = 2000
 
 def most_useful_pairs(predictor: Predictor, encoded: Encoded) -> Pairs:
     """All of a glass box's pairs, by how much each moves the scores of validation rows beyond its columns' curves."""
-    assert predictor.explainable
     encoding = encoded.encoding.get()
     table, rows = encoding.read(shards.heads(encoded.split("validation"), _ROWS)[0])
     weights = encoded.labels.of(table)[0] + 1e-12
-    explainer = Explainer.against(*predictor.explainable, encoding.encoder, rows, weights)
+    explainer = predictor.explainer_against(encoding.encoder, rows, weights)
+    assert explainer
     pairs = [(columns[0], columns[1]) for columns in explainer.interacting if len(columns) == 2]
     alone = {column: explainer.dependence([column], rows) for column in {column for pair in pairs for column in pair}}
 

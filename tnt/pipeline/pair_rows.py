@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tnt import settings
-from tnt.model.soft_trees import SoftTrees
+from tnt.model.fitted_trees import FittedTrees
 from tnt.pairs.rows import ScoredRows
-from tnt.pairs.terms import column_codes
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.runtime import shards
 from tnt.runtime.clock import Clock
@@ -16,6 +15,7 @@ from tnt.runtime.run import Run, Shared
 from tnt.runtime.shards import Shard
 from tnt.tasks import Task
 from tnt.tasks.context import in_context
+from tnt.terms.codes import column_codes
 
 # Pairs are counted on this many rows, and screened and weighed on that many. Both are divided among the outputs.
 _COUNTED_ROWS, _FITTED_ROWS = 4_000_000, 200_000
@@ -64,7 +64,7 @@ class Store:
 def write_rows(
     run: Run,
     encoded: Encoded,
-    trees: SoftTrees,
+    trees: FittedTrees,
     config: settings.Student,
     edges: dict[int, np.ndarray],
     parts: list[Shard],

@@ -10,12 +10,11 @@ import numpy as np
 
 from tnt import settings
 from tnt.features.encoder import Encoder
-from tnt.model.paired_trees import PairedTrees
-from tnt.model.soft_trees import SoftTrees
+from tnt.model.additive import Additive
+from tnt.model.fitted_trees import FittedTrees
 from tnt.pairs import factors, fitting, screening, tables
 from tnt.pairs.fitting import Candidate
 from tnt.pairs.screening import Proposal
-from tnt.pairs.terms import EDGES, PairTerm, PairTerms
 from tnt.pipeline import configuration
 from tnt.pipeline.pair_rows import Samples, Store, write_rows
 from tnt.pipeline.preparation.encode import Encoded
@@ -25,6 +24,8 @@ from tnt.runtime.clock import share_until
 from tnt.runtime.engine import Engine, deal
 from tnt.runtime.run import Run, Shared
 from tnt.runtime.shards import Shard
+from tnt.terms.codes import EDGES
+from tnt.terms.pairs import PairTerm, PairTerms
 
 _FEWEST_ROWS = 1000  # With fewer training rows, the validation rows cannot tell a pair's effect from noise.
 _DOMINANT_GAIN = 0.05  # The share of the validation loss that the terms must remove to be tried without the trees.
@@ -36,8 +37,8 @@ Pairs = tuple[tuple[int, int], ...]
 
 
 class Paired(NamedTuple):
-    chosen: PairedTrees  # Its terms hold only training rows, so validation rows can measure it.
-    recounted: PairedTrees | None  # The same terms, which hold the validation rows too.
+    chosen: Additive  # Its terms hold only training rows, so validation rows can measure it.
+    recounted: Additive | None  # The same terms, which hold the validation rows too.
 
 
 class _Attempt(NamedTuple):
@@ -46,7 +47,7 @@ class _Attempt(NamedTuple):
     proposals: list[Proposal]
 
 
-def _columns(encoder: Encoder, trees: SoftTrees, excluded: set[int]) -> list[int]:
+def _columns(encoder: Encoder, trees: FittedTrees, excluded: set[int]) -> list[int]:
     """Categories come first, since a pair of them can matter where neither does alone. Then the most used numbers."""
     gates = np.bincount(encoder.feature_columns[trees.feature].ravel(), minlength=len(encoder.columns))
     usable = [
@@ -91,7 +92,7 @@ def pair_time_share(encoded: Encoded, config: settings.Student) -> float:
 def add_pair_terms(
     run: Run,
     encoded: Encoded,
-    trees: SoftTrees,
+    trees: FittedTrees,
     config: settings.Student,
     folder: str,
     allowed: Pairs = (),
@@ -231,7 +232,7 @@ def _recounted(
     return fit._replace(terms=engine.map(term, chosen))
 
 
-def _in_users_units(trees: SoftTrees, fit: fitting.Fit, labels: Labels) -> PairedTrees:
+def _in_users_units(trees: FittedTrees, fit: fitting.Fit, labels: Labels) -> Additive:
     factor, (center, scale) = fit.tree_factor, labels.score_units
     bias = factor * (trees.bias - center) + fit.shift * scale + center
     terms = [
@@ -239,4 +240,4 @@ def _in_users_units(trees: SoftTrees, fit: fitting.Fit, labels: Labels) -> Paire
         for term in fit.terms
     ]
     scaled = trees._replace(leaves=factor * trees.leaves, offsets=factor * trees.offsets, bias=bias)
-    return PairedTrees(scaled, PairTerms.joined(terms))
+    return scaled.additive(PairTerms.joined(terms))

@@ -13,17 +13,17 @@ import tnt
 from tnt import tasks
 from tnt.errors import GateError, InputError, shown
 from tnt.explain import perturbation, summary
-from tnt.explain.shapley import Explainer
 from tnt.features.encoder import Rows
 from tnt.features.target import Scores
 from tnt.forest.forest import Forest
-from tnt.model import points, store, versions
-from tnt.model.inferred_readings import with_year_ranges
+from tnt.model import evaluation, folders, saved, store, versions
+from tnt.model.additive import Additive
 from tnt.model.model import Model
 from tnt.model.parts import Parts
 from tnt.model.predictor import Predictor
 from tnt.model.preprocessor import Preprocessor
 from tnt.model.record import measurements_of
+from tnt.model.year_ranges import with_year_ranges
 from tnt.pipeline import gate
 from tnt.pipeline.forest import recorded_pull
 from tnt.pipeline.illustrations import illustrate
@@ -75,12 +75,11 @@ def assemble(run: Run, prepared: Prepared, forest: Forest | None, predictor: Pre
     if not labels.target.task.predicts_mean:
         mean = "mean standardised gain" if labels.target.task.has_queries else f"damped {mean}"
     about["means"] = [f"{name} '{classes[k]}' rate" if rates else mean for k in labels.encoded]
-    if predictor.explainable:
-        trees, pairs = predictor.explainable
+    if isinstance(predictor, Additive):
         # Every value of a training row is known to the model, so those rows are not typical of new ones.
         weights, truth = labels.observed(held_table.slice(0, _BACKGROUND_ROWS))
         weights = (weights + 1e-12) / np.where(truth[:, 0], 1, settings.negative_rate)
-        explainer = Explainer.against(trees, pairs, encoder, held_out.take(slice(_BACKGROUND_ROWS)), weights)
+        explainer = predictor.explainer_against(encoder, held_out.take(slice(_BACKGROUND_ROWS)), weights)
         about |= summary.of_background(explainer, held_out, weights, "validation")
     preprocessor = Preprocessor(with_year_ranges(encoder, about), settings.input.missing, prepared.featurizer)
     target = dataclasses.replace(labels.target, task=settings.decision.applied_to(labels.target.task))
@@ -95,7 +94,7 @@ def verify(model: Model, encoded: Encoded) -> None:
     """Load the model from its saved form, and score some rows with it, before it can replace a good one."""
     table, rows = _sample(encoded, "validation", _VERIFIED_ROWS)
     try:
-        loaded = store.from_files(store.to_files(model), "this run")
+        loaded = store.from_files(saved.to_files(model), "this run")
         before, after = (
             each.parts.predictor.scores(each.parts.encoder, rows, signal_of(table)) for each in (model, loaded)
         )
@@ -129,12 +128,11 @@ def _negative_predictions(encoded: Encoded, model: Model) -> list[str]:
 
 
 def _cost_of_points(encoded: Encoded, model: Model) -> dict[str, Any] | None:
-    if points.obstacle(model.parts) or not model.parts.is_labelled:
-        return None
     split = "test" if encoded.rows("test") else "validation"
     table, rows = _sample(encoded, split, _SUMMARY_ROWS)
     weights, truth = encoded.labels.observed(table)
-    return points.PointsTable(model.parts).aucs(rows, truth, weights) | {"split": split}
+    aucs = evaluation.cost_of_points(model.parts, rows, truth, weights)
+    return aucs and aucs | {"split": split}
 
 
 def record(
@@ -226,7 +224,7 @@ def release(
         run.reporter.say(f"The model has since learned from {rows:,} held-out rows too.", caught_up=rows)
     learned = _learned(run, prepared, caught_up).stored()
     _ready(run, model, record, out)
-    if (replaced := versions.current(out)) and store.read_measurements(f"{out}/model", replaced).get("edits"):
+    if (replaced := versions.current(out)) and folders.read_measurements(f"{out}/model", replaced).get("edits"):
         run.reporter.warn(f"The new model replaces {replaced}, and has none of its edits. Make them again if need be.")
     versions.publish(out, model, record, learned)
     ownership.remove_rejected(out)

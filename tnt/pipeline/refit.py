@@ -13,7 +13,7 @@ import numpy as np
 from tnt import settings
 from tnt.boosting.rounds import Recipe
 from tnt.forest.forest import Forest
-from tnt.model.soft_trees import SoftTrees
+from tnt.model.fitted_trees import FittedTrees
 from tnt.model.voting import Voting
 from tnt.pipeline import boosting, configuration, tuning, workers
 from tnt.pipeline.folds import Folds, Scores
@@ -37,7 +37,7 @@ _STEP_SHARE = 0.4  # Of the steps that the first student had.
 
 
 class Refitted(NamedTuple):
-    trees: SoftTrees
+    trees: FittedTrees
     shares: dict[str, float]  # Of each kind of model in its teacher.
 
 
@@ -70,7 +70,7 @@ def refit(
     forest: Forest | None,
     blueprint: "Blueprint",
     suited: Recipe | None,
-    first: SoftTrees,
+    first: FittedTrees,
     constraints: boosting.Constraints,
 ) -> Refitted | None:
     """`suited` is the recipe of the trees in the teacher's blend, if it has any. None if no fold can be trained."""
@@ -100,7 +100,7 @@ def refit(
 def _distil(
     folds: Folds,
     config: settings.Student,
-    kept: SoftTrees | None,
+    kept: FittedTrees | None,
     constraints: boosting.Constraints,
     by_fold: dict[int, Scores],
 ) -> Refitted:

@@ -11,8 +11,9 @@ import numpy as np
 from tnt import registry, settings
 from tnt.boosting.rounds import Boosted
 from tnt.forest.forest import Forest
+from tnt.model.additive import Additive
+from tnt.model.fitted_trees import taken_apart
 from tnt.model.predictor import Predictor
-from tnt.model.soft_trees import SoftTrees
 from tnt.pipeline import boosting, budget, configuration, refit, tuning, workers
 from tnt.pipeline.made_up import with_made_up_rows
 from tnt.pipeline.pair_cap import most_useful_pairs
@@ -64,9 +65,10 @@ def train(
             TrainedStudent(trees, curve, each.kind) for each, (trees, curve) in zip(configs, fitted, strict=True)
         ]
         best = _best(students)
-        if isinstance(best.predictor, SoftTrees):
+        if isinstance(best.predictor, Additive):
+            trees = taken_apart(best.predictor)[0]
             update(0.9, "pair terms")
-            if paired := add_pair_terms(run, encoded, best.predictor, config, f"{folder}/pairs", pairs, config.refit):
+            if paired := add_pair_terms(run, encoded, trees, config, f"{folder}/pairs", pairs, config.refit):
                 saved, before = (paired.recounted, paired.chosen) if paired.recounted else (paired.chosen, None)
                 return _with_best(students, predictor=saved, without_pairs=best.predictor, before_refit=before)
         return students
@@ -83,8 +85,11 @@ def train(
             if len(ranked) > len(pairs):
                 students = trained(f"{folder}/capped", update, pairs)
         # Pair terms are weighed against the trees as they are, so a student that has any keeps its trees.
-        trees = _best(students).predictor
-        if not (isinstance(trees, SoftTrees) and trained_teacher and trained_teacher.blueprint):
+        first = _best(students).predictor
+        if not (isinstance(first, Additive) and trained_teacher and trained_teacher.blueprint):
+            return students
+        trees, pair_terms = taken_apart(first)
+        if pair_terms:
             return students
         if refit.applies(settings, encoded) and run.clock.left < _REFIT_COST * (
             time.monotonic() - started + run.seconds["teacher"]
@@ -97,7 +102,9 @@ def train(
             if config.pairs and not pairs:  # With no list to keep to, the new trees could have any number of pairs.
                 constraints = constraints._replace(max_columns=1)
             if found := refit.refit(run, encoded, forest, trained_teacher.blueprint, suited, trees, constraints):
-                return _with_best(students, predictor=found.trees, before_refit=trees, fold_shares=found.shares)
+                return _with_best(
+                    students, predictor=found.trees.additive(), before_refit=first, fold_shares=found.shares
+                )
         return students
 
     depends_on = config, configuration.teacher(settings), workers.what_matters(settings, spec)
@@ -136,7 +143,7 @@ def train_column_trees(
         return oblique
     # At the default settings, the student without a teacher is the very trees that are in the teacher's blend.
     blended = trained_teacher and trained_teacher.blended
-    ready: Fitted = [(blended.trees, blended.curve)] if blended and blended.is_student(configs[-1]) else []
+    ready: Fitted = [(blended.trees.additive(), blended.curve)] if blended and blended.is_student(configs[-1]) else []
     configs = configs[: len(configs) - len(ready)]
     is_taught = configs and configs[0].alpha
     taught = (
@@ -165,11 +172,12 @@ def _grow_and_tune(
     if for_trees * run.clock.left < _LEAST_TUNING * budget.workers_start(run):
         run.clock.left_out.append("the tuning of the trees")
         grown = greedy_trees(run, encoded, trained_teacher, configs, pairs, 0.85 * for_trees)
-        return [tuning.untuned(trees, encoded) for trees in grown]
+        return [(trees.additive(), curve) for trees, curve in (tuning.untuned(each, encoded) for each in grown)]
     plans = greedy_plans(run, encoded, trained_teacher, configs, pairs, 0.35 * for_trees)
     steps = int(min(plan.steps for plan in plans) * refit.first_step_share(run.settings, encoded))
     trainer = workers.trainer(run, encoded, folder, "student", configs[0], steps, 0.9 * for_trees)
-    return [*workers.run_job(run, partial(tuning.tune, trainer, encoded, plans), folder, update)]
+    tuned = workers.run_job(run, partial(tuning.tune, trainer, encoded, plans), folder, update)
+    return [(trees.additive(), curve) for trees, curve in tuned]
 
 
 def greedy_trees(

@@ -11,7 +11,7 @@ import numpy as np
 
 from tnt import registry, settings
 from tnt.forest.forest import Forest
-from tnt.model.soft_trees import SoftTrees
+from tnt.model.fitted_trees import FittedTrees
 from tnt.pipeline import blend, configuration, refit, tuning, workers
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.pipeline.prepare import Prepared
@@ -223,7 +223,7 @@ def _teach(
     return TrainedTeacher(curves, blueprint, weights, share, blend.Blended(recipe, plan.config, trees, curve))
 
 
-def _write_soft(encoded: Encoded, folder: str, share: float, trees: Shared[SoftTrees] | None, shard: Shard) -> None:
+def _write_soft(encoded: Encoded, folder: str, share: float, trees: Shared[FittedTrees] | None, shard: Shard) -> None:
     scores = blend.network_scores(folder, shard)
     if trees and share < 1:
         scores = share * scores + (1 - share) * blend.tree_scores(encoded, trees.get(), shard)

@@ -8,7 +8,7 @@ import numpy as np
 from tnt import settings
 from tnt.boosting.rounds import Boosted
 from tnt.features.encoder import LARGEST
-from tnt.model.soft_trees import SoftTrees
+from tnt.model.fitted_trees import FittedTrees
 from tnt.pipeline import workers
 from tnt.pipeline.preparation.encode import Encoded
 
@@ -42,14 +42,14 @@ def no_signs(encoded: Encoded) -> np.ndarray:
     return np.zeros(len(encoded.bins.sizes), np.int8)
 
 
-def in_users_units(student: "DGBDT", encoded: Encoded) -> SoftTrees:
-    return SoftTrees(**student.arrays(*encoded.labels.score_units))
+def in_users_units(student: "DGBDT", encoded: Encoded) -> FittedTrees:
+    return FittedTrees(**student.arrays(*encoded.labels.score_units))
 
 
-def untuned(trees: Boosted, encoded: Encoded) -> tuple[SoftTrees, workers.Curve]:
+def untuned(trees: Boosted, encoded: Encoded) -> tuple[FittedTrees, workers.Curve]:
     """Greedy trees as they are, with gates that are as good as hard. This needs neither torch nor the workers."""
     gates, (center, scale) = (trees.feature, trees.last_left), encoded.labels.score_units
-    student = SoftTrees(
+    student = FittedTrees(
         feature=trees.feature,
         threshold=np.minimum(encoded.bins.edges[gates], 2 * LARGEST),
         sharpness=100 / encoded.bins.widths[gates],
@@ -64,7 +64,7 @@ def untuned(trees: Boosted, encoded: Encoded) -> tuple[SoftTrees, workers.Curve]
 
 def tune(
     trainer: workers.Trainer, encoded: Encoded, plans: list[Plan], process_group: "ProcessGroup", after: int = 0
-) -> list[tuple[SoftTrees, workers.Curve]]:
+) -> list[tuple[FittedTrees, workers.Curve]]:
     """`after` is how many learners the stage has trained before these. Only rank 0 gives its result."""
     trained, count = [], after + len(plans)
     for number, plan in enumerate(plans, after):

@@ -13,6 +13,7 @@ from tnt.explain.results import Term
 from tnt.model import points
 from tnt.model.effects import on_grid
 from tnt.model.model import Model
+from tnt.model.saved import SavedModel
 from tnt.pipeline_spec import PipelineSpec
 from tnt.report import plots
 from tnt.tasks import Task
@@ -163,8 +164,9 @@ def render_summary(model: Model) -> str:
     return _template("summary.html").render(model=model, metrics=model.metrics, headings=headings, figures=figures)
 
 
-def render(model: Model, record: dict[str, Any], review: dict[str, Any] | None = None) -> str:
+def render(saved: SavedModel, record: dict[str, Any], review: dict[str, Any] | None = None) -> str:
     """`review` holds what `tnt report --data` measured."""
+    model = Model(saved.parts, saved.measurements)
     split = "test" if "test" in record["results"] else "validation"
     result, unit = record["results"][split], model.parts.task.score_unit
     deciles, importance = (

@@ -25,7 +25,7 @@ from pyspark.sql import Column, DataFrame, functions, types
 from tnt import settings, tasks
 from tnt.errors import InputError, shown
 from tnt.features.values import bind, bind_each
-from tnt.model import store
+from tnt.model import saved, store
 from tnt.model.model import Model
 from tnt.model.parts import Parts
 from tnt.model.scorer import Scorer
@@ -201,7 +201,7 @@ class _Writer(MLWriter):
     def saveImpl(self, path: str) -> None:
         assert self.stage.model is not None
         DefaultParamsWriter.saveMetadata(self.stage, path, self.sparkSession.sparkContext)
-        files = store.to_all_files(self.stage.model)
+        files = saved.to_all_files(self.stage.model)
         rows = [
             (name, at, bytearray(data[at : at + _CHUNK]))
             for name, data in files.items()

@@ -95,7 +95,7 @@ class DGBDT(Student):
 
     @torch.no_grad()
     def arrays(self, center: float, scale: float) -> dict[str, np.ndarray]:
-        """The fields of `SoftTrees`, in the user's units. Scores were learned as (score - center) / scale."""
+        """The fields of `FittedTrees`, in the user's units. Scores were learned as (score - center) / scale."""
         self.constrain()
         threshold, sharpness, leaves, bias, offsets = (
             part.detach().cpu().double().numpy()

@@ -19,7 +19,7 @@ from tnt.tasks import Task
 from tnt.tasks.context import CONTEXT, in_context
 
 if TYPE_CHECKING:
-    from tnt.model.soft_trees import SoftTrees
+    from tnt.model.fitted_trees import FittedTrees
 
 # A gate's width is the spread of the values around it, divided by one of these.
 _NARROWING = (1, 3, 10, 100)
@@ -40,7 +40,7 @@ class Start(NamedTuple):
     offsets: np.ndarray | None = None
 
 
-def resumed(trees: "SoftTrees", bins: Bins, center: float, scale: float) -> Start:
+def resumed(trees: "FittedTrees", bins: Bins, center: float, scale: float) -> Start:
     """Trained trees, to be tuned further. This undoes `DGBDT.arrays`."""
     scales = bins.scales[trees.feature]
     gates = (trees.threshold - bins.centers[trees.feature]) / scales, 1 / (trees.sharpness * scales)

@@ -11,7 +11,6 @@ from helpers import ODD, QUICK, hard_rows, mixed_table, raw_scores
 import tnt
 from tnt.explain.shapley import Explainer
 from tnt.features.encoder import Rows
-from tnt.model import soft_trees as soft
 
 
 def test_contributions_add_up_to_the_score(runs, task):
@@ -61,7 +60,7 @@ def test_shapley_values_and_dependence_equal_brute_force(runs, depth, sharpness)
         for column in known:
             part = column in encoder.categories
             mixed[part][encoder.position[column]] = rows[part][encoder.position[column], row]
-        return np.average(soft.scores(trees, encoder, mixed), axis=0, weights=weights)
+        return np.average(trees.additive().scores(encoder, mixed), axis=0, weights=weights)
 
     expected = np.zeros((5, len(model.columns), 3))
     for row, player in itertools.product(range(5), players):

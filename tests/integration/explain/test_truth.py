@@ -58,7 +58,7 @@ def test_every_statement_of_a_path_holds_for_a_row_that_lies_next_to_its_thresho
             feature=feature, threshold=values * (1 + random.choice([-1e-10, 0, 1e-10, 0.1], feature.shape))
         )
         explainer = Explainer.against(near, None, encoder, rows, np.ones(1))
-        changed = tnt.Model(dataclasses.replace(model.parts, predictor=near, explainer=explainer))
+        changed = tnt.Model(dataclasses.replace(model.parts, predictor=near.additive(), explainer=explainer))
         said = [(text, holds(text, row)) for path in changed.paths(frame[i : i + 1], 99) for text, _ in path.steps]
         assert [text for text, is_true in said if is_true is not None and not is_true] == []
         checked += sum(is_true is not None for _, is_true in said)

@@ -12,7 +12,7 @@ import pytest
 from helpers import ODD, RELEASE, hard_rows, mixed_table
 
 import tnt
-from tnt.model import store
+from tnt.model import saved, store
 
 FORMAT_1 = RELEASE / "run"
 
@@ -135,7 +135,7 @@ def test_a_new_model_can_be_scored_from_its_description_alone(runs):
 
 
 def test_a_model_that_requires_an_unknown_feature_is_refused(runs):
-    files = store.to_files(tnt.load(runs("binary")))
+    files = saved.to_files(tnt.load(runs("binary")))
     files["model.json"] = files["model.json"].replace(b'"readings"', b'"readings", "time travel"')
     with pytest.raises(tnt.InputError, match=r"needs 'time travel'.*Upgrade"):
         store.from_files(files, "here")

@@ -15,7 +15,7 @@ from helpers import QUICK, metrics_of, raw_scores, shared
 from reference_scorer import predict as reference_predict
 
 import tnt
-from tnt.model import store
+from tnt.model import saved, store
 
 BRIEF = QUICK | {"pipeline": "dgbdt", "report": False}
 
@@ -168,7 +168,7 @@ def test_the_report_names_the_pairs_and_the_format_page_suffices(paired):
 
 
 def test_a_reader_that_lacks_pairs_refuses_the_model(paired, monkeypatch):
-    files = store.to_files(tnt.load(paired("binary")))
+    files = saved.to_files(tnt.load(paired("binary")))
     monkeypatch.setattr("tnt.model.serialization.FEATURES", ("readings",))
     with pytest.raises(tnt.InputError, match="needs 'pairs'"):
         store.from_files(files, "here")

@@ -9,7 +9,7 @@ from helpers import metrics_of, mixed_table
 from PIL import Image
 
 import tnt
-from tnt.model import store
+from tnt.model import saved
 from tnt.runtime import shards
 from tnt.zoo.deep_forest.predictor import Scanner
 
@@ -99,7 +99,7 @@ def test_growing_by_level_gives_the_same_deep_forest(tmp_path, task):
         tnt.train(mixed_table(300, task), "y", tmp_path / str(mb), settings=given | {"forest.rows_mb": mb}, quiet=True)
         for mb in (0, 256)
     )
-    assert len({store.to_files(model)[store.ARRAYS] for model in models}) == 1
+    assert len({saved.to_files(model)[saved.ARRAYS] for model in models}) == 1
 
 
 @pytest.mark.slow
@@ -108,4 +108,4 @@ def test_spark_gives_the_same_deep_forest(spark, tmp_path):
     models = (
         tnt.train(stripes(100, 0), "y", tmp_path / e, settings=given, engine=e, quiet=True) for e in ("local", "spark")
     )
-    assert len({store.to_files(model)[store.ARRAYS] for model in models}) == 1
+    assert len({saved.to_files(model)[saved.ARRAYS] for model in models}) == 1

@@ -57,6 +57,7 @@ def test_a_large_batch_of_deep_trees_gives_each_row_its_own_score(runs, depth, o
         bias=np.zeros(outputs),
         offsets=random.normal(size=(len(parts.trees.offsets), outputs)),
     )
+    trees = trees.additive()
     alone = [trees.scores(parts.encoder, rows.take(slice(row, row + 1))) for row in range(4099)]
     np.testing.assert_array_equal(trees.scores(parts.encoder, rows), np.concatenate(alone))
 

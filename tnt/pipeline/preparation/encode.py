@@ -13,7 +13,7 @@ from tnt.features.bins import Bins
 from tnt.features.columns import Column
 from tnt.features.encoder import Encoder, Rows, possible_features
 from tnt.features.vocabulary import FIRST_VALUE, Vocabulary
-from tnt.pairs.terms import PairTerms
+from tnt.model.fitted_trees import taken_apart
 from tnt.pipeline.preparation.bags import FittedBag, fit_bag
 from tnt.pipeline.preparation.canonical import inputs
 from tnt.pipeline.preparation.labels import Labels, fit_labels
@@ -25,6 +25,7 @@ from tnt.runtime import shards, storage
 from tnt.runtime.progress import Update
 from tnt.runtime.run import Run, Shared
 from tnt.runtime.shards import Arrays, Shard
+from tnt.terms.pairs import PairTerms
 
 _SAMPLE_CELLS = 8_000_000
 
@@ -217,7 +218,7 @@ def fit_and_encode(
         encoding, field_starts = _join(columns, labels, fitted, bags, least, rows_folder, folder)
         model = shared.get() if shared else None
         encoded = Encoded(written, labels, *_fit_bins(encoding, train, folder, model), field_starts)
-        if not (model and (pairs := model.model.parts.exact_explainer().pairs)):
+        if not (model and (pairs := taken_apart(model.model.parts.predictor)[1])):
             return encoded
         pairs = merging.moved_pairs(
             pairs, encoding.encoder, merging.slot_maps(model.model.parts.encoder, encoding.encoder)

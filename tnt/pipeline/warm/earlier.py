@@ -10,7 +10,7 @@ import numpy as np
 from tnt.errors import InputError, shown
 from tnt.features.target import names_class
 from tnt.features.values import tidy
-from tnt.model import store, versions
+from tnt.model import folders, store, versions
 from tnt.model.model import Model
 from tnt.pipeline.preparation.learned import Learned
 from tnt.pipeline.preparation.roles import Roles
@@ -110,7 +110,7 @@ class Earlier:
         return cls(
             model=model,
             run="",
-            version=store.name_of(model),
+            version=folders.name_of(model),
             settings={},
             rows=training["rows"],
             fading=1.0,

@@ -10,10 +10,11 @@ from tnt.features import categories
 from tnt.features.categories import Encodings, fixed
 from tnt.features.encoder import Encoder
 from tnt.features.vocabulary import FIRST_VALUE, MISSING, UNSEEN
-from tnt.model.soft_trees import SoftTrees
-from tnt.pairs.terms import KEY_BASE, PairTerm, PairTerms, pair_keys
+from tnt.model.fitted_trees import FittedTrees
 from tnt.pipeline.preparation.labels import Labels
 from tnt.pipeline.warm.earlier import Earlier
+from tnt.terms.codes import KEY_BASE, pair_keys
+from tnt.terms.pairs import PairTerm, PairTerms
 
 
 def earlier_counts(earlier: Earlier, position: int) -> np.ndarray:
@@ -91,7 +92,7 @@ def moved_table(table: np.ndarray, starts: np.ndarray, maps: list[np.ndarray], n
     return np.concatenate([table[:0], *(_moved(rows, slots, size) for rows, slots, size in parts)])
 
 
-def moved_trees(trees: SoftTrees, maps: list[np.ndarray], field_starts: np.ndarray) -> SoftTrees:
+def moved_trees(trees: FittedTrees, maps: list[np.ndarray], field_starts: np.ndarray) -> FittedTrees:
     return trees._replace(
         offset_starts=field_starts, offsets=moved_table(trees.offsets, trees.offset_starts, maps, field_starts)
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from tnt.boosting.rounds import Sample
 from tnt.features.vocabulary import UNSEEN
-from tnt.model.soft_trees import SoftTrees
+from tnt.model.fitted_trees import FittedTrees
 from tnt.pairs.fitting import is_clearly_lower
 from tnt.pipeline import blend, boosting
 from tnt.pipeline.preparation.encode import Encoded
@@ -39,7 +39,7 @@ def _amounts(task: Task, rows: Sample, scores: np.ndarray, values: np.ndarray, c
     return np.asarray(found * sizes / (sizes + pull))
 
 
-def with_new_values(run: Run, encoded: Encoded, earlier: Earlier, trees: SoftTrees) -> SoftTrees:
+def with_new_values(run: Run, encoded: Encoded, earlier: Earlier, trees: FittedTrees) -> FittedTrees:
     """`trees` are the earlier ones, for the merged vocabulary."""
     encoder, task, starts = encoded.encoding.get().encoder, encoded.labels.target.task, encoded.field_starts
     if not encoder.categories:

@@ -5,16 +5,16 @@ import dataclasses
 import numpy as np
 
 from tnt import settings
-from tnt.model.soft_trees import SoftTrees
+from tnt.model.fitted_trees import FittedTrees
 from tnt.pairs import refining
 from tnt.pairs.fitting import is_clearly_lower
-from tnt.pairs.terms import PairTerms
 from tnt.pipeline.pair_rows import Samples, Store, write_rows
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.pipeline.warm import merging
 from tnt.pipeline.warm.earlier import Earlier
 from tnt.runtime import storage
 from tnt.runtime.run import Run, Shared
+from tnt.terms.pairs import PairTerms
 
 
 def _earlier_counts(encoded: Encoded, earlier: Earlier, column: int, codes: np.ndarray) -> np.ndarray:
@@ -28,7 +28,7 @@ def _earlier_counts(encoded: Encoded, earlier: Earlier, column: int, codes: np.n
 
 
 def refine(
-    run: Run, encoded: Encoded, earlier: Earlier, trees: SoftTrees, config: settings.Student, folder: str
+    run: Run, encoded: Encoded, earlier: Earlier, trees: FittedTrees, config: settings.Student, folder: str
 ) -> Encoded:
     """`encoded`, with the vectors of its earlier terms moved. Later steps then find them in the rows' offsets."""
     pairs, samples = encoded.earlier_pairs(), Samples.of(encoded, run.clock)

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tnt import registry, settings
-from tnt.model.paired_trees import PairedTrees
+from tnt.model.additive import Additive
+from tnt.model.fitted_trees import FittedTrees, taken_apart
 from tnt.model.predictor import Predictor, Stored
-from tnt.model.soft_trees import SoftTrees
 from tnt.pairs.fitting import is_clearly_lower
 from tnt.pipeline import blend, boosting, configuration, teacher, tuning, workers
 from tnt.pipeline.embed import embed
@@ -46,7 +46,7 @@ _MOST_TREES = 5000
 def teacher_to_keep(run: Run, encoded: Encoded, saved: Predictor, trained: TrainedTeacher | None) -> Stored | None:
     """The first network, for a later update, where one could use it: not beside pair terms, or with items."""
     others = run.settings.columns.data_kind or encoded.encoding.get().encoder.bags or run.settings.forest.source
-    if not isinstance(saved, SoftTrees) or others or not (trained and trained.blueprint):
+    if not isinstance(saved, Additive) or taken_apart(saved)[1] or others or not (trained and trained.blueprint):
         return None
     if registry.is_custom(trained.blueprint.teacher):
         return None
@@ -65,10 +65,10 @@ def as_run(run: Run, earlier: Earlier) -> settings.Settings:
     return dataclasses.replace(run.settings, pipeline=f"{name}-dgbdt" if name else "dgbdt")
 
 
-def _earlier_trees(run: Run, encoded: Encoded, earlier: Earlier) -> tuple[SoftTrees, SoftTrees]:
+def _earlier_trees(run: Run, encoded: Encoded, earlier: Earlier) -> tuple[FittedTrees, FittedTrees]:
     """As they are, and for the merged vocabulary. Both are for the balance of classes in the training rows."""
     parts = earlier.model.parts
-    trees = parts.trees.shifted(-float(np.log(run.settings.negative_rate)))
+    trees = taken_apart(parts.predictor.shifted(-float(np.log(run.settings.negative_rate))))[0]
     maps = merging.slot_maps(parts.encoder, encoded.encoding.get().encoder)
     return trees, with_new_values(run, encoded, earlier, merging.moved_trees(trees, maps, encoded.field_starts))
 
@@ -131,7 +131,7 @@ def _teach(run: Run, encoded: Encoded, earlier: Earlier, folder: str, update: Up
         encoder, trees, moved = shared.get()
         table = shards.read_table(shard.path(encoded.encoding.get().rows_folder)).slice(0, shard.rows)
         rows = encoder.rows(inputs(table, len(encoder.columns)))
-        found = [labels.standard(trees.scores(encoder, rows)), blend.tree_scores(encoded, moved, shard)]
+        found = [labels.standard(trees.additive().scores(encoder, rows)), blend.tree_scores(encoded, moved, shard)]
         return np.array(found + ([blend.network_scores(folder, shard)] if has_networks else []))
 
     sampled = shards.heads(encoded.split("validation"), _BLENDED_ROWS)
@@ -158,7 +158,7 @@ def teach(run: Run, encoded: Encoded, earlier: Earlier) -> TrainedTeacher:
 
 
 def _with_more_trees(
-    run: Run, encoded: Encoded, trees: SoftTrees, config: settings.Student, constraints: boosting.Constraints
+    run: Run, encoded: Encoded, trees: FittedTrees, config: settings.Student, constraints: boosting.Constraints
 ) -> "Start":
     """The earlier trees, and a few greedy ones for what they leave unexplained, if validation rows gain by them."""
     from tnt.student.softening import Start, resumed, soften
@@ -203,19 +203,17 @@ def _train(run: Run, encoded: Encoded, earlier: Earlier, folder: str, update: Up
     plan = tuning.Plan(config, _with_more_trees(run, encoded, trees, config, constraints), constraints.signs)
     trainer = workers.trainer(run, encoded, folder, "student", config, int(_STEP_SHARE * plan.steps), time_share=0.7)
     ((trees, curve),) = workers.run_job(run, partial(tuning.tune, trainer, encoded, [plan]), folder, update)
-    predictor: Predictor = trees
     if encoded.fixed_pairs:
         update(0.9, "pair terms")
         encoded = pair_vectors.refine(run, encoded, earlier, trees, config, folder)
     if terms := encoded.earlier_pairs():
         allowed = tuple(term.columns for term in terms.each())
         paired = add_pair_terms(run, encoded, trees, config, f"{folder}/pairs", allowed)
-        predictor = (
-            PairedTrees(paired.chosen.trees, merging.added_pairs(terms, paired.chosen.pairs, config.pair_cells))
-            if paired
-            else PairedTrees(trees, terms)
-        )
-    return [TrainedStudent(predictor, curve, "distilled")]
+        if paired:
+            trees, new_terms = taken_apart(paired.chosen)
+            assert new_terms
+            terms = merging.added_pairs(terms, new_terms, config.pair_cells)
+    return [TrainedStudent(trees.additive(terms), curve, "distilled")]
 
 
 def train(run: Run, encoded: Encoded, earlier: Earlier) -> list[TrainedStudent]:

@@ -1,34 +1,18 @@
-"""Pair terms as plain arrays, and the kernel that scores them.
-
-A term reads each of its two columns as a *code*. A category's code is its slot, counted from the column's first. A
-number's code is how many of the column's edges lie below it, or `MISSING_CODE`.
-"""
+"""Pair terms: what the codes of two columns do together."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from tnt.features.encoder import Encoder, Rows
 from tnt.kernels.compiled import in_threads, kernel, spans
+from tnt.terms.base import Term
+from tnt.terms.codes import EDGES, KEY_BASE, MISSING_CODE, code_sources, column_codes, lookup, pair_keys
 
-EDGES = 31
-MISSING_CODE = EDGES + 1
-KEY_BASE = 2**32
 RANK = 40
-
-
-def pair_keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """One int64 for each pair of codes, which sorts as the pairs do."""
-    return np.asarray(first.astype(np.int64) * KEY_BASE + second)
-
-
-def column_codes(encoder: Encoder, rows: Rows, column: int, edges: np.ndarray) -> np.ndarray:
-    position = encoder.position[column]
-    if encoder.columns[column].kind == "category":
-        return np.asarray(rows.slots[position] - encoder.vocabulary.starts[position], np.int32)
-    values = rows.numbers[position]
-    return np.where(np.isnan(values), MISSING_CODE, np.searchsorted(edges, values)).astype(np.int32)
 
 
 def vectors_at(vectors: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -58,18 +42,11 @@ class PairTerm(NamedTuple):
         return values
 
 
-def lookup(keys: np.ndarray, values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The rows of `values` at the wanted keys, and zeros where a key is absent. `keys` are sorted."""
-    found = np.zeros((len(wanted), *values.shape[1:]))
-    if len(keys):
-        at = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
-        is_known = keys[at] == wanted
-        found[is_known] = values[at[is_known]]
-    return found
-
-
-class PairTerms(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class PairTerms(Term):
     """Several terms, with their arrays joined for the kernel and for saving."""
+
+    kind = "pairs"
 
     columns: np.ndarray  # (terms, 2)
     edges: np.ndarray  # (terms, 2, EDGES)
@@ -100,14 +77,34 @@ class PairTerms(NamedTuple):
             for t, (first, second) in enumerate(self.columns.tolist())
         ]
 
+    @cached_property
+    def arrays(self) -> "Joined":
+        return Joined._make(getattr(self, name) for name in Joined._fields)
+
+    def describe(self) -> str:
+        return f"{len(self.columns)} pair {'term' if len(self.columns) == 1 else 'terms'}"
+
+    def requires(self, encoder: Encoder) -> list[str]:
+        reads_bags = any(encoder.columns[column].is_bag for column in self.columns.flat)
+        return ["pairs", "bag-pairs"] if reads_bags else ["pairs"]
+
     def add_scores(self, encoder: Encoder, rows: Rows, scores: np.ndarray) -> None:
-        """Add every term to `scores` (n, outputs), in place."""
-        sources, starts = encoder.sources, encoder.vocabulary.starts
+        sources, starts = code_sources(encoder), encoder.vocabulary.starts
 
         def add(span: tuple[int, int]) -> None:
-            _add_scores(self, sources, starts, rows.numbers, rows.slots, span[0], scores[slice(*span)])
+            _add_scores(self.arrays, sources, starts, rows.numbers, rows.slots, span[0], scores[slice(*span)])
 
         in_threads(add, spans(len(scores), 2048))
+
+
+class Joined(NamedTuple):
+    columns: np.ndarray
+    edges: np.ndarray
+    key_starts: np.ndarray
+    keys: np.ndarray
+    amounts: np.ndarray
+    vector_starts: np.ndarray
+    vectors: np.ndarray
 
 
 @kernel
@@ -131,7 +128,7 @@ def find_sorted(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 @kernel
 def codes_of(
-    terms: PairTerms,
+    terms: Joined,
     t: int,
     sources: np.ndarray,
     slot_starts: np.ndarray,
@@ -156,7 +153,7 @@ def codes_of(
 
 
 @kernel
-def add_term(terms: PairTerms, t: int, codes: np.ndarray, out: np.ndarray) -> None:
+def add_term(terms: Joined, t: int, codes: np.ndarray, out: np.ndarray) -> None:
     """Add term t's values for `codes` (2, n) to `out` (n, outputs)."""
     begin, amounts, vectors = terms.key_starts[t], terms.amounts, terms.vectors
     places = find_sorted(terms.keys[begin : terms.key_starts[t + 1]], codes[0] * KEY_BASE + codes[1])
@@ -175,7 +172,7 @@ def add_term(terms: PairTerms, t: int, codes: np.ndarray, out: np.ndarray) -> No
 
 @kernel
 def _add_scores(
-    terms: PairTerms,
+    terms: Joined,
     sources: np.ndarray,
     slot_starts: np.ndarray,
     numbers: np.ndarray,

@@ -1,90 +1,31 @@
-"""The student as plain arrays, and the kernel that scores it."""
+"""Soft trees as plain arrays, and the kernels that score them."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from tnt.explain.paths import Path, strongest_paths
 from tnt.features.encoder import Encoder, FeatureSources, Rows, expand
-from tnt.forest.forest import Forest
 from tnt.kernels.compiled import in_threads, kernel, spans
-from tnt.kernels.gates import BLOCK, GATE, gate, pass_down
+from tnt.kernels.gates import BLOCK, gate, pass_down
 from tnt.kernels.simd import load, store
-from tnt.model.predictor import Predictor, Stored, count_trees
-
-if TYPE_CHECKING:
-    from tnt.model.parts import Parts
 
 _TREES_AT_ONCE = 32
 _SPAN_ROWS = 2048  # A thread's share of the work.
 _SORTING_TREES = 3
 
 
-class _Arrays(NamedTuple):
-    """Complete trees in heap order, float64. A score is the bias, plus offsets, plus every tree's leaves weighted by
-    the probability of reaching them."""
+class SoftTrees(NamedTuple):
+    """Complete trees in heap order, float64. Each adds its leaves, weighted by the probability of reaching them."""
 
     feature: np.ndarray  # (trees, gates) int32
     threshold: np.ndarray  # (trees, gates), in the feature's own units
     sharpness: np.ndarray  # (trees, gates), positive
     missing_right: np.ndarray  # (trees, gates) bool
     leaves: np.ndarray  # (trees, gates + 1, outputs)
-    bias: np.ndarray  # (outputs,)
-    # Category column c has offsets for its first offset_starts[c + 1] - offset_starts[c] slots; the rest have none.
-    offset_starts: np.ndarray
-    offsets: np.ndarray  # (offset_starts[-1], outputs)
-
-
-class SoftTrees(_Arrays, Predictor):
-    """The default student. It is a tuple of arrays, which kernels can take as it is."""
-
-    __slots__ = ()
-    part_type = "soft-trees"
 
     @property
     def depth(self) -> int:
         return int(self.feature.shape[1]).bit_length()
-
-    def scores(self, encoder: Encoder, rows: Rows, signal: np.ndarray | None = None) -> np.ndarray:
-        return scores(self, encoder, rows)
-
-    def scores_as_trained(self, encoder: Encoder, encoded: Rows, rows: Rows) -> np.ndarray:
-        """For training rows. Gates read the slots of `encoded`, which are out of fold, and offsets those of `rows`."""
-        without_offsets = self._replace(offset_starts=np.zeros_like(self.offset_starts))
-        found = scores(without_offsets, encoder, encoded)
-        for column, slots in enumerate(rows.slots - encoder.vocabulary.starts[:-1, None]):
-            found += self.column_offsets(column, slots)
-        return found
-
-    def shifted(self, by: float) -> Self:
-        return self._replace(bias=self.bias + by)
-
-    def describe(self) -> str:
-        return f"{count_trees(len(self.leaves), 'soft')} of {self.leaves.shape[1]} leaves"
-
-    def stored(self) -> Stored:
-        return {"gate": GATE}, self._asdict()
-
-    @classmethod
-    def restored(cls, about: dict[str, Any], arrays: dict[str, np.ndarray], forest: Forest | None) -> Self:
-        return cls(**arrays)
-
-    @property
-    def explainable(self) -> tuple["SoftTrees", None]:
-        return self, None
-
-    @property
-    def has_paths(self) -> bool:
-        return True
-
-    def paths(self, parts: "Parts", row: Rows, signal: np.ndarray | None, output: int, count: int) -> list[Path]:
-        rights = openings(self, parts.encoder.transform(row)[:, 0])
-        return strongest_paths(parts.exact_explainer(), rights, parts.mean_names, row, output, count)
-
-    def column_offsets(self, column: int, slots: np.ndarray) -> np.ndarray:
-        """Offsets (n, outputs) for slots counted from the start of category column `column`."""
-        first, stop = self.offset_starts[column : column + 2]
-        return np.where((slots < stop - first)[:, None], self.offsets[np.minimum(first + slots, stop - 1)], 0.0)
 
 
 @kernel
@@ -101,7 +42,7 @@ def openings(trees: SoftTrees, features: np.ndarray) -> np.ndarray:
 @kernel
 def _add_trees(trees: SoftTrees, x: np.ndarray, reach: np.ndarray, total: np.ndarray) -> None:
     """For a block of rows: x is (features, BLOCK), reach (nodes, BLOCK) and total (outputs, BLOCK)."""
-    feature, threshold, sharpness, missing_right, leaves = trees[:5]
+    feature, threshold, sharpness, missing_right, leaves = trees
     u = np.uint64
     gates, queue = u(feature.shape[1]), np.zeros(len(reach) + 1, np.uint64)
     for tree in range(len(feature)):
@@ -156,29 +97,19 @@ def _add_trees_to_one_row(trees: SoftTrees, x: np.ndarray, total: np.ndarray) ->
 
 
 @kernel
-def score_rows(
-    trees: SoftTrees,
-    sources: FeatureSources,
-    starts: np.ndarray,
-    numbers: np.ndarray,
-    slots: np.ndarray,
-    begin: int,
-    out: np.ndarray,
+def _add_to_rows(
+    trees: SoftTrees, sources: FeatureSources, numbers: np.ndarray, slots: np.ndarray, begin: int, out: np.ndarray
 ) -> None:
-    """Write the scores of rows from `begin` on into `out` (rows, outputs)."""
+    """`out` (rows, outputs) has the scores of the rows from `begin` on."""
     width = BLOCK if len(out) > 2 else 1
-    x, total = np.zeros((len(sources[0]), width)), np.zeros((len(trees.bias), width))
+    x, total = np.zeros((len(sources[0]), width)), np.zeros((out.shape[1], width))
     reach = np.ones((2 * trees.feature.shape[1] + 1, width))
     for start in range(0, len(out), width):
         size = min(width, len(out) - start)
         expand(sources, numbers, slots, begin + start, size, x)
-        for k in range(len(total)):
-            total[k] = trees.bias[k]
-        for column in range(len(slots)):
-            for i in range(size):
-                at = trees.offset_starts[column] + slots[column, begin + start + i] - starts[column]
-                for k in range(len(total) if at < trees.offset_starts[column + 1] else 0):
-                    total[k, i] += trees.offsets[at, k]
+        for i in range(size):
+            for k in range(len(total)):
+                total[k, i] = out[start + i, k]
         if width == 1:
             _add_trees_to_one_row(trees, x.ravel(), total.ravel())
         else:
@@ -192,26 +123,27 @@ def _leaf_numbers(trees: SoftTrees) -> SoftTrees:
     """The first few trees, with leaves that add up to a number whose digits are the leaves that a row reaches."""
     count, width = min(_SORTING_TREES, len(trees.leaves)), trees.leaves.shape[1]
     digits = np.outer(float(width) ** -np.arange(count), np.arange(width)).reshape(count, width, 1)
-    first = SoftTrees._make([*(part[:count] for part in trees[:4]), *trees[4:]])
-    return first._replace(leaves=digits, bias=np.zeros(1), offset_starts=0 * trees.offset_starts)
+    return SoftTrees._make(part[:count] for part in trees)._replace(leaves=digits)
 
 
-def scores(trees: SoftTrees, encoder: Encoder, rows: Rows) -> np.ndarray:
-    """Logits or values (n, outputs)."""
-    out = np.empty((rows.numbers.shape[1], len(trees.bias)))
-    sources, starts = encoder.feature_sources, encoder.vocabulary.starts
+def add_scores(trees: SoftTrees, encoder: Encoder, rows: Rows, out: np.ndarray) -> None:
+    """Add the trees to `out` (n, outputs), in place."""
+    sources = encoder.feature_sources
+    if len(out) < _SPAN_ROWS:
+        _add_to_rows(trees, sources, *rows, 0, out)
+        return
 
     def in_order(span: tuple[int, int]) -> None:
-        score_rows(trees, sources, starts, *rows, span[0], out[slice(*span)])
+        _add_to_rows(trees, sources, *rows, span[0], out[slice(*span)])
 
     def alike_together(span: tuple[int, int]) -> None:
-        keys, found = np.empty((span[1] - span[0], 1)), np.empty_like(out[slice(*span)])
-        score_rows(_leaf_numbers(trees), sources, starts, *rows, span[0], keys)
+        keys = np.zeros((span[1] - span[0], 1))
+        _add_to_rows(_leaf_numbers(trees), sources, *rows, span[0], keys)
         order = span[0] + keys[:, 0].argsort()
-        score_rows(trees, sources, starts, *rows.take(order), 0, found)
+        found = out[order]
+        _add_to_rows(trees, sources, *rows.take(order), 0, found)
         out[order] = found
 
     # A block of rows that are alike reaches fewer nodes. With many deep trees, that repays encoding each row twice.
-    sorts = len(out) >= _SPAN_ROWS and trees.depth > 4 and trees.feature.size > 50 * len(encoder.features)
+    sorts = trees.depth > 4 and trees.feature.size > 50 * len(encoder.features)
     in_threads(alike_together if sorts else in_order, spans(len(out), _SPAN_ROWS))
-    return out
