@@ -18,7 +18,7 @@ from sklearn.metrics import roc_auc_score
 from tables import TABLES, split
 
 import tnt
-from tnt.explain.shapley import Explainer
+from tnt.explain.explainer import Explainer
 from tnt.features.vocabulary import Vocabulary
 from tnt.model.preprocessor import Preprocessor
 

@@ -10,7 +10,7 @@ from tnt.features.encoder import Encoder, Rows
 from tnt.forest.forest import Forest
 
 if TYPE_CHECKING:
-    from tnt.explain.shapley import Explainer
+    from tnt.explain.explainer import Explainer
 
 
 @dataclass(frozen=True)

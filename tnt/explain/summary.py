@@ -11,7 +11,7 @@ from tnt.features.vocabulary import FIRST_VALUE, MISSING, UNSEEN
 from tnt.tasks import Task
 
 if TYPE_CHECKING:
-    from tnt.explain.shapley import Explainer
+    from tnt.explain.explainer import Explainer
 
 _BANDS, _ROWS_A_BAND = 10, 15  # A small sample gets fewer bands.
 _IMPORTANCE_ROWS = 1000

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from tnt import registry
+from tnt.explain.explainer import Explainer
 from tnt.explain.paths import Path, strongest_paths
-from tnt.explain.shapley import Explainer
 from tnt.features.encoder import Encoder, Rows
 from tnt.forest.forest import Forest
 from tnt.kernels.gates import GATE

@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from tnt.errors import InputError, InputWarning, shown
 from tnt.explain import phrases, summary
-from tnt.explain.pairs import ExplainedTerm
-from tnt.explain.shapley import Explainer
+from tnt.explain.explainer import Explainer
+from tnt.explain.pair_terms import ExplainedTerm
 from tnt.features.encoder import LARGEST, Rows
 from tnt.features.values import bind
 from tnt.model import curves, effects, tree_algebra

@@ -14,9 +14,9 @@ from tnt.data import frames
 from tnt.data.datasets import Dataset
 from tnt.errors import InputError, shown
 from tnt.explain import perturbation
+from tnt.explain.explainer import Explainer
 from tnt.explain.paths import Path
 from tnt.explain.results import Explanation, Term
-from tnt.explain.shapley import Explainer
 from tnt.features.values import bind
 from tnt.model import effects, evaluation, outputs, versions
 from tnt.model.edits import Editor

@@ -10,8 +10,8 @@ from tnt import settings
 from tnt.data.datasets import Featurizer, numbered
 from tnt.errors import InputError
 from tnt.explain import drift
+from tnt.explain.explainer import Explainer
 from tnt.explain.paths import Path
-from tnt.explain.shapley import Explainer
 from tnt.explain.summary import score_of
 from tnt.features.encoder import Encoder, Rows
 from tnt.features.target import Target

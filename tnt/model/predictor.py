@@ -9,8 +9,8 @@ from tnt.features.encoder import Encoder, Rows
 from tnt.forest.forest import Forest
 
 if TYPE_CHECKING:
+    from tnt.explain.explainer import Explainer
     from tnt.explain.paths import Path
-    from tnt.explain.shapley import Explainer
     from tnt.model.parts import Parts
 
 Stored = tuple[dict[str, Any], dict[str, np.ndarray]]  # JSON, and arrays by name.

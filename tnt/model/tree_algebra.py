@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tnt.explain.shapley import Explainer
+from tnt.explain.explainer import Explainer
 from tnt.model.fitted_trees import FittedTrees
 
 

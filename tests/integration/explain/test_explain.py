@@ -9,7 +9,7 @@ import pytest
 from helpers import ODD, QUICK, hard_rows, mixed_table, raw_scores
 
 import tnt
-from tnt.explain.shapley import Explainer
+from tnt.explain.explainer import Explainer
 from tnt.features.encoder import Rows
 
 

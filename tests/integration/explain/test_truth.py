@@ -13,7 +13,7 @@ import tnt
 from tnt import settings
 from tnt.explain import phrases
 from tnt.explain.branches import branches
-from tnt.explain.shapley import Explainer
+from tnt.explain.explainer import Explainer
 
 SIGNS = {">": operator.gt, "≤": operator.le}
 BRIEF = QUICK | {"report": False}

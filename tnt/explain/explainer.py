@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tnt.explain import one_row, polynomial
-from tnt.explain.pairs import PairExplainer, background_of
-from tnt.explain.polynomial import Monomials
+from tnt.explain.pair_terms import PairExplainer, background_of
 from tnt.features.encoder import Encoder, Rows
 from tnt.kernels.compiled import in_threads, kernel, spans, threads
 from tnt.kernels.gates import BLOCK
+from tnt.soft_trees import one_row, polynomial
+from tnt.soft_trees.polynomial import Monomials
 from tnt.soft_trees.scoring import SoftTrees, openings
 from tnt.terms.pairs import PairTerms
 
