@@ -55,7 +55,7 @@ def fill_vocabulary(model, peer, size):
     encoder = dataclasses.replace(encoder, vocabulary=Vocabulary.of(columns), encodings=encodings)
     peer.dicts[name] |= {value: [1.0, 0.25] for value in added}
     known = model.parts.exact_explainer()
-    explainer = Explainer(known.trees, known.pairs, encoder, known.background)
+    explainer = Explainer(known.bias, known.terms, encoder, known.background)
     parts = dataclasses.replace(model.parts, preprocessor=Preprocessor(encoder, (), None), explainer=explainer)
     return tnt.Model(parts), name, added
 

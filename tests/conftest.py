@@ -4,12 +4,15 @@ import shutil
 import subprocess
 import sys
 
+import pandas as pd
+import pyarrow as pa
 import pytest
 from helpers import QUICK, ROOT, mixed_table, need
 from postgres import server
 from task_tables import SETTINGS, task_table
 
 import tnt
+from tnt.export import sql_tables
 
 # The tests start many short-lived JVMs, which would spend a third of their time optimising themselves.
 os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
@@ -107,6 +110,32 @@ def glass_run(tmp_path_factory):
 def postgres():
     with server() as running:
         yield running
+
+
+@pytest.fixture(params=["duckdb", "postgresql", "spark"])
+def database(request, tmp_path, monkeypatch):
+    """The dialect, and a function that gives a query's result on a frame, in the order of its column `row`."""
+    monkeypatch.setattr(sql_tables, "INLINE_VALUES", 10**6)
+
+    def run(query, frame):
+        if request.param == "duckdb":
+            import duckdb
+
+            with duckdb.connect() as connection:
+                connection.from_arrow(pa.Table.from_pandas(frame, preserve_index=False)).create("input")
+                found = connection.execute(query).df()
+        elif request.param == "postgresql":
+            request.getfixturevalue("postgres").create("input", frame)
+            found = request.getfixturevalue("postgres").query(query)
+        else:
+            spark = request.getfixturevalue("spark")
+            frame.to_parquet(tmp_path / "input", coerce_timestamps="us")
+            spark.read.parquet(str(tmp_path / "input")).createOrReplaceTempView("input")
+            result = spark.sql(query)
+            found = pd.DataFrame(map(tuple, result.collect()), columns=result.columns)
+        return found.sort_values("row", ignore_index=True)
+
+    return request.param, run
 
 
 @pytest.fixture(params=["binary", "multiclass", "regression"])

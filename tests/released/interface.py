@@ -32,10 +32,10 @@ def _members(kind):
 
 def _python_names():
     from tnt.explain.paths import Path
-    from tnt.explain.results import Explanation, Term
+    from tnt.explain.results import Explanation, ShapeFunction
 
     offered = {f"{m.__name__}.{name}": getattr(m, name) for m in (tnt, tnt.sklearn, tnt.spark) for name in m.__all__}
-    offered |= {kind.__name__: kind for kind in (Explanation, Path, Term)}  # Methods of a model return these.
+    offered |= {"Explanation": Explanation, "Path": Path, "Term": ShapeFunction}  # Methods of a model return these.
     for name, value in offered.items():
         is_called = inspect.isfunction(value) or name.startswith("tnt.sklearn")
         yield name, _arguments(value) if is_called else []

@@ -120,3 +120,16 @@ def need(found, what):
     """In CI a missing dependency is a failure."""
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+
+
+def assert_agrees(found, expected):
+    assert np.all(np.abs(np.asarray(found, float) - expected) <= 1e-9 * np.maximum(1, np.abs(expected)))
+
+
+def assert_same_reasons(found, expected):
+    """A query's result against `model.score`, but for the reasons' values, which a database spells in its own way."""
+    for name, values in expected.items():
+        if values.dtype.kind == "f":
+            assert_agrees(found[name].astype(float).fillna(9), values.fillna(9).to_numpy())
+        elif not name.endswith("_value"):
+            assert found[name].fillna("").tolist() == values.fillna("").tolist()

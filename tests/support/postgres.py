@@ -20,6 +20,14 @@ def _programs():
     return Path(found).resolve().parent
 
 
+def _array_type(cells):
+    return {str: "text[]", int: "bigint[]", float: "float8[]"}[type(cells.explode().dropna().iloc[0])]
+
+
+def _array(items):
+    return "{" + json.dumps(items, ensure_ascii=False)[1:-1] + "}"
+
+
 class Server:
     def __init__(self, folder):
         self.folder = folder
@@ -38,7 +46,9 @@ class Server:
         def quoted(text):
             return '"' + text.replace('"', '""') + '"'
 
-        types = {column: _TYPES[dtype.kind] for column, dtype in frame.dtypes.items()} | (types or {})
+        lists = {name: _array_type(cells) for name, cells in frame.items() if any(type(each) is list for each in cells)}
+        types = {column: _TYPES[dtype.kind] for column, dtype in frame.dtypes.items()} | lists | (types or {})
+        frame = frame.assign(**{name: frame[name].map(_array, na_action="ignore") for name in lists})
         columns = ", ".join(f"{quoted(column)} {types[column]}" for column in frame)
         self.execute(
             f"DROP TABLE IF EXISTS {quoted(name)}; CREATE TABLE {quoted(name)} ({columns});\n"

@@ -10,7 +10,8 @@ from tnt import api, tasks
 from tnt.cli.tables import file_rows, open_files, scoring_settings
 from tnt.errors import InputError, printable, shown
 from tnt.export import export_points
-from tnt.model import evaluation, folders, points, versions
+from tnt.glassbox import points
+from tnt.model import evaluation, folders, versions
 from tnt.model.model import Model
 from tnt.model.record import metrics_in
 from tnt.runtime import storage
@@ -38,13 +39,15 @@ def write_points(
     """`query` has the dialect and the table, for SQL."""
     model = api.load(run)
     table = model.points(*scale)
-    aucs = model.measurements.get("points") if scale[2] == points.POINTS_TO_DOUBLE else None
+    aucs = model.measurements.get("points") if scale[2] == points.Scale.points_to_double else None
     if data is not None:
         rows = _labelled_rows(model, data, format, given)
         truth = evaluation.truth_of(model.parts, model.measurements.get("columns", {}), rows)
-        aucs = table.aucs(model.parts.preprocessor.rows(rows), truth.labels, truth.weights)
-    export_points(table, out, *query, overwrite)
-    print(f"Wrote {storage.absolute(out)}. {points.describe_cost(aucs)}" + " Give them with --data." * (aucs is None))
+        aucs = evaluation.cost_of_points(
+            model.parts, model.parts.preprocessor.rows(rows), truth.labels, truth.weights, table.scale
+        )
+    wrote = export_points(model.parts, table, out, *query, overwrite)
+    print(f"{'. '.join(wrote)}. {points.describe_cost(aucs)}" + " Give them with --data." * (aucs is None))
 
 
 def _assignment(flag: str, text: str, form: str) -> tuple[str, str]:

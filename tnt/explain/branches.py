@@ -6,7 +6,7 @@ import numpy as np
 
 from tnt.explain import phrases
 from tnt.features.encoder import CALENDAR, LARGEST, Encoder
-from tnt.model.fitted_trees import FittedTrees
+from tnt.soft_trees.scoring import SoftTrees
 
 _CALENDAR_VALUES = dict(zip(CALENDAR, (range(1, 13), range(1, 32), range(7), range(24)), strict=True))
 # A column, and the feature if it varies apart from the column's others. Gates with one key constrain each other.
@@ -24,7 +24,7 @@ def _key(encoder: Encoder, feature: int) -> Key:
     return about.column, feature if about.kind in CALENDAR or encoder.columns[about.column].is_bag else None
 
 
-def _probes(encoder: Encoder, trees: FittedTrees, tree: int, feature: int, summary: dict[str, Any]) -> np.ndarray:
+def _probes(encoder: Encoder, trees: SoftTrees, tree: int, feature: int, summary: dict[str, Any]) -> np.ndarray:
     """The feature's values for one row of each kind that the tree can tell apart. All features of a key line up."""
     about = encoder.features[feature]
     column, seen = encoder.columns[about.column], summary["columns"][about.column]
@@ -46,7 +46,7 @@ def _probes(encoder: Encoder, trees: FittedTrees, tree: int, feature: int, summa
     return np.asarray(np.isnan(raw) if about.kind == "missing" else raw == column.special[about.part], float)
 
 
-def branches(encoder: Encoder, trees: FittedTrees, tree: int, summary: dict[str, Any]) -> Branch:
+def branches(encoder: Encoder, trees: SoftTrees, tree: int, summary: dict[str, Any]) -> Branch:
     """A gate that sends all the rows that come to it one way is left out."""
     probes = {feature: _probes(encoder, trees, tree, feature, summary) for feature in set(trees.feature[tree].tolist())}
     gates = trees.feature.shape[1]

@@ -1,16 +1,14 @@
 """The conditions that one row meets in the trees that mattered most to it."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tnt.explain import phrases
 from tnt.features.encoder import Encoder, Rows
 from tnt.forest.forest import Forest
-
-if TYPE_CHECKING:
-    from tnt.explain.explainer import Explainer
+from tnt.soft_trees.scoring import openings
+from tnt.terms.trees import TreeEffects
 
 
 @dataclass(frozen=True)
@@ -37,18 +35,14 @@ def largest(values: np.ndarray, count: int) -> list[int]:
     return list(np.argsort(-np.abs(values), kind="stable")[:count].tolist())
 
 
-def strongest_paths(
-    explainer: "Explainer", rights: np.ndarray, means: list[str], row: Rows, output: int, count: int
-) -> list[Path]:
-    """`rights` (trees, gates) is this row's probability of going right at each gate.
-
-    A path takes the likelier side of each gate. The likeliest leaf may lie behind a condition that the row fails.
-    """
-    trees, encoder = explainer.trees, explainer.encoder
+def strongest_paths(explained: TreeEffects, means: list[str], row: Rows, output: int, count: int) -> list[Path]:
+    """A path takes the likelier side of each gate. The likeliest leaf may lie behind a condition that the row fails."""
+    trees, encoder = explained.term.trees, explained.encoder
     values = encoder.transform(row)[:, 0]
+    rights = openings(trees, values)
     gates = rights.shape[1]
     reach = reach_of(rights)
-    effects = (reach * trees.leaves[..., output]).sum(axis=1) - explainer.tree_means[:, output]
+    effects = (reach * trees.leaves[..., output]).sum(axis=1) - explained.tree_means[:, output]
     paths = []
     for tree in largest(effects, count):
         # Gates that bound one feature from the same side read as one: the tightest, with their joint probability.

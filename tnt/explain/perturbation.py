@@ -1,11 +1,12 @@
 """Dependence and importance for any model, by scoring rows with some of their values replaced."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from tnt.features.encoder import Encoder, Rows
 from tnt.kernels.compiled import spans
+from tnt.terms.codes import number_row
 
 Score = Callable[[Rows], np.ndarray]
 _CELLS_AT_ONCE = 2**22
@@ -35,3 +36,14 @@ def importance(score: Score, encoder: Encoder, rows: Rows) -> np.ndarray:
     order, before = np.arange(rows.numbers.shape[1]), score(rows)
     moved = (_mixed(encoder, rows.take(order), [i], rows, np.roll(order, 1)) for i in range(len(encoder.columns)))
     return np.array([np.abs(score(each) - before).mean() for each in moved])
+
+
+def probes(encoder: Encoder, values: Mapping[int, np.ndarray]) -> Rows:
+    """Rows with these numbers, or slots counted from their column's first, and with every other cell missing."""
+    rows = encoder.missing_rows(len(next(iter(values.values()))))
+    for column, own in values.items():
+        if encoder.columns[column].kind == "category":
+            rows.slots[encoder.position[column]] += own.astype(np.int32)
+        else:
+            rows.numbers[number_row(encoder, column)] = own
+    return rows

@@ -13,7 +13,7 @@ from tnt.features.encoder import LARGEST, Encoder, Feature, Rows
 from tnt.features.values import plain, to_categories
 from tnt.features.vocabulary import FIRST_VALUE, MISSING, UNSEEN
 
-_MOST_LISTED, _MOST_ITEMS = 4, 3
+_MOST_LISTED, MOST_ITEMS = 4, 3
 # Raw rows or, for a single row, the canonical text of each column that holds text.
 Cells: TypeAlias = pa.Table | dict[str, str]
 
@@ -50,7 +50,7 @@ def _counted_items(
     else:
         texts = about.read(table[about.name].take(chosen))
     return encoder.bag_of[column].strongest(
-        texts, np.full(len(chosen), sign), np.full(len(chosen), outputs), _MOST_ITEMS
+        texts, np.full(len(chosen), sign), np.full(len(chosen), outputs), MOST_ITEMS
     )
 
 

@@ -37,8 +37,8 @@ class Explanation:
 
 
 @dataclass(frozen=True)
-class Term:
-    """One addend of a glass-box model: the constant (no columns), a curve (one) or a heat map (two).
+class ShapeFunction:
+    """One of a glass-box model's `terms()`: the constant (no columns), a curve (one) or a heat map (two).
 
     `term(frame)` is its exact share of each row's logit or value, and `term.table()` its values on a grid.
     """

@@ -1,17 +1,16 @@
 """How columns and scores were spread in training: the grids for dependence, and the reference for drift."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tnt.errors import SHARED_ROWS
+from tnt.explain.explainer import Explainer
 from tnt.features.encoder import Encoder, Rows
 from tnt.features.vocabulary import FIRST_VALUE, MISSING, UNSEEN
 from tnt.tasks import Task
-
-if TYPE_CHECKING:
-    from tnt.explain.explainer import Explainer
+from tnt.terms.codes import number_row
 
 _BANDS, _ROWS_A_BAND = 10, 15  # A small sample gets fewer bands.
 _IMPORTANCE_ROWS = 1000
@@ -104,6 +103,9 @@ def summarise(encoder: Encoder, train: Rows, held_out: Rows, scores: np.ndarray)
             values = train.numbers[position]
             ordinary = values[np.isfinite(values) & ~np.isin(values, column.special)]
             about = {"edges": _bands(values), "grid": _grid_points(ordinary).tolist()}
+        if column.is_bag:  # The entry is of the cells' sizes. A points table has bands for their first sum.
+            sums = held_out.numbers[number_row(encoder, i)]
+            about["sum"] = {"grid": _grid_points(sums).tolist()} | of_scores(sums)["score"]
         columns.append(about | {"shares": (count_column(encoder, train, i, about) / size).tolist()})
     return {"rows": size, "columns": columns} | of_scores(scores)
 
@@ -114,7 +116,7 @@ def of_scores(scores: np.ndarray) -> dict[str, Any]:
     return {"held_out_rows": len(scores), "score": {"edges": edges, "shares": shares.tolist()}}
 
 
-def of_background(explainer: "Explainer", rows: Rows, weights: np.ndarray, source: str) -> dict[str, Any]:
+def of_background(explainer: Explainer, rows: Rows, weights: np.ndarray, source: str) -> dict[str, Any]:
     """The entries that depend on an explainer's background, which is the first `len(weights)` of the rows."""
     shares = weights[:_IMPORTANCE_ROWS]
     sizes = np.abs(explainer.shapley(rows.take(slice(len(shares))))).mean(axis=2)

@@ -21,6 +21,8 @@ class Spark:
     wall_time = "TIMESTAMP_NTZ"
     without = "EXCEPT"
     float64 = "DOUBLE"
+    explode = "explode"  # In a SELECT, it gives a row for each item of an array.
+    length = "size"  # of an array
     has_lambdas = True
     reads_parquet = True
 
@@ -52,6 +54,22 @@ class Spark:
 
     def without_matches(self, text: str, pattern: str) -> str:
         return f"regexp_replace({text}, {pattern}, '')"
+
+    def all_matches(self, text: str, pattern: str) -> str:
+        return f"regexp_extract_all({text}, {pattern}, 0)"
+
+    def joined(self, texts: str, separator: str) -> str:
+        """Of an array, without its NULLs."""
+        return f"array_join({texts}, {separator})"
+
+    def composed(self, text: str) -> str:
+        """In Unicode's NFC, for which Spark has no function."""
+        return text
+
+    def first_of_group(self, text: str, order: str, where: str, count: int) -> str:
+        """An aggregate: an array of the first texts by that order, among the rows that meet the condition."""
+        listed = f"array_sort(collect_list(named_struct('place', {order}, 'item', {text})) FILTER (WHERE {where}))"
+        return f"slice({listed}.item, 1, {count})"
 
     def error(self, message: str) -> str:
         return f"raise_error({message})"
@@ -111,16 +129,17 @@ class Spark:
         )
         return f"SELECT * FROM (VALUES\n  {values}) AS listed(tnt_value, {', '.join(fields)})"
 
-    def query(self, table: str, listed: Step, steps: list[Step], joins: list[str], outputs: Step) -> str:
-        """The table's columns and then the outputs. `listed` has named queries. Only the second step sees the joins."""
-        source, named = ".".join(map(self.name, table.split("."))), dict(listed)
-        for number, step in enumerate(steps):
+    def table(self, name: str) -> str:
+        return ".".join(map(self.name, name.split(".")))
+
+    def query(self, table: str, listed: Step, steps: list[tuple[Step, str]], outputs: Step) -> str:
+        """The table's columns and then the outputs. `listed` has named queries. Only its own step sees a join."""
+        source, named = self.table(table), dict(listed)
+        for number, (step, joins) in enumerate(steps):
             added = "".join(f",\n  {expression} AS {name}" for name, expression in step.items())
-            named[f"tnt_step_{number}"] = (
-                f"SELECT tnt_in.*{added}\nFROM {source} AS tnt_in{''.join(joins) * (number == 1)}"
-            )
+            named[f"tnt_step_{number}"] = f"SELECT tnt_in.*{added}\nFROM {source} AS tnt_in{joins}"
             source = f"tnt_step_{number}"
-        scratch = ", ".join(name for step in steps for name in step)
+        scratch = ", ".join(name for step, _ in steps for name in step)
         return f"{_with(named)}\nSELECT * {self.without} ({scratch}){self._final(outputs)}\nFROM {source}\n"
 
     def _final(self, outputs: Step) -> str:
@@ -136,6 +155,8 @@ class DuckDB(Spark):
     string = "VARCHAR"
     wall_time = "TIMESTAMP"
     without = "EXCLUDE"
+    explode = "unnest"
+    length = "len"
 
     def name(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
@@ -159,6 +180,15 @@ class DuckDB(Spark):
 
     def without_matches(self, text: str, pattern: str) -> str:
         return f"regexp_replace({text}, {pattern}, '', 'g')"
+
+    def joined(self, texts: str, separator: str) -> str:
+        return f"array_to_string({texts}, {separator})"
+
+    def composed(self, text: str) -> str:
+        return f"nfc_normalize({text})"
+
+    def first_of_group(self, text: str, order: str, where: str, count: int) -> str:
+        return f"(array_agg({text} ORDER BY {order}, {text}) FILTER (WHERE {where}))[1:{count}]"
 
     def error(self, message: str) -> str:
         return f"error({message})"
@@ -188,6 +218,7 @@ class PostgreSQL(DuckDB):
 
     string = "TEXT"
     float64 = "FLOAT8"
+    length = "cardinality"
     has_lambdas = False
     reads_parquet = False
 
@@ -203,14 +234,23 @@ class PostgreSQL(DuckDB):
     def constant(self, values: Any, levels: int) -> str:
         return f"CAST('{{{','.join(map(repr, values))}}}' AS FLOAT8[])"
 
+    def each(self, array: str, variable: str, body: str) -> str:
+        return f"ARRAY(SELECT {body} FROM unnest({array}) AS {variable})"
+
+    def sum(self, array: str) -> str:
+        return f"(SELECT sum(tnt_addend) FROM unnest({array}) AS tnt_addend)"
+
     def let(self, variable: str, value: str, body: str) -> str:
         return f"(SELECT {body} FROM (SELECT {value} AS {variable} OFFSET 0) AS tnt_let)"
 
     def matches(self, text: str, pattern: str) -> str:
         return f"({text} ~ {pattern})"
 
-    def without_matches(self, text: str, pattern: str) -> str:
-        return f"regexp_replace({text}, {pattern}, '', 'g')"
+    def all_matches(self, text: str, pattern: str) -> str:
+        return f"ARRAY(SELECT tnt_match[1] FROM regexp_matches({text}, {pattern}, 'g') AS tnt_match)"
+
+    def composed(self, text: str) -> str:
+        return f"normalize({text}, NFC)"
 
     def error(self, message: str) -> str:
         """A failed cast quotes its text. That must be no constant, or it would fail while the query is planned."""
@@ -276,11 +316,11 @@ class PostgreSQL(DuckDB):
         ]
         return "SELECT * FROM unnest(\n  " + ",\n  ".join(arrays) + f") AS listed(tnt_value, {', '.join(fields)})"
 
-    def query(self, table: str, listed: Step, steps: list[Step], joins: list[str], outputs: Step) -> str:
+    def query(self, table: str, listed: Step, steps: list[tuple[Step, str]], outputs: Step) -> str:
         """There is no way to leave columns out of `*`, so the steps are joined to the rows and not added to them."""
-        named, body = {"tnt_rows": f"SELECT * FROM {'.'.join(map(self.name, table.split('.')))}"} | listed, ""
-        for number, step in enumerate(steps):
-            body += "".join(joins) * (number == 1)
+        named, body = {"tnt_rows": f"SELECT * FROM {self.table(table)}"} | listed, ""
+        for number, (step, joins) in enumerate(steps):
+            body += joins
             pairs = [f"\n  {expression} AS {name}" for name, expression in step.items()]
             for first in range(0, len(pairs), _MOST_TARGETS):
                 own = ",".join(pairs[first : first + _MOST_TARGETS])

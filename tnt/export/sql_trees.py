@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from tnt.export.dialects import Spark
-from tnt.export.sql_joins import Joins
-from tnt.model.fitted_trees import FittedTrees
+from tnt.export.sql_tables import Tables
+from tnt.soft_trees.scoring import SoftTrees
 
 
 def _opening(feature: str, threshold: str, sharpness: str, missing: str) -> str:
@@ -35,12 +35,12 @@ def _by_lambdas(sql: Spark, by_gate: np.ndarray, leaves: np.ndarray) -> str:
     return sql.let("tnt_all", sql.each(sql.constant(constant, 4), "tnt_tree", one_tree), sql.array(sums))
 
 
-def _by_subquery(sql: Spark, by_gate: np.ndarray, leaves: np.ndarray, joins: Joins) -> str:
+def _by_subquery(sql: Spark, by_gate: np.ndarray, leaves: np.ndarray, tables: Tables) -> str:
     """A table with a row for each tree."""
-    (count, gates, _), outputs, name = by_gate.shape, leaves.shape[2], f"tnt_trees_{len(joins.listed)}"
+    (count, gates, _), outputs, name = by_gate.shape, leaves.shape[2], f"tnt_trees_{len(tables.listed)}"
     rows = zip(by_gate.reshape(count, -1).tolist(), leaves.reshape(count, -1).tolist(), strict=True)
     values = ",\n  ".join(f"({sql.constant(own, 1)}, {sql.constant(ends, 1)})" for own, ends in rows)
-    joins.listed[name] = f"SELECT * FROM (VALUES\n  {values}) AS listed(tnt_gates, tnt_leaves)"
+    tables.listed[name] = f"SELECT * FROM (VALUES\n  {values}) AS listed(tnt_gates, tnt_leaves)"
     openings = [
         _opening(*(f"tnt_gates[{4 * g + i + 1}]" for i in range(4))) + f" AS tnt_right_{g}" for g in range(gates)
     ]
@@ -52,12 +52,12 @@ def _by_subquery(sql: Spark, by_gate: np.ndarray, leaves: np.ndarray, joins: Joi
     return f"(SELECT {sql.array([total(k) for k in range(outputs)])} FROM ({opened}) AS tnt_opened)"
 
 
-def tree_sums(sql: Spark, trees: FittedTrees, features: list[str], joins: Joins) -> str:
-    """An array with each output's sum over the trees. `features` has an expression for each of the model's."""
+def tree_sums(sql: Spark, trees: SoftTrees, feature: Callable[[int], str], tables: Tables) -> str:
+    """An array with each output's sum over the trees. `feature` gives the expression for one of the model's."""
     used, places = np.unique(trees.feature, return_inverse=True)
     places = places.reshape(trees.feature.shape) + sql.first
     by_gate = np.stack([places, trees.threshold, trees.sharpness, trees.missing_right], axis=-1)
     sums = (
-        _by_lambdas(sql, by_gate, trees.leaves) if sql.has_lambdas else _by_subquery(sql, by_gate, trees.leaves, joins)
+        _by_lambdas(sql, by_gate, trees.leaves) if sql.has_lambdas else _by_subquery(sql, by_gate, trees.leaves, tables)
     )
-    return sql.let("tnt_x", sql.array([features[i] for i in used]), sums)
+    return sql.let("tnt_x", sql.array([feature(i) for i in used]), sums)

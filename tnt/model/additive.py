@@ -1,7 +1,7 @@
 """The default student: a bias plus a sum of terms."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -12,16 +12,11 @@ from tnt.features.encoder import Encoder, Rows
 from tnt.forest.forest import Forest
 from tnt.kernels.gates import GATE
 from tnt.model.predictor import Predictor, Stored
-from tnt.soft_trees.scoring import openings
-from tnt.terms.amounts import Amounts
 from tnt.terms.base import Arrays, Term
-from tnt.terms.pairs import PairTerms
-from tnt.terms.trees import TreeSum
+from tnt.terms.trees import TreeEffects
 
 if TYPE_CHECKING:
     from tnt.model.parts import Parts
-
-Kind = TypeVar("Kind", bound=Term)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +24,7 @@ class Additive(Predictor):
     part_type = "soft-trees"
 
     bias: np.ndarray  # (outputs,)
-    terms: tuple[Term, ...]  # At most one of each kind.
-
-    def term(self, kind: type[Kind]) -> Kind | None:
-        return next((term for term in self.terms if isinstance(term, kind)), None)
+    terms: tuple[Term, ...]  # At most one of each kind. Training always gives amounts and trees.
 
     def scores(self, encoder: Encoder, rows: Rows, signal: np.ndarray | None = None) -> np.ndarray:
         out = np.empty((rows.numbers.shape[1], len(self.bias)))
@@ -61,23 +53,16 @@ class Additive(Predictor):
         kinds = about.get("terms") or ["amounts", "trees", *["pairs"] * ("pairs.keys" in arrays)]
         return cls(arrays["bias"], tuple(registry.load(registry.TERMS[kind]).restored(arrays) for kind in kinds))
 
-    def _taken_apart(self) -> tuple[Any, PairTerms | None]:
-        from tnt.model.fitted_trees import FittedTrees
-
-        trees, amounts = self.term(TreeSum), self.term(Amounts)
-        assert trees and amounts
-        return FittedTrees(*trees.trees, self.bias, amounts.starts, amounts.amounts), self.term(PairTerms)
-
     def explainer(self, encoder: Encoder, background: Arrays) -> Explainer:
-        return Explainer(*self._taken_apart(), encoder, background)
+        return Explainer(self.bias, self.terms, encoder, background)
 
     def explainer_against(self, encoder: Encoder, rows: Rows, weights: np.ndarray) -> Explainer:
-        return Explainer.against(*self._taken_apart(), encoder, rows, weights)
+        return Explainer.against(self.bias, self.terms, encoder, rows, weights)
 
     @property
     def has_paths(self) -> bool:
         return True
 
     def paths(self, parts: "Parts", row: Rows, signal: np.ndarray | None, output: int, count: int) -> list[Path]:
-        rights = openings(parts.trees.trees, parts.encoder.transform(row)[:, 0])
-        return strongest_paths(parts.exact_explainer(), rights, parts.mean_names, row, output, count)
+        trees = next(each for each in parts.exact_explainer().effects if isinstance(each, TreeEffects))
+        return strongest_paths(trees, parts.mean_names, row, output, count)

@@ -1,6 +1,5 @@
 """How the score changes with one or two columns: tables on a grid of their values, and a glass box's terms."""
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -9,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from tnt.explain import summary
-from tnt.explain.results import Term
-from tnt.features.encoder import Encoder, Rows
+from tnt.explain.results import ShapeFunction
+from tnt.features.encoder import Rows
 from tnt.model.parts import Parts
 
 
@@ -36,29 +35,8 @@ def on_grid(
     return pd.DataFrame(effect(columns, points), index, _output_names(parts))
 
 
-def probes(encoder: Encoder, values: Mapping[int, np.ndarray]) -> Rows:
-    """Rows with these numbers, or slots counted from their column's first, and with every other cell missing."""
-    rows = encoder.missing_rows(len(next(iter(values.values()))))
-    for column, own in values.items():
-        if encoder.columns[column].kind == "category":
-            rows.slots[encoder.position[column]] += own.astype(np.int32)
-        else:
-            rows.numbers[encoder.position[column]] = own
-    return rows
-
-
-def term_columns(parts: Parts) -> list[tuple[int, ...]]:
-    """Those of a glass box's curves, and then of its maps."""
-    trees, encoder, used = parts.trees, parts.encoder, parts.exact_explainer().interacting
-    by_category = np.split(trees.offsets, trees.offset_starts[1:-1])
-    with_offsets = [column for column, own in zip(encoder.categories, by_category, strict=False) if own.any()]
-    singles = sorted({*itertools.chain(*used), *with_offsets, *encoder.offset_columns})
-    return [*((column,) for column in singles), *(pair for pair in used if len(pair) == 2)]
-
-
-def terms(parts: Parts) -> list[Term]:
-    explainer, encoder = parts.exact_explainer(), parts.encoder
-    parts.glass_box("has terms")
+def terms(parts: Parts) -> list[ShapeFunction]:
+    explainer, encoder = parts.glass_box("has terms"), parts.encoder
 
     def evaluate(columns: list[int], frame: Any) -> np.ndarray:
         if parts.featurizer:
@@ -72,8 +50,8 @@ def terms(parts: Parts) -> list[Term]:
             return pd.DataFrame([explainer.base], columns=_output_names(parts))
         return on_grid(parts, names, {}, explainer.term)
 
-    def term(columns: list[int]) -> Term:
+    def term(columns: list[int]) -> ShapeFunction:
         names = [encoder.names[column] for column in columns]
-        return Term(tuple(names), partial(evaluate, columns), partial(table, names))
+        return ShapeFunction(tuple(names), partial(evaluate, columns), partial(table, names))
 
-    return [term([]), *(term(list(columns)) for columns in term_columns(parts))]
+    return [term([]), *(term(list(columns)) for columns in explainer.curves_and_maps)]

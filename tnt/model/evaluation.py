@@ -13,7 +13,7 @@ from tnt.features.encoder import Rows
 from tnt.features.hashing import hash_rows
 from tnt.features.spelling.applying import Speller
 from tnt.features.values import blank_missing, canonical, tidy
-from tnt.model import points
+from tnt.glassbox.points import Scale
 from tnt.model.parts import Parts
 from tnt.tasks.metrics import Tally
 
@@ -82,11 +82,15 @@ def measure(parts: Parts, scores: np.ndarray, truth: Truth) -> tuple[dict[str, A
     return tally.metrics(scale), tally.details(center, scale)
 
 
-def cost_of_points(parts: Parts, rows: Rows, labels: np.ndarray, weights: np.ndarray) -> dict[str, Any] | None:
-    """The AUC of the model, of its bands and of its whole points, if it has a points table."""
-    if points.obstacle(parts) or not parts.is_labelled:
+def cost_of_points(
+    parts: Parts, rows: Rows, labels: np.ndarray, weights: np.ndarray, scale: Scale | None = None
+) -> dict[str, Any] | None:
+    """The AUC of the model, of its bands before rounding and of its whole points, if it has a points table."""
+    if parts.obstacle_to_points or not parts.is_labelled:
         return None
-    return points.PointsTable(parts).aucs(rows, labels, weights)
+    scores = {"model": parts.scores(rows)} | parts.points(scale or Scale()).logits(rows)
+    aucs = {name: Tally.of(parts.task, each, labels, weights).metrics()["auc"] for name, each in scores.items()}
+    return aucs | {"rows": len(weights)}
 
 
 def after_edit(before: Parts, after: Parts, rows: Rows, truth: Truth) -> dict[str, Any]:

@@ -50,10 +50,6 @@ class FittedTrees(NamedTuple):
         self.amounts.add_scores(encoder, rows, found)
         return found
 
-    def column_offsets(self, column: int, slots: np.ndarray) -> np.ndarray:
-        first, stop = self.offset_starts[column : column + 2]
-        return np.where((slots < stop - first)[:, None], self.offsets[np.minimum(first + slots, stop - 1)], 0.0)
-
 
 def taken_apart(predictor: Predictor) -> tuple[FittedTrees, PairTerms | None]:
     """The inverse of `FittedTrees.additive`. A model with any other term is refused, since training would lose it."""

@@ -1,5 +1,6 @@
 """The trained model, as users hold it."""
 
+import dataclasses
 import importlib.util
 import os
 from collections.abc import Mapping, Sequence
@@ -13,18 +14,21 @@ from tnt import registry
 from tnt.data import frames
 from tnt.data.datasets import Dataset
 from tnt.errors import InputError, shown
-from tnt.explain import perturbation
+from tnt.explain import perturbation, summary
 from tnt.explain.explainer import Explainer
 from tnt.explain.paths import Path
-from tnt.explain.results import Explanation, Term
+from tnt.explain.results import Explanation, ShapeFunction
 from tnt.features.values import bind
+from tnt.glassbox.edits import Editor
+from tnt.glassbox.points import PointsTable, Scale
 from tnt.model import effects, evaluation, outputs, versions
-from tnt.model.edits import Editor
-from tnt.model.points import BASE_ODDS, BASE_SCORE, POINTS_TO_DOUBLE, PointsTable
+from tnt.model.additive import Additive
+from tnt.model.parts import Parts
 from tnt.model.record import metrics_in
 from tnt.model.saved import SavedModel
 from tnt.runtime import storage
 from tnt.tasks import Label
+from tnt.terms.base import Term
 
 
 class Model(SavedModel):
@@ -109,7 +113,7 @@ class Model(SavedModel):
             rows = self.parts.preprocessor.rows(background)
             if not (size := rows.numbers.shape[1]):
                 raise InputError("The background has no rows. Pass some, or leave it out.")
-            explainer = Explainer.against(explainer.trees, explainer.pairs, explainer.encoder, rows, np.ones(size))
+            explainer = Explainer.against(explainer.bias, explainer.terms, explainer.encoder, rows, np.ones(size))
         dataset = self.parts.preprocessor.dataset(frame)
         values = explainer.shapley(self.parts.preprocessor.table_rows(dataset.table))
         data = self._indexed(dataset.table.to_pandas(), frame, dataset)
@@ -177,19 +181,19 @@ class Model(SavedModel):
             raise InputError("This model's dependence is a mean over rows. Pass a few hundred as background=frame.")
         return effects.on_grid(parts, names, grid, partial(perturbation.dependence, parts.scores, parts.encoder, rows))
 
-    def terms(self) -> list[Term]:
+    def terms(self) -> list[ShapeFunction]:
         """A glass-box model in full: a constant, a curve for each column and a heat map for each pair that shares a
         tree. `sum(term(frame) for term in model.terms())` is the logit or value."""
         return effects.terms(self.parts)
 
     def points(
         self,
-        base_score: float = BASE_SCORE,
-        base_odds: float = BASE_ODDS,
-        points_to_double: float = POINTS_TO_DOUBLE,
+        base_score: float = Scale.base_score,
+        base_odds: float = Scale.base_odds,
+        points_to_double: float = Scale.points_to_double,
     ) -> PointsTable:
         """A binary glass box as bands and whole points. `.table()` lists them, and `.score(frame)` adds them up."""
-        return PointsTable(self.parts, base_score, base_odds, points_to_double)
+        return self.parts.points(Scale(base_score, base_odds, points_to_double))
 
     def edit(
         self,
@@ -198,24 +202,40 @@ class Model(SavedModel):
         drop: Sequence[str | Sequence[str]] = (),
         flatten: Mapping[str, tuple[Any, Any]] | None = None,
         monotone: Mapping[str, int] | None = None,
+        add: Sequence[Term] = (),
     ) -> "Model":
         """A new glass box: `drop=["zip", ("age", "income")]`, `flatten={"age": (70, None)}`, `monotone={"debt": 1}`.
 
         The edits are made in that order. `frame` has labelled rows that training did not see. They measure the new
         model, and are the background of its explanations. Nothing is stored until it is saved.
+        Last, `add` adds terms of your own kinds, for which the model need be no glass box. See docs/extending.md.
         """
-        if not (drop or flatten or monotone):
+        if not (drop or flatten or monotone or add):
             raise InputError("Say what to edit: a term to drop, a range to flatten or a curve to make monotone.")
-        self.parts.glass_box("can be edited")
+        explainer = (
+            self.parts.glass_box("can be edited") if drop or flatten or monotone else self.parts.exact_explainer()
+        )
         truth, rows = self._truth(frame), self.parts.preprocessor.rows(frame)
-        editor = Editor.of(self.parts, rows, truth.weights)
+        editor = Editor.of(explainer, rows, truth.weights)
         for term in [drop] if isinstance(drop, str) else drop:
             editor = editor.drop([term] if isinstance(term, str) else list(term))
         for name, (low, high) in (flatten or {}).items():
             editor = editor.flatten(name, low, high)
         for name, direction in (monotone or {}).items():
-            editor = editor.make_monotone(name, direction)
-        parts = editor.finished()
+            editor = editor.make_monotone(name, direction, self.parts.summary)
+        for added in add:
+            editor = editor.add(added)
+        parts = _edited(self.parts, editor)
         edited = Model(parts, self.measurements | evaluation.after_edit(self.parts, parts, rows, truth))
         edited.origin = self.origin
         return edited
+
+
+def _edited(parts: Parts, editor: Editor) -> Parts:
+    """With the editor's model, and with what the summary says of scores and importance worked out again."""
+    explainer = editor.explainer
+    parts = dataclasses.replace(parts, predictor=Additive(explainer.bias, explainer.terms), explainer=explainer)
+    about = parts.summary | {"edits": [*parts.summary.get("edits", ()), *editor.edits]}
+    about |= summary.of_background(explainer, editor.rows, editor.weights, "of the editor's")
+    about |= summary.of_scores(summary.score_of(parts.task, parts.scores(editor.rows)))
+    return dataclasses.replace(parts, summary=about)

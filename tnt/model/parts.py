@@ -16,11 +16,14 @@ from tnt.explain.summary import score_of
 from tnt.features.encoder import Encoder, Rows
 from tnt.features.target import Target
 from tnt.forest.forest import Forest
-from tnt.model.fitted_trees import FittedTrees
+from tnt.glassbox.points import PointsTable, Scale, obstacle
 from tnt.model.predictor import Predictor
 from tnt.model.preprocessor import Preprocessor
+from tnt.soft_trees.scoring import SoftTrees
 from tnt.tasks import Task
-from tnt.terms.pairs import PairTerm
+from tnt.terms.base import of_kind
+from tnt.terms.pairs import PairTerm, PairTerms
+from tnt.terms.trees import TreeSum
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Parts:
     target: Target
     preprocessor: Preprocessor
     predictor: Predictor
-    explainer: Explainer | None  # Only soft trees with gates on one column each have exact Shapley values.
+    explainer: Explainer | None  # Only an additive model has exact Shapley values.
     forest: Forest | None  # The first stage, for `tnt embed` and for a network that reads its leaves.
     summary: dict[str, Any]  # Of the training rows: importance, and the grids and shares for plots and drift.
     reasons: settings.Reasons
@@ -67,7 +70,7 @@ class Parts:
 
     @property
     def is_glass_box(self) -> bool:
-        return self.explainer is not None and max(map(len, self.explainer.interacting)) <= 2
+        return self.explainer is not None and self.explainer.is_glass_box
 
     def glass_box(self, purpose: str) -> Explainer:
         """`purpose` completes "Only a glass-box model", for a model that is none."""
@@ -79,14 +82,25 @@ class Parts:
         return self.exact_explainer()
 
     @property
-    def trees(self) -> FittedTrees:
+    def trees(self) -> SoftTrees:
         """Raises an InputError for a model that is something else."""
-        return self.exact_explainer().trees
+        term = of_kind(self.exact_explainer().terms, TreeSum)
+        assert term
+        return term.trees
 
     @property
     def pair_terms(self) -> list[PairTerm]:
-        pairs = self.exact_explainer().pairs
+        pairs = of_kind(self.exact_explainer().terms, PairTerms)
         return pairs.each() if pairs else []
+
+    @property
+    def obstacle_to_points(self) -> str | None:
+        return obstacle(self.task, self.explainer, self.summary)
+
+    def points(self, scale: Scale) -> PointsTable:
+        if self.obstacle_to_points:
+            raise InputError(self.obstacle_to_points)
+        return PointsTable(self.exact_explainer(), self.summary, self.preprocessor.rows, scale)
 
     def scores(self, rows: Rows, signal: np.ndarray | None = None) -> np.ndarray:
         """Logits, logarithms or values (rows, outputs), with any exposure and offset."""

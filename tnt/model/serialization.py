@@ -25,7 +25,7 @@ from tnt.tasks import TASKS
 
 FORMAT = 2
 # What a reader must understand to score a model as it was trained. A new entry here needs no new format.
-FEATURES = ("readings", "pairs", "threshold", "offsets", "bags", "units", "vectors", "bag-pairs")
+FEATURES = ("readings", "threshold", "offsets", "bags", "units", "vectors", "bag-pairs", "pair-directions")
 Groups = dict[str, dict[str, np.ndarray]]  # Each part's arrays, by name.
 
 
@@ -84,7 +84,7 @@ def check_format(found: int, where: str) -> None:
 
 def _check_known(description: dict[str, Any], where: str) -> None:
     check_format(description["format"], where)
-    needed = set(description.get("requires", ())) - set(FEATURES)
+    needed = set(description.get("requires", ())) - {*FEATURES, *registry.TERMS}
     needed |= {description["target"]["task"]} - set(TASKS)
     for name in needed:
         raise InputError(f"The model in {where} needs {shown(name)}, which this TNT does not know. Upgrade TNT.")

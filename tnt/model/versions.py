@@ -151,10 +151,12 @@ def publish_copy(model: SavedModel, run: str) -> None:
     """Publish a loaded or edited model, with what can still be found of the run that it came from."""
     record, learned = (record_of(*model.origin), learned_rows(*model.origin)) if model.origin else (None, None)
     if record and model.edits:
-        kept = {tuple(model.parts.encoder.names[i] for i in each) for each in model.parts.exact_explainer().interacting}
+        kept = [{model.parts.encoder.names[i] for i in each} for each in model.parts.exact_explainer().interacting]
         record |= {name: model.measurements[name] for name in ("results", "points")}
         record |= {"shipped": model.measurements["saved"], "examples": []}
-        record["interactions"] = [pair for pair in record["interactions"] if tuple(pair["columns"]) in kept]
+        record["interactions"] = [
+            pair for pair in record["interactions"] if any(each.issuperset(pair["columns"]) for each in kept)
+        ]
     publish(run, model, record, learned)
 
 

@@ -9,8 +9,8 @@ import pandas as pd
 
 from tnt import tasks
 from tnt.explain import phrases
-from tnt.explain.results import Term
-from tnt.model import points
+from tnt.explain.results import ShapeFunction
+from tnt.glassbox import points
 from tnt.model.effects import on_grid
 from tnt.model.model import Model
 from tnt.model.saved import SavedModel
@@ -81,7 +81,7 @@ def _effects(model: Model, record: dict[str, Any], unit: str) -> dict[str, Any]:
     )
     if glass:
 
-        def place(term: Term) -> tuple[int, float, int]:
+        def place(term: ShapeFunction) -> tuple[int, float, int]:
             return len(term.columns), -strengths.get(term.columns, 0), sum(map(ranked.index, term.columns))
 
         terms = sorted(model.terms()[1:], key=place)
@@ -134,7 +134,7 @@ def _template(name: str) -> jinja2.Template:
 
 
 def _points(model: Model, record: dict[str, Any]) -> dict[str, Any] | None:
-    if points.obstacle(model.parts):
+    if model.parts.obstacle_to_points:
         return None
     table, encoder = model.points(), model.parts.encoder
     rare = {
@@ -147,7 +147,12 @@ def _points(model: Model, record: dict[str, Any]) -> dict[str, Any] | None:
     is_named = [not rare & {(a, b), (c, d)} for a, b, c, d, _ in lines.itertuples(index=False)]
     by_term = lines[is_named].groupby(["column", "other_column"], sort=False)
     terms = [(" and ".join(filter(None, names)), rows.to_dict("records")) for names, rows in by_term]
-    return {"scale": table, "terms": terms, "is_cut": bool(rare), "cost": points.describe_cost(record.get("points"))}
+    return {
+        "scale": table.scale,
+        "terms": terms,
+        "is_cut": bool(rare),
+        "cost": points.describe_cost(record.get("points")),
+    }
 
 
 def render_summary(model: Model) -> str:

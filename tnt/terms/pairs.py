@@ -1,18 +1,26 @@
-"""Pair terms: what the codes of two columns do together."""
+"""Pair terms: what the codes of two columns do together.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+A table holds the pairs of codes that training saw, and the dot product of two vectors speaks for those that it did not.
+Both read the same codes and are saved with one mean over the background, so together they are one kind of term.
+"""
+
+import dataclasses
+from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from tnt.features.encoder import Encoder, Rows
-from tnt.kernels.compiled import in_threads, kernel, spans
-from tnt.terms.base import Term
-from tnt.terms.codes import EDGES, KEY_BASE, MISSING_CODE, code_sources, column_codes, lookup, pair_keys
+from tnt.kernels.compiled import in_threads, spans
+from tnt.terms import pair_kernels
+from tnt.terms.addends import Addend, Columns
+from tnt.terms.base import Arrays, Effects, Term
+from tnt.terms.codes import KEY_BASE, code_sources, column_codes, lookup, pair_keys
+from tnt.terms.expressions import Code, Dot, Expression, LookUp
 
-RANK = 40
+RANK = pair_kernels.RANK
+_SPAN_ROWS = 2048  # A thread's share of the work.
 
 
 def vectors_at(vectors: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -23,26 +31,44 @@ def vectors_at(vectors: np.ndarray, codes: np.ndarray) -> np.ndarray:
 
 
 class PairTerm(NamedTuple):
-    """For the codes a and b it adds the amount of their key and, to the first output, their vectors' dot product."""
+    """For the codes a and b it adds the amount of their key, and their vectors' dot product times `direction`."""
 
     columns: tuple[int, int]
     edges: np.ndarray  # (2, EDGES). Unused edges are infinite, and so are all those of a category.
     keys: np.ndarray  # (cells,) int64, sorted. A pair of codes that is not here has the amount zero.
     amounts: np.ndarray  # (cells, outputs)
     vectors: tuple[np.ndarray, np.ndarray]  # (codes, RANK) float32 for each column. They may have no rows.
+    direction: np.ndarray = np.ones(1)  # (outputs,). `PairTerms` pads a shorter one with zeros.
 
-    def codes(self, encoder: Encoder, rows: Rows, side: int) -> np.ndarray:
-        return column_codes(encoder, rows, self.columns[side], self.edges[side])
+    def code(self, side: int) -> Code:
+        return Code(self.columns[side], self.edges[side])
 
-    def values(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """(n, outputs), for the two columns' codes."""
-        values = lookup(self.keys, self.amounts, pair_keys(first, second))
-        if len(self.vectors[0]):
-            values[:, 0] += (vectors_at(self.vectors[0], first) * vectors_at(self.vectors[1], second)).sum(axis=1)
-        return values
+    def expression(self) -> Expression:
+        table = LookUp((self.code(0), self.code(1)), self.keys, self.amounts)
+        if not len(self.vectors[0]):
+            return table
+        product = Dot(tuple(LookUp.by_position(self.code(side), self.vectors[side]) for side in (0, 1)))
+        return table + product * self.direction
+
+    def alone(self, side: int, other_codes: np.ndarray, shares: np.ndarray) -> LookUp:
+        """Its mean for each code of one side, when the other side has those sorted codes in those shares."""
+        cells = np.divmod(self.keys, KEY_BASE)
+        vectors = self.vectors[side]
+        codes = np.union1d(cells[side], np.arange(len(vectors)))
+        means = np.zeros((len(codes), self.amounts.shape[1]))
+        weighted = self.amounts * lookup(other_codes, shares, cells[1 - side])[:, None]
+        np.add.at(means, np.searchsorted(codes, cells[side]), weighted)
+        # The codes that have a vector are the lowest ones, so they come first.
+        mean_vector = shares @ vectors_at(self.vectors[1 - side], other_codes)
+        means[: len(vectors)] += (vectors @ mean_vector)[:, None] * self.direction
+        return LookUp((self.code(side),), codes, means)
 
 
-@dataclass(frozen=True, eq=False)
+def _along_first_output(arrays: Arrays) -> np.ndarray:
+    return np.eye(1, arrays["pairs.amounts"].shape[1]).repeat(len(arrays["pairs.columns"]), axis=0)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class PairTerms(Term):
     """Several terms, with their arrays joined for the kernel and for saving."""
 
@@ -55,6 +81,7 @@ class PairTerms(Term):
     amounts: np.ndarray
     vector_starts: np.ndarray  # (2 * terms + 1,): the same for the vectors of side s of term t, at 2 * t + s.
     vectors: np.ndarray
+    directions: np.ndarray  # (terms, outputs)
 
     @classmethod
     def joined(cls, terms: Sequence[PairTerm]) -> "PairTerms":
@@ -67,119 +94,112 @@ class PairTerms(Term):
             np.concatenate([term.amounts for term in terms]),
             np.cumsum([0, *map(len, sides)]),
             np.concatenate(sides).astype(np.float32),
+            np.array(
+                [np.pad(term.direction, (0, term.amounts.shape[1] - len(term.direction))) for term in terms], float
+            ),
         )
 
     def each(self) -> list[PairTerm]:
         keys, amounts = (np.split(array, self.key_starts[1:-1]) for array in (self.keys, self.amounts))
         sides = np.split(self.vectors, self.vector_starts[1:-1])
         return [
-            PairTerm((first, second), self.edges[t], keys[t], amounts[t], (sides[2 * t], sides[2 * t + 1]))
+            PairTerm(
+                (first, second),
+                self.edges[t],
+                keys[t],
+                amounts[t],
+                (sides[2 * t], sides[2 * t + 1]),
+                self.directions[t],
+            )
             for t, (first, second) in enumerate(self.columns.tolist())
         ]
 
     @cached_property
-    def arrays(self) -> "Joined":
-        return Joined._make(getattr(self, name) for name in Joined._fields)
+    def arrays(self) -> pair_kernels.Joined:
+        return tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+
+    @cached_property
+    def _expressions(self) -> list[Expression]:
+        """They are made once, so that an export which meets one twice can tell, and writes its tables once."""
+        return [term.expression() for term in self.each()]
+
+    def expressions(self, encoder: Encoder) -> list[Expression]:
+        return self._expressions
 
     def describe(self) -> str:
         return f"{len(self.columns)} pair {'term' if len(self.columns) == 1 else 'terms'}"
 
     def requires(self, encoder: Encoder) -> list[str]:
         reads_bags = any(encoder.columns[column].is_bag for column in self.columns.flat)
-        return ["pairs", "bag-pairs"] if reads_bags else ["pairs"]
+        needs = {"pairs": True, "bag-pairs": reads_bags, "pair-directions": "pairs.directions" in self.stored()}
+        return [name for name, is_needed in needs.items() if is_needed]
 
-    def add_scores(self, encoder: Encoder, rows: Rows, scores: np.ndarray) -> None:
+    def stored(self) -> Arrays:
+        """Directions are left out if all are along the first output, so that a reader need not know of them."""
+        arrays = super().stored()
+        if np.array_equal(self.directions, _along_first_output(arrays)):
+            del arrays["pairs.directions"]
+        return arrays
+
+    @classmethod
+    def restored(cls, arrays: Arrays) -> Self:
+        return super().restored({"pairs.directions": _along_first_output(arrays)} | arrays)
+
+    def add_scores(self, encoder: Encoder, rows: Rows, out: np.ndarray) -> None:
         sources, starts = code_sources(encoder), encoder.vocabulary.starts
 
         def add(span: tuple[int, int]) -> None:
-            _add_scores(self.arrays, sources, starts, rows.numbers, rows.slots, span[0], scores[slice(*span)])
+            pair_kernels.add_scores(self.arrays, sources, starts, *rows, span[0], out[slice(*span)])
 
-        in_threads(add, spans(len(scores), 2048))
+        in_threads(add, spans(len(out), _SPAN_ROWS))
 
+    def without(self, encoder: Encoder, dropped: Collection[Columns]) -> "PairTerms | None":
+        kept = [term for term in self.each() if tuple(sorted(term.columns)) not in dropped]
+        return PairTerms.joined(kept) if kept else None
 
-class Joined(NamedTuple):
-    columns: np.ndarray
-    edges: np.ndarray
-    key_starts: np.ndarray
-    keys: np.ndarray
-    amounts: np.ndarray
-    vector_starts: np.ndarray
-    vectors: np.ndarray
+    def background(self, encoder: Encoder, rows: Rows, weights: np.ndarray) -> Arrays:
+        """Each term's mean, and each side's codes with their shares. A code is keyed by 2 * term + side."""
+        means = [np.average(each.values(encoder, rows), axis=0, weights=weights) for each in self._expressions]
+        keys, shares = [], []
+        for owner, code in enumerate(term.code(side) for term in self.each() for side in (0, 1)):
+            distinct, places = np.unique(column_codes(encoder, rows, *code), return_inverse=True)
+            keys.append(pair_keys(np.full(len(distinct), owner), distinct))
+            shares.append(np.bincount(places, weights) / weights.sum())
+        return {
+            "pair_means": np.array(means),
+            "pair_codes": np.concatenate(keys),
+            "pair_shares": np.concatenate(shares),
+        }
 
+    def addends(self, encoder: Encoder, background: Arrays) -> list[Addend]:
+        owners, codes = np.divmod(background["pair_codes"], KEY_BASE)
+        found = []
+        for t, term in enumerate(self.each()):
+            alone: dict[int, Expression] = {}
+            for side, column in enumerate(term.columns):
+                of_other = owners == 2 * t + 1 - side
+                alone[column] = term.alone(side, codes[of_other], background["pair_shares"][of_other])
+            found.append(Addend(self._expressions[t], background["pair_means"][t], alone))
+        return found
 
-@kernel
-def find_sorted(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The place of each wanted key among the sorted `keys`, or -1.
-
-    All the searches take each step together and without a branch, so that their reads from memory overlap.
-    """
-    u = np.uint64
-    places, size = np.zeros(len(wanted), np.int64), len(keys)
-    while size > 1:
-        half = size // 2
-        for i in range(u(len(wanted))):
-            places[i] += half * (keys[u(places[i] + half)] <= wanted[i])
-        size -= half
-    for i in range(u(len(wanted))):
-        if not size or keys[places[i]] != wanted[i]:
-            places[i] = -1
-    return places
-
-
-@kernel
-def codes_of(
-    terms: Joined,
-    t: int,
-    sources: np.ndarray,
-    slot_starts: np.ndarray,
-    numbers: np.ndarray,
-    slots: np.ndarray,
-    begin: int,
-    size: int,
-) -> np.ndarray:
-    """The codes (2, size) of term t's two columns, for the rows from `begin` on."""
-    codes = np.empty((2, size), np.int64)
-    for side in range(2):
-        is_category, position = sources[terms.columns[t, side]]
-        edges = terms.edges[t, side]
-        for i in range(size if is_category else 0):
-            codes[side, i] = slots[position, begin + i] - slot_starts[position]
-        for i in range(0 if is_category else size):
-            value, below = numbers[position, begin + i], 0
-            for edge in range(EDGES):
-                below += edges[edge] < value
-            codes[side, i] = MISSING_CODE if np.isnan(value) else below
-    return codes
+    def effects(self, encoder: Encoder, background: Arrays) -> "PairEffects":
+        return PairEffects(self, encoder, background)
 
 
-@kernel
-def add_term(terms: Joined, t: int, codes: np.ndarray, out: np.ndarray) -> None:
-    """Add term t's values for `codes` (2, n) to `out` (n, outputs)."""
-    begin, amounts, vectors = terms.key_starts[t], terms.amounts, terms.vectors
-    places = find_sorted(terms.keys[begin : terms.key_starts[t + 1]], codes[0] * KEY_BASE + codes[1])
-    for row in range(len(out)):
-        for output in range(out.shape[1] if places[row] >= 0 else 0):
-            out[row, output] += amounts[begin + places[row], output]
-    first, second, end = terms.vector_starts[2 * t : 2 * t + 3]
-    for row in range(len(out) if first < end else 0):
-        left, right = first + codes[0, row], second + codes[1, row]
-        if left < second and right < end:
-            product = 0.0
-            for r in range(RANK):
-                product += np.float64(vectors[left, r]) * vectors[right, r]
-            out[row, 0] += product
+class PairEffects(Effects[PairTerms]):
+    def mean(self) -> np.ndarray:
+        return np.asarray(self.background["pair_means"].sum(axis=0))
 
+    @cached_property
+    def _marginals(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        sides = [side for addend in self.addends for side in addend.alone.values() if isinstance(side, LookUp)]
+        starts = np.cumsum([0, *(len(side.keys) for side in sides)])
+        return starts, np.concatenate([side.keys for side in sides]), np.concatenate([side.table for side in sides])
 
-@kernel
-def _add_scores(
-    terms: Joined,
-    sources: np.ndarray,
-    slot_starts: np.ndarray,
-    numbers: np.ndarray,
-    slots: np.ndarray,
-    begin: int,
-    scores: np.ndarray,
-) -> None:
-    """`scores` are those of the rows from `begin` on."""
-    for t in range(len(terms.columns)):
-        add_term(terms, t, codes_of(terms, t, sources, slot_starts, numbers, slots, begin, len(scores)), scores)
+    def add_shapley(self, rows: Rows, out: np.ndarray) -> None:
+        means, sources, starts = (
+            self.background["pair_means"],
+            code_sources(self.encoder),
+            self.encoder.vocabulary.starts,
+        )
+        pair_kernels.add_shapley(self.term.arrays, means, self._marginals, sources, starts, *rows, out)

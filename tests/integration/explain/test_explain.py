@@ -9,8 +9,8 @@ import pytest
 from helpers import ODD, QUICK, hard_rows, mixed_table, raw_scores
 
 import tnt
-from tnt.explain.explainer import Explainer
 from tnt.features.encoder import Rows
+from tnt.model.fitted_trees import taken_apart
 
 
 def test_contributions_add_up_to_the_score(runs, task):
@@ -46,14 +46,14 @@ def test_shapley_values_and_dependence_equal_brute_force(runs, depth, sharpness)
         encoder.transform(background),
         random.choice(np.flatnonzero(np.isin(encoder.feature_columns, players)), (9, 2**depth - 1)),
     )
-    trees = model.parts.trees._replace(
+    trees = taken_apart(model.parts.predictor)[0]._replace(
         feature=feature.astype(np.int32),
         threshold=np.nanmean(x, axis=1)[feature],
         sharpness=sharpness * random.lognormal(size=feature.shape) / np.nanstd(x, axis=1)[feature],
         missing_right=random.random(feature.shape) < 0.5,
         leaves=random.normal(size=(9, 2**depth, 3)),
     )
-    explainer = Explainer.against(trees, None, encoder, background, weights)
+    explainer = trees.additive().explainer_against(encoder, background, weights)
 
     def worth(row, known):
         mixed = Rows(background.numbers.copy(), background.slots.copy())

@@ -13,7 +13,7 @@ import tnt
 from tnt import settings
 from tnt.explain import phrases
 from tnt.explain.branches import branches
-from tnt.explain.explainer import Explainer
+from tnt.model.fitted_trees import taken_apart
 
 SIGNS = {">": operator.gt, "≤": operator.le}
 BRIEF = QUICK | {"report": False}
@@ -48,7 +48,7 @@ def holds(text, row):
 
 def test_every_statement_of_a_path_holds_for_a_row_that_lies_next_to_its_thresholds(runs):
     model, frame = tnt.load(runs("binary")), hard_rows(40)
-    encoder, trees, random = model.parts.encoder, model.parts.trees, np.random.default_rng(0)
+    encoder, trees, random = model.parts.encoder, taken_apart(model.parts.predictor)[0], np.random.default_rng(0)
     feature = random.integers(len(encoder.features), size=trees.feature.shape).astype(np.int32)
     checked = 0
     for i, row in enumerate(frame.to_dict("records")):
@@ -57,7 +57,7 @@ def test_every_statement_of_a_path_holds_for_a_row_that_lies_next_to_its_thresho
         near = trees._replace(
             feature=feature, threshold=values * (1 + random.choice([-1e-10, 0, 1e-10, 0.1], feature.shape))
         )
-        explainer = Explainer.against(near, None, encoder, rows, np.ones(1))
+        explainer = near.additive().explainer_against(encoder, rows, np.ones(1))
         changed = tnt.Model(dataclasses.replace(model.parts, predictor=near.additive(), explainer=explainer))
         said = [(text, holds(text, row)) for path in changed.paths(frame[i : i + 1], 99) for text, _ in path.steps]
         assert [text for text, is_true in said if is_true is not None and not is_true] == []

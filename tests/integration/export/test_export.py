@@ -7,19 +7,15 @@ import onnxruntime
 import pandas as pd
 import pyarrow as pa
 import pytest
-from helpers import ODD, QUICK, hard_rows, mixed_table
+from helpers import ODD, QUICK, assert_agrees, assert_same_reasons, hard_rows, mixed_table
 from task_tables import SETTINGS, task_table
 
 import tnt
-from tnt.export import sql_joins
+from tnt.export import sql_tables
 from tnt.export.onnx import to_onnx
 from tnt.export.sql import to_sql
 
 pytestmark = pytest.mark.slow
-
-
-def assert_agrees(found, expected):
-    assert np.all(np.abs(np.asarray(found, float) - expected) <= 1e-9 * np.maximum(1, np.abs(expected)))
 
 
 def assert_same_scores(found, model, frame):
@@ -51,7 +47,7 @@ def test_onnx(cli, runs, task, tmp_path):
 @pytest.fixture
 def exported(cli, runs, task, tmp_path, monkeypatch):
     """The query, and the look-up tables' files. One vocabulary is counted as big, and the other as small."""
-    monkeypatch.setattr(sql_joins, "INLINE_VALUES", 20)
+    monkeypatch.setattr(sql_tables, "INLINE_VALUES", 20)
 
     def export(dialect):
         flags = "--to", "sql", "--dialect", dialect, "--table", 'my `rows"', "--out", tmp_path / "model.sql"
@@ -89,30 +85,6 @@ def test_spark_sql(spark, runs, task, exported, tmp_path):
         )
 
 
-@pytest.fixture(params=["duckdb", "postgresql", "spark"])
-def database(request, tmp_path, monkeypatch):
-    """The dialect, and a function that gives a query's result on a frame, in the order of its column `row`."""
-    monkeypatch.setattr(sql_joins, "INLINE_VALUES", 10**6)
-
-    def run(query, frame):
-        if request.param == "duckdb":
-            with duckdb.connect() as connection:
-                connection.from_arrow(pa.Table.from_pandas(frame, preserve_index=False)).create("input")
-                found = connection.execute(query).df()
-        elif request.param == "postgresql":
-            request.getfixturevalue("postgres").create("input", frame)
-            found = request.getfixturevalue("postgres").query(query)
-        else:
-            spark = request.getfixturevalue("spark")
-            frame.to_parquet(tmp_path / "input", coerce_timestamps="us")
-            spark.read.parquet(str(tmp_path / "input")).createOrReplaceTempView("input")
-            result = spark.sql(query)
-            found = pd.DataFrame(map(tuple, result.collect()), columns=result.columns)
-        return found.sort_values("row", ignore_index=True)
-
-    return request.param, run
-
-
 def test_postgresql(cli, postgres, runs, task, tmp_path):
     flags = "--to", "sql", "--dialect", "postgresql", "--table", 'my `rows"', "--out", tmp_path / "model.sql"
     assert cli("export", runs(task), *flags)[0] == 0
@@ -137,7 +109,7 @@ def test_other_tasks_in_onnx(task_runs, name):
     assert all(list(decisions) == list(model.predict(frame) > 0.25) for decisions in found[1:])
 
 
-@pytest.mark.parametrize("name", ["poisson", "quantile", "offset"])
+@pytest.mark.parametrize("name", ["poisson", "offset"])
 def test_other_tasks_in_sql(database, task_runs, name):
     (dialect, run), model = database, tnt.load(task_runs(name))
     frame = task_table(name, 400, seed=5)[0].assign(row=range(400))
@@ -152,10 +124,7 @@ def test_a_glass_boxes_decision_reasons_and_points_in_sql(cli, database, glass_r
     )
     found, expected = run((tmp_path / "q.sql").read_text(), frame), model.score(frame, reasons=3)
     assert list(found) == [*frame, *expected] and model.parts.pair_terms
-    for name in expected.filter(regex="prediction|column|text"):
-        assert found[name].fillna("").tolist() == expected[name].fillna("").tolist()
-    for name in expected.filter(regex="probability|amount"):
-        assert_agrees(found[name].astype(float).fillna(9), expected[name].fillna(9).to_numpy())
+    assert_same_reasons(found, expected)
     is_age = (expected["reason_1_column"] == "age") & expected["reason_1_value"].notna()
     assert is_age.any() and list(found["reason_1_value"][is_age].astype(float)) == list(frame["age"][is_age])
     assert cli("points", glass_run, "--dialect", dialect, "--out", tmp_path / "q.sql")[0] == 0

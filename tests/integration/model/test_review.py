@@ -13,7 +13,7 @@ from sklearn.isotonic import IsotonicRegression
 from sklearn.metrics import roc_auc_score
 
 import tnt
-from tnt.model.curves import isotonic
+from tnt.glassbox.edits import isotonic
 
 pytestmark = pytest.mark.slow
 

@@ -138,7 +138,7 @@ def test_other_tasks_and_pipelines_take_them(tmp_path, task, pipeline):
     assert np.corrcoef(predicted.reshape(1200, -1)[:, -1], score)[0, 1] > 0.75
 
 
-def test_what_cannot_be_read_or_exported_is_refused_by_name(cli, run, tmp_path):
+def test_what_cannot_be_read_is_refused_by_name(run):
     model, row = tnt.load(run), {"tags": [1], "title": "a", "x": 0.0}
     for change, words in [
         ({"tags": "1, 2"}, "'tags' must hold lists"),
@@ -150,6 +150,3 @@ def test_what_cannot_be_read_or_exported_is_refused_by_name(cli, run, tmp_path):
             model.predict(row | change)
     with pytest.raises(tnt.InputError, match="'tags' mixes lists with single values"):
         model.predict([row, row | {"tags": "b"}])
-    for kind in ("onnx", "sql"):
-        code, _, errors = cli("export", run, "--to", kind, "--out", tmp_path / "out")
-        assert code == 2 and "'tags'" in errors and not (tmp_path / "out").exists()

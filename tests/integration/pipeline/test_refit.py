@@ -10,6 +10,7 @@ from sklearn.metrics import log_loss
 
 import tnt
 from tnt import tasks
+from tnt.model.fitted_trees import taken_apart
 from tnt.pipeline import refit
 from tnt.pipeline.folds import blend_shares
 from tnt.settings import resolve
@@ -71,7 +72,7 @@ def test_trained_trees_resume_as_they_were(tmp_path):
     from tnt.student.softening import resumed
 
     frame = mixed_table(600, "regression")
-    trees = tnt.train(frame, "y", tmp_path / "run", settings=REFIT | QUICK, quiet=True).parts.trees
+    trees = taken_apart(tnt.train(frame, "y", tmp_path / "run", settings=REFIT | QUICK, quiet=True).parts.predictor)[0]
     _, encoded = prepared(frame, tmp_path / "work")
     start = resumed(trees, encoded.bins, encoded.labels.center, encoded.labels.scale)
     again = tuning.in_users_units(

@@ -33,8 +33,10 @@ def test_known_quantiles_are_recovered_and_never_cross(task_runs):
     assert list(scored) == ["quantile_0.1", "quantile_0.5", "quantile_0.9"]
     assert np.abs(scored - truth).mean().max() < 1.5
     np.testing.assert_allclose(scored.ge(frame["y"], axis=0).mean(), [0.1, 0.5, 0.9], atol=0.02)
-    trees = model.parts.trees
-    crossing = tnt.Model(dataclasses.replace(model.parts, predictor=trees._replace(bias=trees.bias[::-1].copy())))
+    additive = model.parts.predictor
+    crossing = tnt.Model(
+        dataclasses.replace(model.parts, predictor=dataclasses.replace(additive, bias=additive.bias[::-1]))
+    )
     assert np.diff(crossing.predict(frame)).min() >= 0 and np.diff(crossing.score(frame)).min() >= 0
 
 

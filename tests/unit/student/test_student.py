@@ -8,6 +8,7 @@ from helpers import hard_rows, mixed_table, raw_scores
 import tnt
 from tnt.boosting.complete import make_monotone
 from tnt.kernels.eager_trees import eager_trees
+from tnt.model.fitted_trees import taken_apart
 from tnt.student.fused import FusedTrees
 
 
@@ -48,14 +49,15 @@ def test_a_large_batch_of_deep_trees_gives_each_row_its_own_score(runs, depth, o
     parts, random = tnt.load(runs("binary")).parts, np.random.default_rng(depth)
     rows = parts.preprocessor.rows(mixed_table(4099))
     x, feature = parts.encoder.transform(rows), random.integers(len(parts.encoder.features), size=(90, 2**depth - 1))
-    trees = parts.trees._replace(
+    fitted = taken_apart(parts.predictor)[0]
+    trees = fitted._replace(
         feature=feature.astype(np.int32),
         threshold=np.nanmean(x, axis=1)[feature],
         sharpness=random.lognormal(3, size=feature.shape) / (np.nanstd(x, axis=1)[feature] + 1e-9),
         missing_right=random.random(feature.shape) < 0.5,
         leaves=random.normal(size=(90, 2**depth, outputs)),
         bias=np.zeros(outputs),
-        offsets=random.normal(size=(len(parts.trees.offsets), outputs)),
+        offsets=random.normal(size=(len(fitted.offsets), outputs)),
     )
     trees = trees.additive()
     alone = [trees.scores(parts.encoder, rows.take(slice(row, row + 1))) for row in range(4099)]
@@ -73,11 +75,9 @@ def test_scoring_matches_the_torch_trees(runs, task):
         trees.sharpness,
         trees.leaves,
     )
-    expected = eager_trees(*map(torch.tensor, arrays)).numpy() + trees.bias
-    for column, slots in enumerate(rows.slots):
-        expected += trees.column_offsets(column, slots - model.parts.encoder.vocabulary.starts[column])
-    for term in model.parts.pair_terms:
-        expected += term.values(*(term.codes(model.parts.encoder, rows, side) for side in (0, 1)))
+    expected = eager_trees(*map(torch.tensor, arrays)).numpy() + model.parts.predictor.bias
+    for term in (term for term in model.parts.predictor.terms if term.kind != "trees"):
+        expected += sum(each.values(model.parts.encoder, rows) for each in term.expressions(model.parts.encoder))
     difference = raw_scores(model, frame) - expected
     np.testing.assert_allclose(difference - (difference[:, :1] if task == "multiclass" else 0), 0, atol=1e-8)
 

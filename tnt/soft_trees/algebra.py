@@ -6,11 +6,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tnt.explain.explainer import Explainer
-from tnt.model.fitted_trees import FittedTrees
+from tnt.soft_trees.scoring import SoftTrees
 
 
-class Gate(NamedTuple):
+class Fork(NamedTuple):
+    """A gate, with all that lies below it."""
+
     feature: int
     threshold: float
     sharpness: float
@@ -19,26 +20,26 @@ class Gate(NamedTuple):
     right: "Node"
 
 
-Node: TypeAlias = Gate | np.ndarray  # A leaf is its values (outputs,).
+Node: TypeAlias = Fork | np.ndarray  # A leaf is its values (outputs,).
 
 
-def _simplest(gate: Gate) -> Node:
+def _simplest(gate: Fork) -> Node:
     are_leaves = isinstance(gate.left, np.ndarray) and isinstance(gate.right, np.ndarray)
     return gate.left if are_leaves and np.array_equal(gate.left, gate.right) else gate
 
 
-def _gate_at(trees: FittedTrees, tree: int, node: int, left: Node, right: Node) -> Node:
+def _gate_at(trees: SoftTrees, tree: int, node: int, left: Node, right: Node) -> Node:
     feature, threshold, sharpness, missing_right = (part[tree, node].item() for part in trees[:4])
-    return _simplest(Gate(feature, threshold, sharpness, missing_right, left, right))
+    return _simplest(Fork(feature, threshold, sharpness, missing_right, left, right))
 
 
-def nested(trees: FittedTrees, tree: int, node: int = 0) -> Node:
+def nested(trees: SoftTrees, tree: int, node: int = 0) -> Node:
     if node >= (gates := trees.feature.shape[1]):
         return np.asarray(trees.leaves[tree, node - gates])
     return _gate_at(trees, tree, node, nested(trees, tree, 2 * node + 1), nested(trees, tree, 2 * node + 2))
 
 
-def scaled(node: Node, factor: float) -> Node:
+def scaled(node: Node, factor: float | np.ndarray) -> Node:
     if isinstance(node, np.ndarray):
         return factor * node
     return node._replace(left=scaled(node.left, factor), right=scaled(node.right, factor))
@@ -76,46 +77,44 @@ def _chance(means: np.ndarray, turns: list[tuple[int, bool]]) -> float:
     return sum((-1.0) ** len(subset) * mean([*rights, *subset]) for subset in subsets)
 
 
-def marginal(explainer: Explainer, tree: int, column: int) -> list[Node]:
-    """Trees on one column, whose sum is this tree's mean with all its other columns from the background."""
-    trees, zero = explainer.trees, np.zeros(len(explainer.trees.bias))
+def marginal(trees: SoftTrees, tree: int, is_known: np.ndarray, means: np.ndarray) -> list[Node]:
+    """Trees whose sum is this tree's mean when only the gates that `is_known` (gates,) marks read the row.
+
+    The others read the background, over which the tree's monomials have these `means`.
+    """
+    zero = np.zeros(trees.leaves.shape[2])
 
     def walk(node: int, turns: list[tuple[int, bool]]) -> list[Node]:
         if node >= (gates := trees.feature.shape[1]):
-            return [trees.leaves[tree, node - gates] * _chance(explainer.gate_means[tree], turns)]
-        if explainer.gate_columns[tree, node] == column:
+            return [trees.leaves[tree, node - gates] * _chance(means, turns)]
+        if is_known[node]:
             sides = itertools.zip_longest(walk(2 * node + 1, turns), walk(2 * node + 2, turns), fillvalue=zero)
             return [_gate_at(trees, tree, node, left, right) for left, right in sides]
         both = [*walk(2 * node + 1, [*turns, (node, False)]), *walk(2 * node + 2, [*turns, (node, True)])]
         constant = sum((each for each in both if isinstance(each, np.ndarray)), zero)
-        return [*(each for each in both if isinstance(each, Gate)), constant]
+        return [*(each for each in both if isinstance(each, Fork)), constant]
 
     return walk(0, [])
 
 
-def packed(nodes: Iterable[Node], like: FittedTrees) -> FittedTrees:
-    """`like` with these trees in place of its own. A lone leaf is added to its bias."""
-    nodes, zero = list(nodes), np.zeros(len(like.bias))
-    bias = sum((each for each in nodes if isinstance(each, np.ndarray)), like.bias)
-    roots = [each for each in nodes if isinstance(each, Gate)] or [Gate(0, 0.0, 1.0, False, zero, zero)]
+def packed(nodes: Iterable[Node], outputs: int) -> tuple[SoftTrees, np.ndarray]:
+    """At least one tree, and the sum (outputs,) of the nodes that are lone leaves."""
+    nodes, zero = list(nodes), np.zeros(outputs)
+    constant = sum((each for each in nodes if isinstance(each, np.ndarray)), zero)
+    roots = [each for each in nodes if isinstance(each, Fork)] or [Fork(0, 0.0, 1.0, False, zero, zero)]
     count = 2 ** max(map(depth_of, roots)) - 1
-    gates, leaves = np.empty((4, len(roots), count)), np.empty((len(roots), count + 1, len(bias)))
+    gates, leaves = np.empty((4, len(roots), count)), np.empty((len(roots), count + 1, outputs))
 
-    def write(tree: int, place: int, node: Node, parent: Gate) -> None:
+    def write(tree: int, place: int, node: Node, parent: Fork) -> None:
         if place >= count:
             leaves[tree, place - count] = node
             return
         # All trees have one depth, so below a leaf that comes early its parent is repeated, with equal leaves.
-        gate = node if isinstance(node, Gate) else parent._replace(left=node, right=node)
+        gate = node if isinstance(node, Fork) else parent._replace(left=node, right=node)
         gates[:, tree, place] = gate[:4]
         write(tree, 2 * place + 1, gate.left, gate)
         write(tree, 2 * place + 2, gate.right, gate)
 
     for tree, root in enumerate(roots):
         write(tree, 0, root, root)
-    return FittedTrees(gates[0].astype(np.int32), gates[1], gates[2], gates[3] > 0, leaves, bias, *like[6:])
-
-
-def without_constants(trees: FittedTrees) -> FittedTrees:
-    """With a bias and offsets of zero, as the `like` of trees that are only a part of a model."""
-    return trees._replace(bias=0 * trees.bias, offsets=0 * trees.offsets)
+    return SoftTrees(gates[0].astype(np.int32), gates[1], gates[2], gates[3] > 0, leaves), constant

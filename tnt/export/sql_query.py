@@ -1,0 +1,105 @@
+"""A query in the making, and each operation of `tnt.terms.expressions` in SQL."""
+
+import numpy as np
+
+from tnt.errors import InputError, shown
+from tnt.export.dialects import DIALECTS, Step, double
+from tnt.export.sql_inputs import Inputs
+from tnt.export.sql_trees import tree_sums
+from tnt.model.parts import Parts
+from tnt.terms.codes import KEY_BASE, lookup, number_feature
+from tnt.terms.expressions import Constant, Dot, Expression, Gated, LookUp, Number, Offset, Product, Sum
+
+
+def _check_names(parts: Parts, dialect: str, table: str, outputs: list[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in (*parts.encoder.names, *outputs):
+        if (twin := seen.setdefault(name.lower(), name)) != name and (twin in outputs) == (name in outputs):
+            raise InputError(
+                f"SQL does not tell the columns {shown(twin)} and {shown(name)} apart. Rename one, and train again."
+            )
+    for name in parts.encoder.names:
+        if name.lower() in map(str.lower, outputs) or name.lower().startswith("tnt_"):
+            raise InputError(
+                f"Column {shown(name)} clashes with a name that the query uses. Rename it and train again."
+            )
+    for name in (*parts.encoder.names, *outputs, table):
+        if dialect == "spark" and "${" in name:
+            raise InputError(f"Spark SQL would read the name {shown(name)} as a variable. Rename it.")
+        if dialect == "postgresql" and name in outputs and len(name.encode()) > 63:
+            raise InputError(f"PostgreSQL would cut the name {shown(name)} short at 63 bytes. Shorten that class.")
+
+
+def _entry_by_entry(operator: str, operands: list[list[str]]) -> list[str]:
+    """An operand of one entry stands for as many as the others have."""
+    width = max(map(len, operands))
+    entries = zip(*(each * width if len(each) == 1 else each for each in operands), strict=True)
+    return [f"({operator.join(own)})" for own in entries]
+
+
+class Query:
+    def __init__(self, parts: Parts, dialect: str, table: str) -> None:
+        self.parts, self.sql, self._dialect, self._table = parts, DIALECTS[dialect], dialect, table
+        self.inputs = Inputs(self.sql, parts, table)
+        self._kept: Step = {}  # The step that sees the joins.
+        self._joins: list[str] = []
+        self._translated: dict[Expression, list[str]] = {}
+
+    def keep(self, value: str, name: str = "") -> str:
+        """Work out a value that needs the joins, once. Every later step can read it, by the name returned."""
+        name = name or f"tnt_kept_{len(self._kept)}"
+        self._kept[name] = value
+        return name
+
+    def translated(self, expression: Expression) -> list[str]:
+        """Each of its numbers, for the steps that `text` is given."""
+        if expression not in self._translated:
+            self._translated[expression] = self._new(expression)
+        return self._translated[expression]
+
+    def _new(self, expression: Expression) -> list[str]:
+        inputs, encoder = self.inputs, self.parts.encoder
+        match expression:
+            case Constant(numbers):
+                return list(map(double, numbers))
+            case Number(column, missing):
+                return [self.keep(f"coalesce({inputs.feature(number_feature(encoder, column))}, {double(missing)})")]
+            case Offset(column):
+                value = inputs.cell(column)
+                logarithm = f"CASE WHEN {value} = 0 THEN -1e300 ELSE ln({value}) END"
+                return [logarithm if encoder.columns[column].role == "exposure" else value]
+            case LookUp():
+                return list(map(self.keep, self._looked_up(expression)))
+            case Gated(trees):
+                sums = tree_sums(self.sql, trees, lambda i: inputs.feature(encoder.features[i]), inputs.tables)
+                name = self.keep(sums)
+                return [f"{name}[{self.sql.first + k}]" for k in range(trees.leaves.shape[2])]
+            case Sum(operands):
+                return _entry_by_entry(" + ", list(map(self.translated, operands)))
+            case Product(operands):
+                return _entry_by_entry(" * ", list(map(self.translated, operands)))
+            case Dot((LookUp() as left, LookUp() as right)):  # Keeping each entry would take very many columns.
+                return [self.keep(" + ".join(_entry_by_entry(" * ", [self._looked_up(left), self._looked_up(right)])))]
+            case Dot(operands):
+                return [f"({' + '.join(self.translated(Product(operands)))})"]
+        raise TypeError(f"SQL has no form for a {type(expression).__name__}.")
+
+    def _looked_up(self, look_up: LookUp) -> list[str]:
+        inputs, width, column = self.inputs, look_up.table.shape[1], look_up.codes[0].column
+        if not len(look_up.keys):
+            return [f"CAST(0 AS {self.sql.float64})"] * width
+        is_by_slot = len(look_up.codes) == 1 and column in self.parts.encoder.categories
+        if is_by_slot and width <= self.parts.target.outputs:
+            # A few more fields in the column's own table cost less than another join.
+            table = lookup(look_up.keys, look_up.table, np.arange(inputs.slot_count(column)))
+            return [inputs.by_slot(column, numbers) for numbers in table.T]
+        name, key = f"tnt_table_{len(self._joins)}", f" * {KEY_BASE} + ".join(map(inputs.code, look_up.codes))
+        self._joins.append(inputs.tables.join(name, key, look_up.keys.tolist(), look_up.table))
+        return [f"coalesce({name}.tnt_{j}, 0e0)" for j in range(width)]
+
+    def text(self, steps: list[Step], outputs: Step) -> str:
+        """The whole query, which gives the table's columns and then the outputs."""
+        _check_names(self.parts, self._dialect, self._table, list(outputs))
+        joins = self.inputs.joins() + "".join(self._joins)
+        before, after = ([(step, "") for step in own if step] for own in (self.inputs.steps(), steps))
+        return self.sql.query(self._table, self.inputs.tables.listed, [*before, (self._kept, joins), *after], outputs)
