@@ -93,14 +93,8 @@ def run_stages(
     until: str = "evaluate",
 ) -> Model | None:
     """`train`, stopping after the stage `until`."""
-    clock, earlier = Clock(resolve(given).time_budget), None
-    if resolve(given).warm_start:
-        require("train", "Training", *_TRAINING_MODULES)
-        from tnt.pipeline.warm.earlier import Earlier
-
-        earlier = Earlier.open(resolve(given))
-        label, given = earlier.model.parts.target.name if label is None else label, earlier.under(given)
-    label, config = with_format_defaults(format, label, resolve(given))
+    clock = Clock(resolve(given).time_budget)
+    earlier, label, config = with_defaults(format, label, given)
     folder, networks = storage.absolute(out), STAGES.index(until) >= STAGES.index("teacher")
     ownership.check_run(folder, is_gated=config.gate != Gate())
     flags = format, engine, master, quiet
@@ -183,7 +177,8 @@ def _prepared(
 ) -> Iterator[tuple["Run", "Prepared | None"]]:
     """A run whose data is prepared for all of `configs`, which agree on that stage. An update may have no new rows."""
     require("train", "Training", *_TRAINING_MODULES)
-    from tnt.pipeline import budget, configuration, prepare
+    from tnt.pipeline import configuration, prepare
+    from tnt.pipeline.planning import costs
     from tnt.pipeline.preparation.roles import plan_roles
     from tnt.pipeline.warm.repeated_rows import NothingNew
 
@@ -208,7 +203,7 @@ def _prepared(
         if earlier:
             earlier.bound(roles)
     is_cluster = not (master or "local").startswith("local") or on_spark
-    budget.check_before_reading(clock, [data, test], 0 if on_spark else len(roles.used), engine == "spark", is_cluster)
+    costs.check_before_reading(clock, [data, test], 0 if on_spark else len(roles.used), engine == "spark", is_cluster)
     own = next((each.sparkSession for each in (data, test) if frames.is_spark(each)), None)
     with _started(config, folder, engine, master, own, networks, quiet) as (run, spark):
         data, test = (open_table(each, format, config, spark) for each in (data, test))
@@ -329,6 +324,20 @@ def open_files(path: str, format: str | None, config: Input, image_column: str |
         return Files.find(path, format, config)
     files: Files = registry.load(registry.FIND_IMAGES)(path, format, config, image_column)
     return files
+
+
+def with_defaults(
+    format: str | None, label: str | None, given: Mapping[str, Any]
+) -> tuple["Earlier | None", str, Settings]:
+    """The model that is to be updated, if any, and the label and settings with what that and the format imply."""
+    earlier = None
+    if resolve(given).warm_start:
+        require("train", "Training", *_TRAINING_MODULES)
+        from tnt.pipeline.warm.earlier import Earlier
+
+        earlier = Earlier.open(resolve(given))
+        label, given = earlier.model.parts.target.name if label is None else label, earlier.under(given)
+    return earlier, *with_format_defaults(format, label, resolve(given))
 
 
 def with_format_defaults(format: str | None, label: str | None, config: Settings) -> tuple[str, Settings]:

@@ -42,6 +42,7 @@ class ModelSpec:
     stands_alone: bool = False  # No other model may share its pipeline.
     is_bagged: bool = False  # A first stage whose trees each leave rows out, and can be measured on those.
     fits_gradients: bool = False  # A first stage whose splits are chosen on gradients, not on labels.
+    has_column_gates: bool = False  # A student that TNT's own distillation trains, unless its gates are set to oblique.
     has_own_teacher: bool = False  # A student that trains its teacher inside itself.
     default_teacher: str | None = None  # For a student that takes the place of its teacher's last layer.
 
@@ -73,9 +74,7 @@ RENDER_SUMMARY = "tnt.report.page:render_summary"
 NETWORK_PREDICTOR = "tnt.zoo.networks.predictor:from_teacher"
 
 _FOREST = "tnt.pipeline.forest:train"
-_COLUMN_TREES = "tnt.pipeline.student:train_column_trees"
-# Any student of trees trains this way if its gates are set to oblique.
-OBLIQUE_STAGE = "tnt.zoo.oblique.stage:train"
+_OBLIQUE_STAGE = "tnt.zoo.oblique.stage:train"
 _SOFT_OBLIQUE = "tnt.zoo.oblique.students:soft_trees"
 _CLASSES = ("binary", "multiclass")
 
@@ -113,7 +112,7 @@ _SPECS = [
     # The default pipeline.
     ModelSpec("jsdf", "first", _FOREST, is_bagged=True),
     ModelSpec("deepfm", "teacher", network="tnt.teacher.deepfm:DeepFM", aliases="dfm"),
-    ModelSpec("dgbdt", "student", _COLUMN_TREES, _SOFT_OBLIQUE),
+    ModelSpec("dgbdt", "student", _OBLIQUE_STAGE, _SOFT_OBLIQUE, has_column_gates=True),
     # Other first stages.
     ModelSpec("cart", "first", _FOREST, defaults=_PLAIN_TREES | _ONE_TREE, defaults_without_teacher=_NO_BAG),
     ModelSpec("jsdt", "first", _FOREST, defaults=_ONE_TREE, defaults_without_teacher=_NO_BAG),
@@ -177,11 +176,11 @@ _SPECS = [
         reads_images=True,
     ),
     # Other students.
-    ModelSpec("sdt", "student", _COLUMN_TREES, _SOFT_OBLIQUE, defaults=_ONE_OBLIQUE_TREE),
+    ModelSpec("sdt", "student", _OBLIQUE_STAGE, _SOFT_OBLIQUE, has_column_gates=True, defaults=_ONE_OBLIQUE_TREE),
     ModelSpec(
         "odt",
         "student",
-        OBLIQUE_STAGE,
+        _OBLIQUE_STAGE,
         "tnt.zoo.oblique.students:hard_trees",
         defaults=_ONE_OBLIQUE_TREE,
         fixed={"student.gates": "oblique"},
@@ -190,8 +189,9 @@ _SPECS = [
     ModelSpec(
         "sgbm",
         "student",
-        _COLUMN_TREES,
+        _OBLIQUE_STAGE,
         _SOFT_OBLIQUE,
+        has_column_gates=True,
         defaults={"student.loss": "residuals", "student.alpha": 1, "student.pair_terms": 0},
     ),
     _head("dndf", "neural_forest", {"student.alpha": 0}, _CLASSES, "check_forest"),
@@ -199,7 +199,7 @@ _SPECS = [
     ModelSpec(
         "dtnt",
         "student",
-        OBLIQUE_STAGE,
+        _OBLIQUE_STAGE,
         "tnt.zoo.neural_trees.end_to_end:build",
         fixed={"student.gates": "oblique"},
         stands_alone=True,
@@ -222,7 +222,7 @@ def find(name: str, slot: Slot) -> ModelSpec | None:
         return ModelSpec(name, slot, network="tnt.zoo.custom.modules:CustomTeacher", check=check)
     if slot == "student":
         fixed = {"student.gates": "oblique", "student.loss": "sum"}
-        return ModelSpec(name, slot, OBLIQUE_STAGE, "tnt.zoo.custom.modules:CustomStudent", check, fixed=fixed)
+        return ModelSpec(name, slot, _OBLIQUE_STAGE, "tnt.zoo.custom.modules:CustomStudent", check, fixed=fixed)
     return None
 
 

@@ -18,8 +18,9 @@ from task_tables import SETTINGS, tagged_table, task_table
 import tnt
 from tnt import settings
 from tnt.data.files import Files
-from tnt.pipeline import boosting
+from tnt.pipeline.boosting import Booster, Constraints
 from tnt.pipeline.preparation import split
+from tnt.plan import BoostedRows, BoostingParams
 from tnt.spark.engine import SparkEngine
 
 pytestmark = pytest.mark.slow
@@ -65,11 +66,12 @@ def test_the_workers_grow_the_students_start_on_more_rows_than_the_driver_holds(
 ):
     monkeypatch.setattr(split, "_SHARD_CELLS", 3000)
     run, encoded = prepared(mixed_table(1500), tmp_path, {"training.workers": 2, "training.backend": backend})
-    orders = [boosting.Order(dataclasses.replace(boosting.recipes(encoded)[0], most_trees=30))]
-    (whole,) = boosting.grow_each(run, encoded, orders, 1.0)
-    monkeypatch.setattr(boosting, "DRIVER_CELLS", 20 * len(encoded.bins.sizes))
+    rows, shapes = BoostedRows(1500, 1500, False, False), (BoostingParams(4, 0.1, 30, 0.4, 3, 3),)
+    booster = Booster(run.work, encoded, 0, rows, Constraints.none(encoded))
+    (whole,), held = booster.grow(run, shapes), stored(run, encoded, "test", "bins")["bins"]
     run.engine = SparkEngine(spark)
-    (spread,), held = boosting.grow_each(run, encoded, orders, 1.0), stored(run, encoded, "test", "bins")["bins"]
+    (spread,) = dataclasses.replace(booster, rows=dataclasses.replace(rows, are_on_workers=True)).grow(run, shapes)
+    assert not np.array_equal(spread.leaves, whole.leaves)  # Each worker draws its own rows for a tree.
     assert np.corrcoef(spread.scores(held)[:, 0], whole.scores(held)[:, 0])[0, 1] > 0.9
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from tnt.boosting.rounds import Boosted, Sample
 from tnt.features.bins import MISSING_BIN, Bins
 
-_MOST_CELLS, _FEW_ROWS, _MERGED_BINS = 2**19, 20_000, 64
+_MERGED_BINS = 64
 
 
 class CoarseBins(NamedTuple):
@@ -20,9 +20,7 @@ class CoarseBins(NamedTuple):
     fine_sizes: np.ndarray
 
     @classmethod
-    def where_needed(cls, bins: Bins, rows: int) -> "CoarseBins | None":
-        if bins.sizes.sum() <= _MOST_CELLS or rows >= _FEW_ROWS:
-            return None
+    def merging(cls, bins: Bins) -> "CoarseBins":
         merged = bins.coarsen(_MERGED_BINS + 1)[0]
         merged[:, MISSING_BIN] = MISSING_BIN
         return cls(merged, bins.sizes)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from tnt.boosting.complete import add_trees, completed, make_monotone
 from tnt.boosting.grower import Grower
 from tnt.kernels.compiled import in_threads, spans
+from tnt.plan import BoostingParams
 from tnt.tasks import Task
 from tnt.tasks.context import Context, in_context, starting_scores
 
@@ -36,19 +37,6 @@ class Sample(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recipe:
-    depth: int
-    rate: float
-    most_trees: int
-    feature_share: float
-    l2: float
-    min_hessian: float
-    # On a larger table the trees take turns at windows of this many rows on each worker, so a tree costs no more.
-    window_rows: int = 500_000
-    deadline: float = field(default=math.inf, compare=False)  # No tree is begun after it, but for the first.
-
-
-@dataclass(frozen=True)
 class Boosted:
     bias: np.ndarray  # (outputs,)
     feature: np.ndarray  # (trees, gates)
@@ -69,8 +57,16 @@ def _blocks(first: int, stop: int, rows: int) -> list[slice]:
     return [slice(first + begin, first + end) for begin, end in spans(stop - first, size)]
 
 
-def boost(task: Task, grower: Grower, train: Sample, validation: Sample, recipe: Recipe, seed: int) -> Boosted:
-    """Add trees until the validation loss stops falling. There is always at least one.
+def boost(
+    task: Task,
+    grower: Grower,
+    train: Sample,
+    validation: Sample,
+    params: BoostingParams,
+    seed: int,
+    deadline: float = math.inf,
+) -> Boosted:
+    """Add trees until the validation loss stops falling. There is always one, but no other is begun after the deadline.
 
     Each worker brings its own training rows, which are its `grower`'s, and the same validation rows.
     """
@@ -87,8 +83,8 @@ def boost(task: Task, grower: Grower, train: Sample, validation: Sample, recipe:
     scores, held_scores = (np.tile(bias, (len(part.bins), 1)).astype(np.float32) for part in (train, validation))
     held_columns, outputs = np.ascontiguousarray(validation.bins.T), len(bias)
     usable = np.flatnonzero(sizes > 1) if (sizes > 1).any() else np.zeros(1, np.int64)
-    drawn = min(len(usable), max(4, round(recipe.feature_share * len(usable))))
-    terms, windows = np.empty((len(scores), 2 * outputs), np.float32), _blocks(0, len(scores), recipe.window_rows)
+    drawn = min(len(usable), max(4, round(params.feature_share * len(usable))))
+    terms, windows = np.empty((len(scores), 2 * outputs), np.float32), _blocks(0, len(scores), params.window_rows)
     trees: list[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]] = []
 
     def write_terms(block: slice) -> None:
@@ -108,9 +104,9 @@ def boost(task: Task, grower: Grower, train: Sample, validation: Sample, recipe:
         return agreed(sizes.ravel()).reshape(sizes.shape)
 
     history: list[float] = []
-    patience, is_late = max(20, round(3 / recipe.rate)), False
+    patience, is_late = max(20, round(3 / params.rate)), False
     while (
-        len(trees) < recipe.most_trees
+        len(trees) < params.most_trees
         and not is_late
         and (not history or len(history) - np.argmin(history) <= patience)
     ):
@@ -123,12 +119,12 @@ def boost(task: Task, grower: Grower, train: Sample, validation: Sample, recipe:
         steps = -tree.sums[nodes, :outputs] / (np.abs(tree.sums[nodes, outputs:]) + limits.l2)
         if task.scales_steps:
             steps = steps * step_sizes((feature[None], last_left[None], missing_right[None]), window, len(nodes))
-        leaves = (recipe.rate * np.clip(steps, -task.largest_step, task.largest_step)).astype(np.float32)[None]
+        leaves = (params.rate * np.clip(steps, -task.largest_step, task.largest_step)).astype(np.float32)[None]
         make_monotone(leaves, limits.monotone[feature[None]])
         trees.append((feature[None], last_left[None], missing_right[None], leaves))
         in_threads(add_last_tree, _blocks(0, len(scores), 4 * _BLOCK_ROWS))
         add_trees(held_scores, held_columns, *trees[-1], 0)
-        loss, is_late = agreed(np.array([validation.loss(task, held_scores), time.time() > recipe.deadline]))
+        loss, is_late = agreed(np.array([validation.loss(task, held_scores), time.time() > deadline]))
         history.append(loss)
     # The last hundreds of trees often buy a hair's breadth, which tuning gets for nothing.
     kept = trees[: np.argmax(np.array(history) <= min(history) * 1.0005) + 1]

@@ -9,6 +9,7 @@ from rich import box
 from rich.table import Table
 
 from tnt import api, settings
+from tnt.cli.check_plan import all_rows, print_plan
 from tnt.errors import InputError, printable
 from tnt.features.values import blank_missing
 from tnt.pipeline import configuration
@@ -47,7 +48,7 @@ def _first_rows(
 
 
 def check_table(data: str, label: str | None, format: str | None, given: dict[str, Any], master: str | None) -> None:
-    label, config = api.with_format_defaults(format, label, settings.resolve(given))
+    earlier, label, config = api.with_defaults(format, label, given)
     if config.columns.entity or config.columns.image:
         raise InputError("tnt check reads plain tables. For sequences or images, run tnt train with --until prepare.")
     source, names, roles, batches, most, notes = _first_rows(data, format, label, config, master)
@@ -77,6 +78,7 @@ def check_table(data: str, label: str | None, format: str | None, given: dict[st
     for name in names:
         table.add_row(printable(name), *described.get(name, ("ignored", "", "")))
     out.print(table)
+    print_plan(out, found, rows, all_rows(source, found.rows) if counts.rows >= most else found.rows, config, earlier)
     content = rows["content"].to_numpy()
     if len(np.unique(content)) < len(content):
         own = content[~copies.judge(content, canonical.cell_hashes(rows, len(found.columns))).by_chance(content)]

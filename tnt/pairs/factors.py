@@ -21,21 +21,32 @@ GROUPS = np.searchsorted(_GROUP_STARTS, np.arange(RANK), side="right") - 1
 MOST_CODES = 20_000  # A category's codes are in order of frequency, so the rarer ones go without a vector.
 _PRIOR_SHARE = 0.1  # Of a typical value's weight, added to each one's, so that rare values do not dominate.
 _EPOCHS, _LEARNING_RATE, _PENALTY, _START = 6, 0.1, 0.3, 0.6  # Of the tuned copy, which starts a little short.
-_ROUGH_RANK = 4
+_ROUGH_RANK, _DIRECTIONS = 4, 3
 _SPARE_COMPONENTS = 8  # The leading components converge faster with a few more beside them.
 Vectors = tuple[np.ndarray, np.ndarray]
 
 
+class Matrix(NamedTuple):
+    """What is factorised."""
+
+    holds: str  # "residuals" or, of two classes, the rows that are "positives" or "negatives".
+    direction: np.ndarray  # (outputs,) The residuals are taken along this, and the dot product moves the scores so.
+
+
 class Factors(NamedTuple):
     vectors: Vectors  # From all training rows.
+    direction: np.ndarray
     out_of_fold: np.ndarray  # The features (n, groups) of the first training rows, each without its own block.
 
 
-def matrices(rows: ScoredRows) -> list[str]:
-    """What the matrix may hold. Where one class is drawn at random, as sampled negatives are, it is best left out."""
-    if rows.labels.shape[1] > 1 or rows.task.link not in ("identity", "logistic"):  # `_descend` knows these two.
-        return []
-    return ["residuals", "positives", "negatives"] if rows.task.has_positive_class else ["residuals"]
+def matrices(rows: ScoredRows) -> list[Matrix]:
+    """Those worth a trial. Where one class is drawn at random, as sampled negatives are, it is best left out."""
+    if rows.labels.shape[1] == 1:
+        kinds = ["residuals", "positives", "negatives"] if rows.task.has_positive_class else ["residuals"]
+        return [Matrix(holds, np.ones(1)) for holds in kinds]
+    # With several outputs, these are the directions in which the residuals vary most.
+    directions = np.linalg.eigh(rows.residuals.T @ rows.residuals)[1].T[::-1]
+    return [Matrix("residuals", direction) for direction in directions[:_DIRECTIONS]]
 
 
 def _entries(rows: ScoredRows, matrix: str) -> tuple[np.ndarray, np.ndarray]:
@@ -150,9 +161,10 @@ def features(vectors: Vectors, first: np.ndarray, second: np.ndarray) -> np.ndar
     return np.asarray(np.add.reduceat(products, _GROUP_STARTS, axis=1))
 
 
-def factorize(rows: ScoredRows, columns: tuple[int, int], matrix: str, fitted_rows: int) -> Factors:
-    out_of_fold = np.empty((fitted_rows, len(_GROUP_STARTS)), np.float32)
+def factorize(rows: ScoredRows, columns: tuple[int, int], matrix: Matrix, fitted_rows: int) -> Factors:
+    rows, out_of_fold = rows.along(matrix.direction), np.empty((fitted_rows, len(_GROUP_STARTS)), np.float32)
     for own, visible in rows.folds(fitted_rows):
         codes = (rows.codes[column][own] for column in columns)
-        out_of_fold[own] = features(_with_tuned_copy(rows, columns, matrix, visible), *codes)
-    return Factors(_with_tuned_copy(rows, columns, matrix, np.ones(len(rows), bool)), out_of_fold)
+        out_of_fold[own] = features(_with_tuned_copy(rows, columns, matrix.holds, visible), *codes)
+    vectors = _with_tuned_copy(rows, columns, matrix.holds, np.ones(len(rows), bool))
+    return Factors(vectors, matrix.direction, out_of_fold)

@@ -31,7 +31,7 @@ class Candidate(NamedTuple):
     def training_features(self, task: Task) -> np.ndarray:
         """(n, outputs, features)."""
         found = tables.features(self.table.out_of_fold, task.typical_hessian)
-        return np.concatenate([found, self.factors.out_of_fold[:, None]], axis=2) if self.factors else found
+        return self._with_products(found, self.factors.out_of_fold) if self.factors else found
 
     def features(self, rows: ScoredRows) -> np.ndarray:
         """The same for rows that training did not see."""
@@ -39,7 +39,11 @@ class Candidate(NamedTuple):
         found = tables.features(lookup(self.table.keys, self.table.sums, pair_keys(*codes)), rows.task.typical_hessian)
         if self.factors is None:
             return found
-        return np.concatenate([found, factors.features(self.factors.vectors, *codes)[:, None]], axis=2)
+        return self._with_products(found, factors.features(self.factors.vectors, *codes))
+
+    def _with_products(self, found: np.ndarray, products: np.ndarray) -> np.ndarray:
+        assert self.factors
+        return np.concatenate([found, products[:, None] * self.factors.direction[:, None]], axis=2, dtype=found.dtype)
 
     def term(self, task: Task, weights: np.ndarray) -> PairTerm:
         """The features and their weights, folded into one amount for each cell and one vector for each code."""
@@ -48,10 +52,11 @@ class Candidate(NamedTuple):
             for start, stop in spans(len(self.table.keys), 2**16) or [(0, 0)]
         ]
         left = right = np.zeros((0, RANK))
+        direction = np.eye(amounts[0].shape[1])[0]
         if self.factors:
-            left, right = self.factors.vectors
+            (left, right), direction = self.factors.vectors, self.factors.direction
             left = left * weights[tables.FEATURES :][factors.GROUPS]
-        return PairTerm(self.columns, self.edges, self.table.keys, np.concatenate(amounts), (left, right))
+        return PairTerm(self.columns, self.edges, self.table.keys, np.concatenate(amounts), (left, right), direction)
 
 
 class Fit(NamedTuple):
@@ -60,7 +65,7 @@ class Fit(NamedTuple):
     terms: list[PairTerm]
     weights: list[np.ndarray]  # Of each term's features, which are already folded into it.
     tree_factor: float
-    shift: float
+    shift: np.ndarray  # (outputs,)
     gain: float  # The share of the validation loss that the terms remove.
     losses: np.ndarray  # Each validation row's.
 
@@ -81,9 +86,8 @@ def _regress(rows: ScoredRows, features: np.ndarray, offset: np.ndarray, ridge_r
 
     found = np.zeros(len(ridge))
     for _ in range(_NEWTON_STEPS):
-        predicted = task.predictions(offset + features @ found.astype(flat.dtype))
-        slopes = (weights * task.gradients(predicted, labels)).ravel().astype(flat.dtype)
-        roots = np.sqrt(task.hessians(predicted, weights)).reshape(-1, 1).astype(flat.dtype)
+        gradients, hessians = rows.newton_terms(offset + features @ found.astype(flat.dtype))
+        slopes, roots = gradients.ravel().astype(flat.dtype), np.sqrt(hessians).reshape(-1, 1).astype(flat.dtype)
         curvature = np.diag(ridge)
         for start, stop in spans(len(flat), 2**14):
             part = flat[start:stop] * roots[start:stop]
@@ -96,23 +100,31 @@ def _regress(rows: ScoredRows, features: np.ndarray, offset: np.ndarray, ridge_r
     return found
 
 
+def _constants(rows: ScoredRows, count: int) -> np.ndarray:
+    """Features (count, outputs, width) of ones. Each quantile has its own, since terms narrow the band between them."""
+    outputs = rows.labels.shape[1]
+    ones = np.ones((outputs, 1), np.float32) if rows.task.has_output_per_class else np.eye(outputs, dtype=np.float32)
+    return np.broadcast_to(ones, (count, *ones.shape))
+
+
 def _weights(train: ScoredRows, candidates: list[Candidate], ridge_rows: float) -> list[np.ndarray]:
     """Each candidate's weights. A constant is fitted beside them, and later chosen again."""
     parts = [each.training_features(train.task) for each in candidates]
     stops = np.cumsum([part.shape[2] for part in parts])
-    features = np.concatenate([*parts, np.ones_like(parts[0][..., :1])], axis=2)
+    features = np.concatenate([*parts, _constants(train, len(parts[0]))], axis=2)
     del parts
     return np.split(_regress(train, features, train.scores[: len(features)], ridge_rows), stops)[:-1]
 
 
 def _calibrated(validation: ScoredRows, added: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The factors for the trees and the terms, and a shift, with each validation row's loss under them.
+    """The factors for the trees and the terms, and the shifts, with each validation row's loss under them.
 
-    The trees look better on their own training rows than they are, so these three cannot be chosen there.
+    The trees look better on their own training rows than they are, so these cannot be chosen there.
     """
     trees, offsets = validation.scores - validation.offsets, validation.offsets
-    features = np.stack([trees, added, np.ones_like(added)], axis=2)
-    found = _regress(validation, features, validation.scores, 1.0) + np.array([1.0, 0, 0])
+    features = np.concatenate([trees[..., None], added[..., None], _constants(validation, len(added))], axis=2)
+    found = _regress(validation, features, validation.scores, 1.0)
+    found[0] += 1
     if found[0] < _LEAST_TREE_FACTOR:
         rest = _regress(validation, features[..., 1:], _LEAST_TREE_FACTOR * trees + offsets, 1.0)
         found = np.array([_LEAST_TREE_FACTOR, *rest])
@@ -147,10 +159,11 @@ def fit(train: ScoredRows, validation: ScoredRows, candidates: list[Candidate], 
         return None
     weights = _weights(train, candidates, _WEAK_RIDGE_ROWS if are_weak else _RIDGE_ROWS)
     total = np.sum(_outputs(validation, candidates, weights), axis=0)
-    (tree_factor, term_factor, shift), losses = _calibrated(validation, total)
+    (tree_factor, term_factor, *shifts), losses = _calibrated(validation, total)
     without = _calibrated(validation, np.zeros_like(total))[1]
     if term_factor <= 0 or not is_clearly_lower(losses, without):
         return None
     weights = [term_factor * own for own in weights]
     terms = [each.term(train.task, own) for each, own in zip(candidates, weights, strict=True)]
-    return Fit(terms, weights, float(tree_factor), float(shift), float(1 - losses.sum() / without.sum()), losses)
+    shift = _constants(validation, 1)[0] @ shifts
+    return Fit(terms, weights, float(tree_factor), shift, float(1 - losses.sum() / without.sum()), losses)

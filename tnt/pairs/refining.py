@@ -28,10 +28,12 @@ def _products(vectors: Vectors, codes: list[np.ndarray]) -> np.ndarray:
     return np.concatenate(list(parts))[:, None]
 
 
-def with_vectors(rows: ScoredRows, columns: tuple[int, int], before: Vectors, after: Vectors) -> ScoredRows:
+def with_vectors(
+    rows: ScoredRows, columns: tuple[int, int], before: Vectors, after: Vectors, direction: np.ndarray
+) -> ScoredRows:
     """The rows as they are scored once the vectors `before` are exchanged for those `after`."""
     codes = [rows.codes[column] for column in columns]
-    return replace(rows, scores=rows.scores + _products(after, codes) - _products(before, codes))
+    return replace(rows, scores=rows.scores + (_products(after, codes) - _products(before, codes)) * direction)
 
 
 def _directions(own: np.ndarray, counts: np.ndarray, other: np.ndarray, hessians: np.ndarray) -> np.ndarray:
@@ -45,7 +47,8 @@ def _directions(own: np.ndarray, counts: np.ndarray, other: np.ndarray, hessians
 
 
 def refined(rows: ScoredRows, columns: tuple[int, int], vectors: Vectors, earlier_counts: list[np.ndarray]) -> Vectors:
-    """The rows' scores hold `vectors`. For each side, `earlier_counts` has how many earlier rows each code had."""
+    """The rows have one output, whose scores hold `vectors`. For each side, `earlier_counts` has how many earlier rows
+    each code had."""
     codes = [rows.codes[column] for column in columns]
     used = (codes[0] < MOST_CODES) & (codes[1] < MOST_CODES)
     if not used.any():

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tnt.tasks import Task
+from tnt.tasks import REGRESSION, Task
 
 
 @dataclass(frozen=True)
@@ -25,14 +25,38 @@ class ScoredRows:
     def __len__(self) -> int:
         return len(self.weights)
 
-    @cached_property
-    def residuals(self) -> np.ndarray:
-        """What the trees leave unexplained (n, outputs), times the weights."""
-        return np.asarray(-self.weights[:, None] * self.task.gradients(self.task.predictions(self.scores), self.labels))
+    def newton_terms(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The loss's slopes and curvatures (n, outputs) at these scores of the first n rows, times their weights."""
+        labels, weights = self.labels[: len(scores)], self.weights[: len(scores), None]
+        slopes, curvatures = self.task.newton_terms(scores, labels, weights)
+        if self.task.scales_steps:  # Such a loss has no curvature of its own, and the size of its errors stands in.
+            curvatures = curvatures / self.task.step_sizes(scores, labels, np.zeros(len(scores), np.int64), 1)
+        return slopes, curvatures
 
     @cached_property
+    def _own_newton_terms(self) -> tuple[np.ndarray, np.ndarray]:
+        slopes, curvatures = self.newton_terms(self.scores)
+        return -slopes, curvatures
+
+    @property
+    def residuals(self) -> np.ndarray:
+        """What the trees leave unexplained (n, outputs), times the weights."""
+        return self._own_newton_terms[0]
+
+    @property
     def hessians(self) -> np.ndarray:
-        return self.task.hessians(self.task.predictions(self.scores), self.weights[:, None])
+        return self._own_newton_terms[1]
+
+    def along(self, direction: np.ndarray) -> "ScoredRows":
+        """The rows with one output, which is how far their scores move in this direction (outputs,).
+
+        A logistic loss stays as it is. Any other becomes the squared error that agrees with it to second order.
+        """
+        if self.task.link == "logistic":
+            return self
+        weights = self.hessians @ direction**2
+        steps = (self.residuals @ direction / np.maximum(weights, 1e-12))[:, None]
+        return ScoredRows(REGRESSION, self.codes, np.zeros_like(steps), steps, weights, self.blocks, self.is_ordered)
 
     @property
     def losses(self) -> np.ndarray:

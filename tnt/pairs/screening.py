@@ -13,6 +13,7 @@ import numpy as np
 from tnt.features.hashing import mix
 from tnt.kernels.compiled import kernel
 from tnt.pairs import factors
+from tnt.pairs.factors import Matrix
 from tnt.pairs.rows import ScoredRows
 
 LEAST_Z = 4.0  # Of a thousand pairs that say nothing, it is unlikely that any reaches this.
@@ -24,8 +25,8 @@ _PRIOR_ROWS = 20
 
 class Proposal(NamedTuple):
     columns: tuple[int, int]
-    z: float
-    matrix: str | None  # What its vectors are made of, if it is to have any.
+    z: float = 0.0
+    matrix: Matrix | None = None  # What its vectors are made of, if it is to have any.
 
 
 @kernel
@@ -55,12 +56,20 @@ def _table_tests(first: np.ndarray, second: np.ndarray, residuals: np.ndarray, s
     return agreement / np.sqrt(variance + 1e-30), abs(products.sum()) / np.sqrt((products**2).sum() + 1e-30)
 
 
-def _vector_test(rows: ScoredRows, columns: tuple[int, int], matrix: str) -> float:
-    """Whether a few rough components from most of the rows follow the residuals of the others."""
+def _vector_test(rows: ScoredRows, along: ScoredRows, columns: tuple[int, int], matrix: Matrix) -> tuple[float, Matrix]:
+    """Whether a few rough components from most of the rows follow the residuals of the others.
+
+    `along` is the rows in the matrix's direction. The matrix comes back with the direction that those others bear out.
+    """
     held = rows.blocks >= np.quantile(rows.blocks, 0.8)
-    guesses = factors.rough_guesses(rows, columns, matrix, held)
-    products = (guesses - guesses.mean()) * rows.residuals[held, 0]
-    return float(products.sum() / np.sqrt((products**2).sum() + 1e-30))
+    guesses = factors.rough_guesses(along, columns, matrix.holds, held)
+    guesses -= guesses.mean()
+    products = guesses * along.residuals[held, 0]
+    z = float(products.sum() / np.sqrt((products**2).sum() + 1e-30))
+    if z <= LEAST_Z or len(matrix.direction) == 1:
+        return z, matrix
+    steps = guesses @ rows.residuals[held] / rows.hessians[held].sum(axis=0)
+    return z, matrix._replace(direction=steps / np.abs(steps).max())
 
 
 def is_sparse(rows: ScoredRows, columns: tuple[int, int], distinct: dict[int, int]) -> bool:
@@ -77,11 +86,13 @@ def screen(
     outputs = np.argsort(-np.square(rows.residuals).sum(axis=0), kind="stable")[:3]
     residuals = [rows.residuals[:, output] - rows.residuals[:, output].mean() for output in outputs]
     distinct = {column: len(np.unique(codes)) for column, codes in rows.codes.items()}
+    matrices = [(matrix, rows.along(matrix.direction)) for matrix in factors.matrices(rows)]
     for columns in itertools.takewhile(lambda _: time.time() < deadline, pairs):
         codes = [rows.codes[column] for column in columns]
         table_z = max(max(_table_tests(codes[0], codes[1], each, sums)) for each in residuals)
-        tried = factors.matrices(rows) if factored >= set(columns) and is_sparse(rows, columns, distinct) else []
-        vector_z, matrix = max(((_vector_test(rows, columns, each), each) for each in tried), default=(0.0, None))
+        tried = matrices if factored >= set(columns) and is_sparse(rows, columns, distinct) else []
+        tests = (_vector_test(rows, along, columns, matrix) for matrix, along in tried)
+        vector_z, matrix = max(tests, key=lambda test: test[0], default=(0.0, None))
         if max(table_z, vector_z) > LEAST_Z:
             proposals.append(Proposal(columns, max(table_z, vector_z), matrix if vector_z > LEAST_Z else None))
     return proposals

@@ -30,7 +30,8 @@ def count(rows: ScoredRows, columns: tuple[int, int], fitted_rows: int, most_cel
     """The most frequent pairs of codes are kept. Pairs that are tied at the limit are all left out."""
     keys, cells = np.unique(pair_keys(*(rows.codes[column] for column in columns)), return_inverse=True)
     # The trees' mean prediction stands in for the mean label, which would hold a little of each row's own.
-    centered = rows.weights[:, None] * (rows.labels - rows.task.predictions(rows.scores).mean(axis=0))
+    labels, predictions = map(rows.task.averaged, (rows.labels, rows.task.predictions(rows.scores)))
+    centered = rows.weights[:, None] * (labels - predictions.mean(axis=0))
     by_row = np.column_stack([np.ones(len(rows)), rows.weights, rows.residuals, rows.hessians, centered])
 
     least = least_count(dict(enumerate(np.bincount(np.bincount(cells)).tolist())), most_cells, 1)

@@ -1,74 +1,98 @@
-"""The trees that are blended with the teacher's networks.
+"""A teacher is a blend of several kinds of model, in the shares that do best on rows that none of them has seen."""
 
-They are a student without a teacher. So on validation rows, the teacher is never worse than that student.
-"""
-
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from tnt import settings
-from tnt.boosting.rounds import Recipe
-from tnt.model.fitted_trees import FittedTrees
-from tnt.pipeline import boosting, tuning, workers
-from tnt.pipeline.preparation.encode import Encoded
 from tnt.runtime import shards
-from tnt.runtime.run import Run
-from tnt.runtime.shards import Shard
+from tnt.runtime.shards import Arrays, Shard
+from tnt.tasks import Task
+from tnt.tasks.context import in_context
+
+_ROUNDS = 30
 
 
-class Blended(NamedTuple):
-    recipe: Recipe  # The shape of tree that suits the table.
-    config: settings.Student
-    trees: FittedTrees
-    curve: workers.Curve
+class Member(Protocol):
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The columns of the work folder's shards that it needs."""
 
-    def is_student(self, config: settings.Student) -> bool:
-        """Whether a student with these settings would be trained alike. The others bear only on later steps."""
-        later = {name: getattr(self.config, name) for name in ("pair_terms", "pair_cells", "refit", "undistilled")}
-        return replace(config, **later) == self.config
+    def scores(self, rows: Arrays) -> np.ndarray:
+        """(n, outputs), in training's units and without any offset."""
 
 
-def plan(run: Run, encoded: Encoded, teacher: settings.Teacher) -> tuple[Recipe, tuning.Plan, float]:
-    """The best greedy trees' recipe, the plan to tune them, and their validation loss so far.
+Members = dict[str, Member]  # One for each kind of model.
 
-    They are tuned with the teacher's batches and epochs, where those are set.
+
+@dataclass(frozen=True)
+class StoredScores:
+    """A member whose scores an earlier step has written beside the rows."""
+
+    column: str
+    task: Task | None = None  # If there is one, the column holds this task's predictions.
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (self.column,)
+
+    def scores(self, rows: Arrays) -> np.ndarray:
+        return self.task.scores(rows[self.column]) if self.task else rows[self.column]
+
+
+@dataclass(frozen=True)
+class Blend:
+    folds: list[Members]  # Each has the same kinds, and they are averaged.
+    shares: dict[str, float]
+
+    def _weighted(self) -> list[tuple[float, Member]]:
+        used = {kind: share / len(self.folds) for kind, share in self.shares.items() if share}
+        return [(share, members[kind]) for members in self.folds for kind, share in used.items()]
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return tuple({name for _, member in self._weighted() for name in member.reads})
+
+    def scores(self, rows: Arrays) -> np.ndarray:
+        return np.asarray(sum(share * member.scores(rows) for share, member in self._weighted()), np.float32)
+
+
+class HeldOut(NamedTuple):
+    """Rows that a fold's members did not learn from."""
+
+    scores: np.ndarray  # (kinds, n, outputs), as a loss takes them.
+    labels: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def scored(cls, work: str, parts: list[Shard], context: tuple[str, ...], members: Members) -> "HeldOut":
+        columns = {"label", "weight", *context, *(name for member in members.values() for name in member.reads)}
+
+        def of_shard(shard: Shard) -> "HeldOut":
+            rows = shards.sample(work, [shard], columns, shard.rows)
+            scores = [in_context(member.scores(rows), rows["weight"], rows) for member in members.values()]
+            return cls(np.array(scores), rows["label"], rows["weight"])
+
+        return cls.joined([of_shard(shard) for shard in parts])
+
+    @classmethod
+    def joined(cls, parts: list["HeldOut"]) -> "HeldOut":
+        scores, labels, weights = zip(*parts, strict=True)
+        return cls(np.concatenate(scores, axis=1), np.concatenate(labels), np.concatenate(weights))
+
+
+def best_shares(task: Task, held: HeldOut) -> np.ndarray:
+    """The share (kinds,) of each kind, after "Ensemble Selection from Libraries of Models".
+
+    Each starts with one vote, so that none is dropped by chance. Each round gives one more to the most helpful. But a
+    kind that does better alone gets all, so on these rows the blend is never worse than any of its members.
     """
-    from tnt.student.softening import soften
 
-    recipe, trees = boosting.best(run, encoded, time_share=0.15)
-    validation = boosting.draw(run, encoded, "validation", ["features"])
-    config = settings.Student(
-        alpha=0,
-        gates="column",
-        batch_size=teacher.batch_size,
-        epochs=teacher.epochs,
-        sample_rows=run.settings.student.sample_rows,
-    )
-    start = soften(encoded.labels.target.task, trees, encoded.bins, validation, run.clock.deadline(0.05))
-    return recipe, tuning.Plan(config, start, tuning.no_signs(encoded)), trees.validation_loss
+    def loss(votes: np.ndarray) -> float:
+        return float(held.weights @ task.losses(np.tensordot(votes / votes.sum(), held.scores, 1), held.labels))
 
-
-def tree_scores(encoded: Encoded, trees: FittedTrees, shard: Shard) -> np.ndarray:
-    """In training's units, from the features as training sees them."""
-    encoding, labels = encoded.encoding.get(), encoded.labels
-    table, rows = encoding.read(shard)
-    return labels.standard(trees.scores_as_trained(*encoding.as_trained(shard, table, rows), rows))
-
-
-def network_scores(folder: str, shard: Shard) -> np.ndarray:
-    return shards.read_file(shard.path(f"{folder}/network"))["score"][: shard.rows]
-
-
-def network_share(run: Run, encoded: Encoded, trees: FittedTrees, folder: str) -> float:
-    """The networks' share in the blend that has the least loss on validation rows."""
-    held, task = boosting.as_sample(boosting.draw(run, encoded, "validation", [])), encoded.labels.target.task
-    sampled = shards.heads(encoded.split("validation"), len(held.bins))
-    networks = np.concatenate([network_scores(folder, shard) for shard in sampled])
-    others = np.concatenate([tree_scores(encoded, trees, shard) for shard in sampled])
-
-    def loss(share: float) -> float:
-        return held.loss(task, share * networks + (1 - share) * others)
-
-    return float(min(np.linspace(0, 1, 11), key=loss))
+    votes, singles = np.ones(len(held.scores)), list(np.eye(len(held.scores)))
+    for _ in range(_ROUNDS):
+        votes = min((votes + single for single in singles), key=loss)
+    votes = min([*singles, votes], key=loss)
+    return np.asarray(votes / votes.sum())

@@ -14,19 +14,18 @@ import numpy as np
 from tnt.features.hashing import uniform
 from tnt.model.model import Model
 from tnt.model.predictor import Predictor, Stored
-from tnt.pipeline import configuration, forgetting, publish
+from tnt.pipeline import forgetting, publish, recipe
+from tnt.pipeline.planning.observing import plan_run
 from tnt.pipeline.preparation import encode
 from tnt.pipeline.preparation.encode import Encoded
-from tnt.pipeline.preparation.statistics import MIN_ROWS
 from tnt.pipeline.prepare import Prepared
-from tnt.pipeline.warm import update
+from tnt.pipeline.student import SAVED
 from tnt.pipeline.warm.earlier import Earlier
 from tnt.runtime import shards
 from tnt.runtime.progress import Reporter, Update
 from tnt.runtime.run import Run, Shared
 from tnt.runtime.shards import Shard
 
-TIME_SHARE = 0.2  # Of a budget.
 _STOPPING_SHARE, _MOST_STOPPING_ROWS = 0.2, 30_000
 _STOPS, _BLOCK = 11, 12  # salts
 
@@ -35,20 +34,6 @@ class CaughtUp(NamedTuple):
     model: Model
     prepared: Prepared  # The run's own rows, with that model's encoder.
     teacher: Stored | None
-
-
-def held_out(run: Run, prepared: Prepared) -> list[Shard]:
-    """The rows to catch up on. A new run's random tenths are not worth it, and given test rows never count."""
-    if not (run.settings.columns.time or prepared.earlier):
-        return []
-    encoded = prepared.encoded
-    found = encoded.split("validation") + ([] if prepared.given_test else encoded.split("test"))
-    return found if sum(shard.rows for shard in found) >= MIN_ROWS else []
-
-
-def is_possible(run: Run) -> bool:
-    """Only a model that can be updated can catch up."""
-    return configuration.column_trees_obstacle(run.settings, "an update") is None
 
 
 def _as_training_rows(source: str, folder: str, folds: int, share: float, job: tuple[int, Shard]) -> list[Shard]:
@@ -67,39 +52,38 @@ def _as_training_rows(source: str, folder: str, folds: int, share: float, job: t
 
 
 def _updated(
-    run: Run, prepared: Prepared, earlier: Earlier, rows: list[Shard], folder: str, _: Update
+    run: Run, prepared: Prepared, earlier: Earlier, folder: str, _: Update
 ) -> tuple[Predictor, Encoded, Stored | None]:
     # The rows have one place in time, after all others, so each may see every other block of them.
     settings = dataclasses.replace(run.settings, columns=dataclasses.replace(run.settings.columns, time=None))
     inner = Run(run.engine, settings, folder, Reporter(quiet=True), run.confirm_lock, clock=run.clock)
-    inner.settings, split = update.as_run(inner, earlier), f"{folder}/split"
+    rows, split = prepared.held_out, f"{folder}/split"
     share = min(_STOPPING_SHARE, _MOST_STOPPING_ROWS / sum(shard.rows for shard in rows))
     write = partial(_as_training_rows, f"{run.work}/split", split, settings.features.folds, share)
     written = [shard for parts in run.engine.map(write, list(enumerate(rows))) for shard in parts]
     fit = partial(encode.fit_and_encode, inner, prepared.statistics, written, {}, earlier, split)
     encoded = dataclasses.replace(inner.stage("encode", None, fit), stopping=[s for s in written if s.number % 2])
-    teacher = update.teach(inner, encoded, earlier)
-    (student,) = update.train(inner, encoded, earlier)
-    own = dataclasses.replace(prepared, encoded=encoded, earlier=earlier)
-    encoded = forgetting.without_needless_values(inner, own, None).encoded
-    predictor = student.predictor.shifted(float(np.log(settings.negative_rate)))
-    return predictor, encoded, update.teacher_to_keep(inner, encoded, predictor, teacher)
+    newest = dataclasses.replace(prepared, encoded=encoded, earlier=earlier)
+    plan_run(inner, newest)
+    trained = recipe.learn(inner, newest)
+    return (
+        recipe.predictors(inner, newest, trained)[SAVED],
+        forgetting.without_needless_values(inner, newest, None).encoded,
+        recipe.network_to_keep(inner, newest, trained),
+    )
 
 
-def catch_up(run: Run, prepared: Prepared, measured: Model, teacher: Stored | None, rows: list[Shard]) -> CaughtUp:
+def catch_up(run: Run, prepared: Prepared, measured: Model, teacher: Stored | None) -> CaughtUp:
     encoding, about = prepared.encoded.encoding.get(), measured.parts.summary
     earlier = Earlier.of_this_run(measured, run.settings, encoding.shrinkage, teacher)
-    predictor, encoded, teacher = run.stage(
-        "catch_up", earlier.version, partial(_updated, run, prepared, earlier, rows)
-    )
+    predictor, encoded, teacher = run.stage("catch_up", earlier.version, partial(_updated, run, prepared, earlier))
     # The plots and the reference for drift still come from the rows of the whole run.
     encoding = dataclasses.replace(encoding, encoder=encoded.encoding.get().encoder)
     shared = Shared.write(f"{run.work}/catch_up/_encoding.safetensors", encoding)
     prepared = dataclasses.replace(prepared, encoded=dataclasses.replace(prepared.encoded, encoding=shared))
     model = publish.assemble(run, prepared, measured.parts.forest, predictor)
-    model.parts.summary["training"]["rows"] += sum(shard.rows for shard in rows)
+    model.parts.summary["training"]["rows"] += sum(shard.rows for shard in prepared.held_out)
     # No row is new to this model any more, so only the measured one can say how often a value is unseen.
     for own, before in zip(model.parts.summary["columns"], about["columns"], strict=True):
         own |= {"unseen": before["unseen"]} if "unseen" in before else {}
-    publish.verify(model, prepared.encoded)
     return CaughtUp(model, prepared, teacher)

@@ -1,5 +1,7 @@
 """The embed stage: writing each row's leaves, for the teacher to read."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tnt import settings
@@ -32,6 +34,10 @@ def write_leaves(
 ) -> None:
     shards.write(shard.path(folder), {"key": keys, "out_of_bag": usable} | forest.embedding(leaves, usable))
     shards.write(shard.path(f"{folder}/_packed"), {"held_out": packed_leaves(leaves, usable)})
+
+
+def in_training_units(forest: Forest, encoded: Encoded) -> Forest:
+    return replace(forest, value=(forest.value - encoded.labels.center) / encoded.labels.scale)
 
 
 def binned_leaves(forest: Forest, bins: Bins, rows: np.ndarray) -> np.ndarray:

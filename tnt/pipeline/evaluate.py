@@ -17,6 +17,7 @@ from tnt.pipeline import configuration, gate
 from tnt.pipeline.gate import Incumbent
 from tnt.pipeline.preparation.encode import Encoded, signal_of
 from tnt.pipeline.prepare import Prepared
+from tnt.pipeline.student import BEFORE_REFIT
 from tnt.runtime import shards
 from tnt.runtime.engine import deal
 from tnt.runtime.progress import Update
@@ -25,8 +26,6 @@ from tnt.runtime.shards import SPLITS, Shard
 from tnt.tasks import Task
 from tnt.tasks.cutoffs import Z_95
 from tnt.tasks.metrics import Tally
-
-BEFORE_REFIT = "before_refit"
 
 
 @dataclass
@@ -107,7 +106,7 @@ def _measure(
         if models.first and models.teacher and task.predicts_mean and not labels.context:
             earlier["forest"] = forest_task.scores(shards.read(work, shard, ["forest"])["forest"].astype(float))
         if models.teacher and models.student:
-            earlier["network"] = shards.read_file(shard.path(f"{work}/teacher/network"))["score"]
+            earlier["network"] = shards.read(work, shard, ["network"])["network"]
         if distilled:
             earlier["teacher"] = shards.read(work, shard, ["soft"])["soft"]
         scores = {name: values + np.log(rate) for name, values in earlier.items()}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tnt.model.predictor import Predictor
-from tnt.pipeline.pairs import Pairs
+from tnt.pipeline.boosting import Pairs
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.runtime import shards
 

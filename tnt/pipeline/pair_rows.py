@@ -5,21 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tnt import settings
-from tnt.model.fitted_trees import FittedTrees
 from tnt.pairs.rows import ScoredRows
 from tnt.pipeline.preparation.encode import Encoded
+from tnt.plan import PairSearch
 from tnt.runtime import shards
-from tnt.runtime.clock import Clock
 from tnt.runtime.run import Run, Shared
 from tnt.runtime.shards import Shard
+from tnt.student.trees import ScaledTrees
 from tnt.tasks import Task
 from tnt.tasks.context import in_context
 from tnt.terms.codes import column_codes
-
-# Pairs are counted on this many rows, and screened and weighed on that many. Both are divided among the outputs.
-_COUNTED_ROWS, _FITTED_ROWS = 4_000_000, 200_000
-_ROWS_A_SECOND = 25_000  # Under a budget, pairs get no more rows than this for each second that is left.
 
 
 class Samples(NamedTuple):
@@ -28,16 +23,14 @@ class Samples(NamedTuple):
     counted: list[Shard]
     fitted: list[Shard]
     validation: list[Shard]
-    deadline: float  # No pair is begun after it.
 
     @classmethod
-    def of(cls, encoded: Encoded, clock: Clock) -> "Samples":
-        most, outputs = _ROWS_A_SECOND * clock.left, encoded.labels.target.outputs
-        sizes = ("train", _COUNTED_ROWS), ("train", _FITTED_ROWS), ("validation", _FITTED_ROWS)
-        counted, fitted, validation = (
-            shards.heads(encoded.split(split), int(min(rows, most)) // outputs) for split, rows in sizes
+    def of(cls, encoded: Encoded, plan: PairSearch) -> "Samples":
+        return cls(
+            shards.heads(encoded.split("train"), plan.counted_rows),
+            shards.heads(encoded.split("train"), plan.fitted_rows),
+            shards.heads(encoded.split("validation"), plan.fitted_rows),
         )
-        return cls(counted, fitted, validation, clock.deadline(0.7))
 
 
 @dataclass(frozen=True)
@@ -62,31 +55,25 @@ class Store:
 
 
 def write_rows(
-    run: Run,
-    encoded: Encoded,
-    trees: FittedTrees,
-    config: settings.Student,
-    edges: dict[int, np.ndarray],
-    parts: list[Shard],
-    folder: str,
+    run: Run, encoded: Encoded, trees: ScaledTrees, edges: dict[int, np.ndarray], samples: Samples, folder: str
 ) -> None:
     shared, labels, work = Shared.write(f"{folder}/_trees.safetensors", trees), encoded.labels, run.work
     # A student that follows another model's scores takes its pairs from those too.
-    alpha = config.alpha if run.settings.columns.teacher else 0
+    alpha = run.plan.students[0].config.alpha if run.settings.columns.teacher else 0
 
     def write(shard: Shard) -> None:
-        encoding = encoded.encoding.get()
+        encoding, trees = encoded.encoding.get(), shared.get()
         table, rows = encoding.read(shard)
         weights, truth = labels.of(table)
+        stored = shards.sample(work, [shard], [*trees.reads, *(["soft"] if alpha else ())], shard.rows)
         if alpha:
-            soft = shards.read(work, shard, ["soft"])["soft"][: shard.rows]
-            truth = alpha * labels.target.task.predictions(soft) + (1 - alpha) * truth
-        scores = shared.get().scores_as_trained(*encoding.as_trained(shard, table, rows), rows)
-        columns = {str(column): column_codes(encoding.encoder, rows, column, own) for column, own in edges.items()}
-        context = encoded.context_of(table, rows)
-        about = {"score": in_context(labels.standard(scores), weights, context), "label": truth, "weight": weights}
-        about["offset"] = in_context(np.zeros((len(weights), 1)), weights, context)
-        about["offset"] = np.broadcast_to(about["offset"], about["score"].shape)
+            truth = alpha * labels.target.task.predictions(stored["soft"]) + (1 - alpha) * truth
+        # A list or a text is coded by its sum, which must not hold a training row's own label.
+        coded = rows._replace(numbers=encoding.as_trained(shard, table, rows)[1].numbers) if encoding.bags else rows
+        columns = {str(column): column_codes(encoding.encoder, coded, column, own) for column, own in edges.items()}
+        scores, context = trees.scores(stored).astype(float), encoded.context_of(table, rows)
+        about = {"score": in_context(scores, weights, context), "label": truth, "weight": weights}
+        about["offset"] = in_context(np.zeros_like(scores), weights, context)
         shards.write(shard.path(folder), columns | about | {"block": table["block"].to_numpy()})
 
-    run.engine.map(write, parts)
+    run.engine.map(write, samples.counted + samples.validation)

@@ -15,7 +15,8 @@ from tnt.data.listing import data_files
 from tnt.errors import InputError
 from tnt.features.columns import Column
 from tnt.features.target import Target
-from tnt.pipeline import budget, configuration
+from tnt.pipeline import configuration
+from tnt.pipeline.planning import costs
 from tnt.pipeline.preparation import checks, encode, landing, readings, split, statistics
 from tnt.pipeline.preparation.learned import RowSet
 from tnt.pipeline.preparation.roles import Roles, check_reasons
@@ -59,6 +60,11 @@ class Prepared:
     fingerprint: str  # Of the training table's rows, however they were stored.
     earlier: Earlier | None = None  # The model that these rows are to update.
 
+    @property
+    def held_out(self) -> list[shards.Shard]:
+        """The rows that TNT itself has kept from training. Test rows that the user gave are not among them."""
+        return self.encoded.split("validation") + ([] if self.given_test else self.encoded.split("test"))
+
 
 def prepare(
     run: Run,
@@ -81,7 +87,7 @@ def prepare(
         else:
             roles, tables, notes = readings.read_tables(run.engine, landed, [data, test], roles, settings)
     cells = sum(counts.rows for _, counts in tables) * len(roles.used)
-    budget.check_after_reading(run, cells, sum(counts.bag_bytes for _, counts in tables))
+    costs.check_after_reading(run, cells, sum(counts.bag_bytes for _, counts in tables))
     skipped, known_rows = repeated_rows.to_skip(run.engine, tables[0][0], table, earlier) if earlier else (None, 0)
     if skipped:
         table = dataclasses.replace(table, rows=table.rows - known_rows)

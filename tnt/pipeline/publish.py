@@ -27,15 +27,15 @@ from tnt.model.year_ranges import with_year_ranges
 from tnt.pipeline import gate
 from tnt.pipeline.forest import recorded_pull
 from tnt.pipeline.illustrations import illustrate
+from tnt.pipeline.planning.omissions import CATCHING_UP
 from tnt.pipeline.preparation.checks import IMPORTED_FOREST_WARNING
 from tnt.pipeline.preparation.encode import Encoded, signal_of
 from tnt.pipeline.preparation.learned import Learned
 from tnt.pipeline.prepare import Prepared
-from tnt.pipeline.student import TrainedStudent
-from tnt.pipeline.teacher import TrainedTeacher
+from tnt.pipeline.recipe import Trained
+from tnt.pipeline.workers import Curve
 from tnt.runtime import ownership, shards, storage
 from tnt.runtime.run import Run
-from tnt.runtime.shards import Shard
 from tnt.settings import Gate
 
 RECORD_FORMAT = 1
@@ -87,10 +87,11 @@ def assemble(run: Run, prepared: Prepared, forest: Forest | None, predictor: Pre
     if not (explainer or predictor.reads_signal):
         some = train.take(slice(min(max(_SHUFFLED_CELLS // len(encoder.columns), 10), _IMPORTANCE_ROWS)))
         about["importance"] = perturbation.importance(model.parts.scores, encoder, some).tolist()
+    _verify(model, encoded)
     return model
 
 
-def verify(model: Model, encoded: Encoded) -> None:
+def _verify(model: Model, encoded: Encoded) -> None:
     """Load the model from its saved form, and score some rows with it, before it can replace a good one."""
     table, rows = _sample(encoded, "validation", _VERIFIED_ROWS)
     try:
@@ -135,18 +136,18 @@ def _cost_of_points(encoded: Encoded, model: Model) -> dict[str, Any] | None:
     return aucs and aucs | {"split": split}
 
 
-def record(
-    run: Run,
-    prepared: Prepared,
-    trained_teacher: TrainedTeacher | None,
-    trained: list[TrainedStudent],
-    results: dict[str, Any],
-    model: Model,
-) -> dict[str, Any]:
-    """All that the report needs besides the model, as JSON."""
+def _curves(trained: Trained) -> dict[str, Curve]:
+    networks = trained.teacher and trained.teacher.networks
+    curves = {f"teacher {i + 1}": curve for i, curve in enumerate(networks.curves if networks else ())}
+    for kind, curve in trained.students.curves.items() if trained.students else ():
+        curves[kind if trained.teacher else "student"] = curve
+    return curves
+
+
+def record(run: Run, prepared: Prepared, trained: Trained, results: dict[str, Any], model: Model) -> dict[str, Any]:
+    """All that the report needs besides the model, as JSON. `_complete` adds what can change until it is written."""
     encoded, statistics = prepared.encoded, prepared.statistics
-    table, rows = _sample(encoded, "validation", _IMPORTANCE_ROWS)
-    curves = {f"teacher {i + 1}": curve for i, curve in enumerate(trained_teacher.curves if trained_teacher else ())}
+    shares = trained.teacher.blend.shares if trained.teacher and not run.settings.columns.teacher else None
     late_warnings = _negative_predictions(encoded, model)
     for warning in late_warnings:
         run.reporter.warn(warning)
@@ -157,28 +158,28 @@ def record(
         "warnings": statistics.warnings + late_warnings + [IMPORTED_FOREST_WARNING] * bool(run.settings.forest.source),
         "results": results,
         "seconds": run.seconds,
-        "curves": curves | {each.name if trained_teacher else "student": each.curve for each in trained},
-        "network_share": trained_teacher.network_share if trained_teacher and trained_teacher.blueprint else None,
-        "fold_shares": next((each.fold_shares for each in trained if each.fold_shares), None),
+        "shipped": trained.students.shipped if trained.students else run.settings.models.last,
+        "curves": _curves(trained),
+        "network_share": shares and shares.get("network", 0.0),
+        "fold_shares": shares if run.plan.refit else None,
         "shrinkage": {"forest": recorded_pull(run), "categories": encoded.encoding.get().shrinkage},
-        **illustrate(model, table, rows, run.settings.models.last),
-        "settings": run.settings.as_record(),
+        "settings": run.settings.as_dict(),
         "versions": _library_versions(),
         "points": _cost_of_points(encoded, model),
         "updated_from": prepared.earlier and prepared.earlier.version,
-        "left_out": run.clock.left_out,
         "given_test": prepared.given_test,
     }
 
 
-def _learned(run: Run, prepared: Prepared, caught_up: list[Shard]) -> Learned:
+def _learned(run: Run, prepared: Prepared) -> Learned:
     """Validation rows count too, since they stop the training and a refit learns from them."""
+    caught_up = prepared.held_out if run.plan.catches_up else []
     rows = [shard for shard in prepared.encoded.shards if shard.split != "test" or shard in caught_up]
     learned = Learned.of(run.engine, f"{run.work}/split", rows, prepared.statistics.roles.time)
     return learned.after(prepared.earlier.learned) if prepared.earlier else learned
 
 
-def judge(run: Run, model: Model, record: dict[str, Any], out: str) -> None:
+def judge(run: Run, prepared: Prepared, model: Model, record: dict[str, Any], out: str) -> None:
     """Show the metrics. A model that misses a gate goes to the folder of rejected ones, and ends the run."""
     settings, results = run.settings, record["results"]
     judged = "test" if "test" in results else "validation"
@@ -198,12 +199,16 @@ def judge(run: Run, model: Model, record: dict[str, Any], out: str) -> None:
     if settings.columns.teacher:
         run.reporter.fidelity(settings.columns.teacher, results[judged]["fidelity"])
     if missed:
-        _ready(run, model, record, out)
+        _complete(run, prepared, model, record, out)
         versions.publish(f"{out}/rejected", model, record, keeps_history=False)
         raise GateError(f"{missed} It was not published; its report is in {out}/rejected.")
 
 
-def _ready(run: Run, model: Model, record: dict[str, Any], out: str) -> None:
+def _complete(run: Run, prepared: Prepared, model: Model, record: dict[str, Any], out: str) -> None:
+    """Fill in the rest of the record, for the model that is about to be written."""
+    plan = dataclasses.replace(run.plan, left_out=(*run.plan.left_out, *run.left_out))
+    record |= {"plan": plan.as_json(), "left_out": [each.what for each in plan.left_out if each.is_for_time]}
+    record |= illustrate(model, *_sample(prepared.encoded, "validation", _IMPORTANCE_ROWS), run.settings.models.last)
     if run.settings.gate.no_worse_than:
         rival = storage.absolute(run.settings.gate.no_worse_than)
         record["compared_with"] = "." if rival == out else rival
@@ -212,20 +217,24 @@ def _ready(run: Run, model: Model, record: dict[str, Any], out: str) -> None:
     ownership.check_run(out, is_gated=run.settings.gate != Gate())  # Again, since training may have taken hours.
 
 
-def release(
-    run: Run, prepared: Prepared, model: Model, record: dict[str, Any], caught_up: list[Shard], out: str
-) -> None:
-    """`caught_up` has the held-out rows that the model has learned from since it was measured."""
-    if caught_up:
-        record |= illustrate(
-            model, *_sample(prepared.encoded, "validation", _IMPORTANCE_ROWS), run.settings.models.last
-        )
-        record["caught_up"] = rows = sum(shard.rows for shard in caught_up)
+def release(run: Run, prepared: Prepared, model: Model, record: dict[str, Any], out: str) -> str:
+    """Gives the name of the new version."""
+    given, learned = run.settings, _learned(run, prepared).stored()
+    if run.plan.catches_up:
+        record["caught_up"] = rows = sum(shard.rows for shard in prepared.held_out)
         run.reporter.say(f"The model has since learned from {rows:,} held-out rows too.", caught_up=rows)
-    learned = _learned(run, prepared, caught_up).stored()
-    _ready(run, model, record, out)
+    elif given.columns.time and not given.columns.data_kind:
+        why = next(each.why for each in run.plan.left_out if each.what == CATCHING_UP)
+        run.reporter.warn(f"The model has not learned from the newest, held-out rows, since {why}.")
+    _complete(run, prepared, model, record, out)
+    if given.time_budget:
+        left_out = "; ".join(record["left_out"]) or "nothing"
+        run.reporter.say(
+            f"To keep within time_budget={given.time_budget:g}, TNT left out: {left_out}.", left_out=record["left_out"]
+        )
     if (replaced := versions.current(out)) and folders.read_measurements(f"{out}/model", replaced).get("edits"):
         run.reporter.warn(f"The new model replaces {replaced}, and has none of its edits. Make them again if need be.")
     versions.publish(out, model, record, learned)
     ownership.remove_rejected(out)
     run.reporter.say(f"Model: {out}/model" + f"   Report: {out}/report.html" * run.settings.report)
+    return str(versions.current(out))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tnt.errors import InputError
+from tnt.pipeline import unread_settings
 from tnt.pipeline.prepare import Prepared
 from tnt.runtime import storage, work_files
 from tnt.runtime.run import Run, work_digest
@@ -33,6 +34,9 @@ def resumed_settings(work: str, changes: dict[str, Any]) -> Settings:
 
 def changed_after_prepare(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     changed, before = resolve(settings.as_given(), changes), flatten(settings.as_dict())
+    # A setting of the earlier pipeline's own does not follow the run to another one.
+    if stale := unread_settings.misplaced(changed).keys() - flatten(changes).keys():
+        changed = resolve({key: value for key, value in changed.as_given().items() if key not in stale})
     for key, value in flatten(changed.as_dict()).items():
         if key.startswith(_FIXED_BY_PREPARE) and value != before[key]:
             raise InputError(f"Setting {key} was fixed when the data was prepared. To change it, run `tnt train`.")

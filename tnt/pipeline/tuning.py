@@ -1,5 +1,6 @@
-"""Tuning soft trees on the workers: the student, and the trees in the teacher's blend."""
+"""The two steps that train soft trees, for the student and the teacher's blend: a greedy start, and joint tuning."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -7,67 +8,92 @@ import numpy as np
 
 from tnt import settings
 from tnt.boosting.rounds import Boosted
-from tnt.features.encoder import LARGEST
-from tnt.model.fitted_trees import FittedTrees
+from tnt.pairs.fitting import is_clearly_lower
 from tnt.pipeline import workers
+from tnt.pipeline.boosting import Booster, Constraints, as_sample
 from tnt.pipeline.preparation.encode import Encoded
+from tnt.plan import Distillation
+from tnt.runtime.clock import share_until
+from tnt.runtime.run import Run
+from tnt.student import softening
+from tnt.student.trees import ScaledTrees
 
 if TYPE_CHECKING:
     from tnt.runtime.process_group import ProcessGroup
-    from tnt.student.dgbdt import DGBDT
-    from tnt.student.softening import Start
 
-# Tuning takes about this many steps by default, unless two epochs take more.
-STEPS = 2000
 _GATES_AT_FULL_STEPS = 12_000  # A step costs in proportion to the gates, so more of them get fewer steps.
+_SOFTENING_SHARE = 0.25  # Of the start's time.
 
 
-class Plan(NamedTuple):
+class Fit(NamedTuple):
+    trees: ScaledTrees
+    curve: workers.Curve
+    shape: int = 0  # The place among the plan's shapes of the one that validation rows chose.
+    greedy: tuple[ScaledTrees, ...] = ()  # The trees of each shape that was tried, as they were grown.
+
+
+def _helps(booster: Booster, grown: Boosted) -> bool:
+    """Whether validation rows clearly gain by these trees, beyond the booster's earlier ones."""
+    task, held = booster.encoded.labels.target.task, as_sample(booster.validation(("bins",), booster.rows.validation))
+    before, after = (
+        held.weights * task.losses(held.in_context(scores), held.labels)
+        for scores in (np.zeros_like(held.labels), grown.scores(held.bins))
+    )
+    return is_clearly_lower(after, before)
+
+
+def greedy_start(
+    run: Run,
+    encoded: Encoded,
+    plan: Distillation,
+    constraints: Constraints,
+    deadline: float,
+    earlier: ScaledTrees | None = None,
+) -> Fit:
+    """The best of the plan's shapes of boosted tree, softened for tuning. They follow `earlier` trees, if they help."""
+    if earlier and not plan.shapes:
+        return Fit(earlier, [])
+    grown_by = share_until(deadline, 1 - _SOFTENING_SHARE) if plan.tuning else deadline
+    booster = Booster(
+        run.work, encoded, run.settings.seed, run.plan.boosted_rows, constraints, plan.config.alpha, earlier, grown_by
+    )
+    grown = booster.grow(run, plan.shapes)
+    best = int(np.argmin([each.validation_loss for each in grown]))
+    if earlier and not _helps(booster, grown[best]):
+        return Fit(earlier, [])
+    greedy = tuple(softening.sharp(each, encoded.bins) for each in grown)
+    trees = greedy[best]
+    if plan.tuning:
+        held = booster.validation(("features",), softening.ROWS)
+        trees = softening.soften(encoded.labels.target.task, trees, held, deadline)
+    curve = [{"epoch": 0.0, "loss": grown[best].validation_loss}]
+    return Fit(earlier.followed_by(trees) if earlier else trees, curve, best, greedy)
+
+
+@dataclass(frozen=True)
+class Tuner:
+    """Goes to the workers, and tunes one sum of trees there."""
+
+    trainer: workers.Trainer
+    encoded: Encoded
     config: settings.Student
-    start: "Start"
+    start: Fit
     signs: np.ndarray  # (features,) The direction of each monotone one.
 
-    @property
-    def steps(self) -> int:
-        return int(STEPS * min(_GATES_AT_FULL_STEPS / self.start.feature.size, 1))
+    @classmethod
+    def of(
+        cls, run: Run, encoded: Encoded, plan: Distillation, start: Fit, signs: np.ndarray, folder: str, step: str
+    ) -> "Tuner":
+        assert plan.tuning
+        share = min(_GATES_AT_FULL_STEPS / start.trees.feature.size, 1)
+        trainer = workers.trainer(run, encoded, folder, "student", plan.tuning, step, share)
+        return cls(trainer, encoded, plan.config, start, signs)
 
-    def build(self, encoded: Encoded) -> "DGBDT":
+    def tune(self, process_group: "ProcessGroup", number: int, count: int) -> Fit:
+        """It is learner `number` of the `count` that this job trains."""
         from tnt.student.dgbdt import DGBDT
 
-        task = encoded.labels.target.task
-        return DGBDT(task, self.start, encoded.bins, encoded.field_starts, self.signs, self.config)
-
-
-def no_signs(encoded: Encoded) -> np.ndarray:
-    return np.zeros(len(encoded.bins.sizes), np.int8)
-
-
-def in_users_units(student: "DGBDT", encoded: Encoded) -> FittedTrees:
-    return FittedTrees(**student.arrays(*encoded.labels.score_units))
-
-
-def untuned(trees: Boosted, encoded: Encoded) -> tuple[FittedTrees, workers.Curve]:
-    """Greedy trees as they are, with gates that are as good as hard. This needs neither torch nor the workers."""
-    gates, (center, scale) = (trees.feature, trees.last_left), encoded.labels.score_units
-    student = FittedTrees(
-        feature=trees.feature,
-        threshold=np.minimum(encoded.bins.edges[gates], 2 * LARGEST),
-        sharpness=100 / encoded.bins.widths[gates],
-        missing_right=trees.missing_right,
-        leaves=scale * trees.leaves.astype(float),
-        bias=scale * trees.bias + center,
-        offset_starts=encoded.field_starts,
-        offsets=np.zeros((encoded.field_starts[-1], len(trees.bias))),
-    )
-    return student, [{"epoch": 0.0, "loss": trees.validation_loss}]
-
-
-def tune(
-    trainer: workers.Trainer, encoded: Encoded, plans: list[Plan], process_group: "ProcessGroup", after: int = 0
-) -> list[tuple[FittedTrees, workers.Curve]]:
-    """`after` is how many learners the stage has trained before these. Only rank 0 gives its result."""
-    trained, count = [], after + len(plans)
-    for number, plan in enumerate(plans, after):
-        student, curve = trainer.fit(process_group, partial(plan.build, encoded), plan.config.kind, number, count)
-        trained.append((in_users_units(student, encoded), curve))
-    return trained if process_group.rank == 0 else []
+        task, field_starts = self.encoded.labels.target.task, self.encoded.field_starts
+        build = partial(DGBDT, task, self.start.trees, field_starts, self.signs, self.config)
+        student, curve = self.trainer.fit(process_group, build, self.config.kind, number, count)
+        return self.start._replace(trees=student.trees(), curve=curve)

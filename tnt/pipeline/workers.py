@@ -13,11 +13,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
-
 from tnt import registry, settings
 from tnt.errors import ClusterError
 from tnt.pipeline.preparation.encode import Encoded
+from tnt.plan import Descent
 from tnt.registry import ModelSpec
 from tnt.runtime import shards, storage
 from tnt.runtime.clock import share_until
@@ -33,25 +32,11 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 Trained = TypeVar("Trained", bound="Learner")
 Curve = list[dict[str, float]]
-# This many rows are enough to decide when to stop. The final metrics use them all.
-_VALIDATION_ROWS = 500_000
 _RELAY_SECONDS = 0.5
-# From this many training rows on, chance plays so small a part that a run can hurry at no cost in accuracy.
-LARGE_ROWS = 400_000
 
 
 def least_loss(curve: Curve) -> float:
     return min(check["loss"] for check in curve)
-
-
-def default_batch_size(rows: int) -> int:
-    """A power of two near twice the square root of the rows."""
-    return int(min(max(2 ** round((4 * rows).bit_length() / 2 - 0.25), 32), 8192))
-
-
-def default_epochs(rows: int, batch_size: int, steps: int) -> int:
-    """Enough for about `steps` steps, and at least two. Early stopping usually comes first."""
-    return min(max(steps * batch_size // rows, 2), 200)
 
 
 @dataclass(frozen=True)
@@ -65,6 +50,7 @@ class Trainer:
     validation: list[Shard]
     batch_size: int
     epochs: int
+    patience: int
     seed: int
     training: settings.Training
     context: tuple[str, ...] = ()  # The columns that the loss needs beside labels and weights.
@@ -104,7 +90,7 @@ class Trainer:
             (self.seed, number),
             checkpoint,
             self.training.checkpoint_seconds,
-            patience=2 if train.total >= LARGE_ROWS else 4,
+            patience=self.patience,
             # A recorded step takes batches of one size.
             cuda_graphs=self.training.cuda_graphs and "query" not in self.context,
             deadline=share_until(self.deadline, 1 / (count - number)),
@@ -122,32 +108,22 @@ class Trainer:
 
 
 def trainer(
-    run: Run,
-    encoded: Encoded,
-    folder: str,
-    section: str,
-    config: settings.Teacher | settings.Student,
-    steps: int,
-    time_share: float = 1.0,
+    run: Run, encoded: Encoded, folder: str, section: str, descent: Descent, step: str, share: float = 1.0
 ) -> Trainer:
-    """`section` is that of the settings, for messages. `time_share` is of what is left of a budget."""
-    rows = encoded.rows("train")
-    batch_size = config.batch_size or default_batch_size(rows)
-    if "query" in encoded.labels.context and not config.batch_size:  # A step should see several queries.
-        queries = shards.read(run.work, encoded.split("train")[0], ["query"])["query"]
-        batch_size = max(batch_size, min(4 * len(queries) // len(np.unique(queries)), 8192))
+    """`section` is that of the settings, for messages, and `step` is the timetable's. It takes `share` of the steps."""
     return Trainer(
         work=run.work,
         folder=folder,
         section=section,
         train=encoded.split("train"),
-        validation=shards.heads(encoded.split("validation"), _VALIDATION_ROWS // (10 if run.clock.budget else 1)),
-        batch_size=batch_size,
-        epochs=config.epochs or default_epochs(rows, batch_size, steps),
+        validation=shards.heads(encoded.split("validation"), descent.validation_rows),
+        batch_size=descent.batch_size,
+        epochs=descent.epochs(share),
+        patience=descent.patience,
         seed=run.settings.seed,
         training=run.settings.training,
         context=encoded.labels.context,
-        deadline=run.clock.deadline(time_share),
+        deadline=run.plan.timetable.deadline(step),
     )
 
 

@@ -7,12 +7,10 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Clock:
-    """Deadlines are in seconds since 1970, so that they mean the same on every host. With no budget they never come."""
+    """Only planning reads it. The stages get deadlines from the plan's timetable."""
 
     budget: float | None = None
     started: float = field(default_factory=time.time)
-    reserved: float = 0.0  # The seconds that are kept for measuring and publishing the model.
-    left_out: list[str] = field(default_factory=list)
 
     @property
     def elapsed(self) -> float:
@@ -20,11 +18,7 @@ class Clock:
 
     @property
     def left(self) -> float:
-        return math.inf if self.budget is None else max(self.budget - self.reserved - self.elapsed, 0.0)
-
-    def deadline(self, share: float) -> float:
-        """When this share of the time that is left will have passed."""
-        return time.time() + share * self.left
+        return math.inf if self.budget is None else max(self.budget - self.elapsed, 0.0)
 
 
 def share_until(deadline: float, share: float) -> float:

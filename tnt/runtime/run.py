@@ -11,6 +11,7 @@ from importlib.resources.abc import Traversable
 from typing import Any, Generic, TypeVar, cast
 
 from tnt.errors import InputError
+from tnt.plan import Omission, TrainingPlan
 from tnt.runtime import ownership, storage, work_files
 from tnt.runtime.clock import Clock
 from tnt.runtime.engine import Engine
@@ -80,6 +81,14 @@ class Run:
     key: str = ""
     seconds: dict[str, float] = field(default_factory=dict)
     clock: Clock = field(default_factory=Clock)
+    planned: TrainingPlan | None = None  # There is none until the rows are prepared.
+    # What the plan had, and the run then found to be late or needless.
+    left_out: list[Omission] = field(default_factory=list)
+
+    @property
+    def plan(self) -> TrainingPlan:
+        assert self.planned
+        return self.planned
 
     def stage(self, name: str, depends_on: Any, compute: Callable[[str, Update], Value]) -> Value:
         """Run `compute(folder, update)`, unless it has finished before on the same input."""

@@ -23,6 +23,8 @@ FOLDERS = {
     "block": "split",
     "held_out": "embed/_packed",
     "soft": "teacher",
+    "network": "teacher/network",
+    "given": "teacher/given",
     "hidden": "student/hidden",
 }
 # With fewer rows than this, a Parquet column's own dictionary and headers cost more than they save.

@@ -7,12 +7,11 @@ import torch
 from torch import nn
 
 from tnt import settings
-from tnt.features.bins import Bins
 from tnt.features.vocabulary import UNSEEN
 from tnt.kernels.eager_trees import eager_reach
 from tnt.student.base import Student
 from tnt.student.devices import keep_monotone, trees_for
-from tnt.student.softening import Start
+from tnt.student.trees import ScaledTrees
 from tnt.tasks import Task
 from tnt.training.learner import Batch
 from tnt.training.tables import EmbeddingTable
@@ -33,14 +32,12 @@ class DGBDT(Student):
     def __init__(
         self,
         task: Task,
-        start: Start,
-        bins: Bins,
+        start: ScaledTrees,
         field_starts: np.ndarray,
         signs: np.ndarray,
         config: settings.Student,
     ) -> None:
         super().__init__(task, config, "features", "fields")
-        self.bins, self.field_starts = bins, field_starts
         self.has_signs = bool(signs.any())
         self.register_buffer("signs", torch.tensor(signs[start.feature]))
         seen = np.ones((field_starts[-1], 1))
@@ -49,7 +46,7 @@ class DGBDT(Student):
         for name, values in {
             "missing": start.missing_right,
             "origin": start.threshold,
-            "width": start.width,
+            "width": 1 / start.sharpness,
             "seen": seen,
         }.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
@@ -58,8 +55,8 @@ class DGBDT(Student):
         self.leaves = nn.Parameter(torch.tensor(start.leaves, dtype=torch.float32))
         self.bias = nn.Parameter(torch.tensor(start.bias, dtype=torch.float32))
         self.offsets = EmbeddingTable(len(seen), len(start.bias), spread=0)
-        if start.offsets is not None:
-            self.offsets.weight.data.copy_(torch.tensor(start.offsets))
+        if start.amounts is not None:
+            self.offsets.weight.data.copy_(torch.tensor(start.amounts))
 
     def _gates(self) -> tuple[torch.Tensor, torch.Tensor]:
         return self.origin + self.width * self.shift, self.log_sharpness.exp() / self.width
@@ -94,21 +91,7 @@ class DGBDT(Student):
             keep_monotone(self.leaves.data, self.signs)
 
     @torch.no_grad()
-    def arrays(self, center: float, scale: float) -> dict[str, np.ndarray]:
-        """The fields of `FittedTrees`, in the user's units. Scores were learned as (score - center) / scale."""
+    def trees(self) -> ScaledTrees:
         self.constrain()
-        threshold, sharpness, leaves, bias, offsets = (
-            part.detach().cpu().double().numpy()
-            for part in (*self._gates(), self.leaves, self.bias, self.offsets.weight * self.seen)
-        )
-        feature = self.feature.cpu().numpy()
-        return {
-            "feature": feature,
-            "threshold": threshold * self.bins.scales[feature] + self.bins.centers[feature],
-            "sharpness": sharpness / self.bins.scales[feature],
-            "missing_right": self.missing.cpu().numpy() > 0,
-            "leaves": leaves * scale,
-            "bias": bias * scale + center,
-            "offset_starts": self.field_starts,
-            "offsets": offsets * scale,
-        }
+        parts = self.feature, self.missing > 0, *self._gates(), self.leaves, self.bias, self.offsets.weight * self.seen
+        return ScaledTrees(*(part.detach().cpu().numpy() for part in parts))

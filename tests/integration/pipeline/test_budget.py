@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import numpy as np
 import pytest
@@ -10,14 +11,16 @@ from task_tables import tagged_table
 
 import tnt
 from tnt.features.item_amounts import Ridge
-from tnt.pipeline import budget
+from tnt.pipeline.planning import costs
+from tnt.plan import Timetable
 from tnt.runtime.clock import Clock
 
 
 def with_time_left(monkeypatch, seconds):
     """The clock stands still, on a machine of the reference speed."""
     monkeypatch.setattr(Clock, "left", seconds)
-    monkeypatch.setattr(budget, "slowness", lambda: 1.0)
+    monkeypatch.setattr(costs, "slowness", lambda: 1.0)
+    monkeypatch.setattr(Timetable, "deadline", lambda self, step: time.time() + seconds)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +51,7 @@ def test_what_buys_least_goes_first_and_a_usable_model_is_left(
 
 def test_training_stops_at_a_deadline_that_has_passed(tmp_path, monkeypatch):
     with_time_left(monkeypatch, 1e5)
-    monkeypatch.setattr(Clock, "deadline", lambda self, share: 0.0)
+    monkeypatch.setattr(Timetable, "deadline", lambda self, step: 0.0)
     model = tnt.train(
         mixed_table(3000),
         "y",
@@ -63,7 +66,7 @@ def test_training_stops_at_a_deadline_that_has_passed(tmp_path, monkeypatch):
 
 
 def test_a_budget_too_small_for_any_model_is_refused_before_any_work(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(budget, "slowness", lambda: 1.0)
+    monkeypatch.setattr(costs, "slowness", lambda: 1.0)
     mixed_table(2000).to_parquet(tmp_path / "rows.parquet")
     least = {}
     for engine in ("local", "spark"):
@@ -87,6 +90,6 @@ def test_a_budget_counts_text_by_its_length_and_stops_its_fitting(tmp_path, monk
         tnt.train(frame.assign(title="many words " * 2000), "y", tmp_path, settings=given, quiet=True)
     fits, fit = [], Ridge.fit
     monkeypatch.setattr(Ridge, "fit", lambda *arguments: fits.append(1) or fit(*arguments))
-    monkeypatch.setattr(Clock, "deadline", lambda self, share: 0.0)
+    monkeypatch.setattr(costs, "bag_deadlines", lambda run, bags: [0.0] * bags)
     tnt.train(frame, "y", tmp_path, settings=given | {"time_budget": 1e5}, quiet=True)
     assert len(fits) == 2 * 5  # For each of two columns: one trial, three folds, and all rows.

@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import shutil
+from dataclasses import replace
 
 import duckdb
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from helpers import QUICK, metrics_of, raw_scores, shared
+from plans import change_plans
 from reference_scorer import predict as reference_predict
 
 import tnt
@@ -31,6 +33,10 @@ def meetings(rows, task="binary", seed=0, together=1):
     apart = users[user, 0] + items[item, 0] + by_shop[shop, 0]
     score = together * joint + (1 - together) * apart - price + 0.5 * random.logistic(size=rows)
     labels = {"binary": score > 0, "multiclass": np.digitize(score, [-1.5, 1.5]), "regression": 100 * score + 500}
+    labels |= {
+        "many": np.digitize(score, np.linspace(-3, 3, 14)),
+        "poisson": random.poisson(np.exp(score.clip(-6, 6) / 3)),
+    }
     frame = pd.DataFrame({"user": user, "item": item, "shop": shop}).map("v{}".format)
     return frame.assign(hour=np.where(random.random(rows) < 0.02, np.nan, hour), price=price, y=labels[task])
 
@@ -95,6 +101,50 @@ def test_the_saved_terms_hold_the_validation_rows_and_no_metric_of_those(tmp_pat
     assert after["test"]["before_refit"] == before["test"]["student"]
     assert after["test"]["student"]["logloss"] < 0.99 * before["test"]["student"]["logloss"]
     assert after["test"]["student"]["auc"] == pytest.approx(again.evaluate(test)["auc"], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("labels", "task", "metric", "share"),
+    [
+        ("regression", "quantile", "pinball", 0.7),
+        ("poisson", "poisson", "deviance", 0.85),
+        ("many", None, "logloss", 0.97),
+    ],
+)
+def test_every_task_gets_tables_and_vectors(tmp_path, labels, task, metric, share):
+    frame = meetings(12_000, labels).drop(columns=["shop", "hour"] if labels == "many" else [])
+    model = tnt.train(frame, "y", tmp_path, settings=BRIEF | {"task": task, "student.trees": 30}, quiet=True)
+    found = metrics_of(tmp_path)["test"]
+    assert found["student"][metric] < share * found["without_pairs"][metric]
+    assert [len(term.vectors[0]) > 0 for term in model.parts.pair_terms if term.columns == (0, 1)] == [True]
+    if task == "quantile":
+        assert found["student"]["calibration_error"] < 0.04
+
+
+def test_a_list_takes_part_in_a_pair(tmp_path):
+    random = np.random.default_rng(0)
+    shop, tag, by_shop = random.integers(40, size=6000), random.integers(2, size=6000), random.choice([-1, 1], 40)
+    frame = pd.DataFrame({"shop": [f"s{i}" for i in shop], "tags": [["any", f"t{i}"] for i in tag]})
+    frame["y"] = (2 * tag - 1) * (1 + 2 * by_shop[shop] * (shop % 2)) + random.normal(size=6000)
+    model = tnt.train(frame, "y", tmp_path, settings=BRIEF, quiet=True)
+    assert pair_names(model) == {("shop", "tags")} and model.metrics["rmse"] < 1.1
+
+
+def test_pairs_are_counted_on_no_more_rows_than_the_plan_allows(tmp_path, monkeypatch):
+    change_plans(
+        monkeypatch, lambda plan: replace(plan, pairs=replace(plan.pairs, counted_rows=2500, fitted_rows=2000))
+    )
+    model = tnt.train(meetings(12_000), "y", tmp_path, settings=BRIEF, quiet=True)
+    assert pair_names(model) and max(len(term.keys) for term in model.parts.pair_terms) <= 2500
+
+
+@pytest.mark.slow
+def test_a_small_table_has_both_its_refit_and_its_pair_terms(tmp_path):
+    given = QUICK | {"student.refit": True, "report": False}
+    model = tnt.train(meetings(4000), "y", tmp_path, meetings(3000, seed=3), given, quiet=True)
+    found = {name: each["logloss"] for name, each in metrics_of(tmp_path)["test"].items()}
+    assert json.loads((tmp_path / "run.json").read_text())["fold_shares"] and pair_names(model)
+    assert found["student"] < found["before_refit"] < 0.9 * found["without_pairs"]
 
 
 def test_many_categories_that_matter_alone_get_no_pairs(tmp_path):

@@ -1,19 +1,19 @@
-"""Small tables: the teacher of folds, made-up rows, and the student that learns from all rows but the test rows."""
+"""Small tables: the teacher of folds, synthetic rows, and the student that learns from all rows but the test rows."""
 
 import json
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import QUICK, metrics_of, mixed_table, prepared, raw_scores
+from helpers import QUICK, metrics_of, mixed_table, raw_scores
 from sklearn.metrics import log_loss
 
 import tnt
 from tnt import tasks
-from tnt.model.fitted_trees import taken_apart
-from tnt.pipeline import refit
-from tnt.pipeline.folds import blend_shares
-from tnt.settings import resolve
+from tnt.pipeline import units
+from tnt.pipeline.blend import HeldOut, best_shares
+from tnt.pipeline.resuming import load_prepared
+from tnt.runtime import shards
 
 pytestmark = pytest.mark.slow
 
@@ -53,33 +53,23 @@ def test_a_test_rows_label_never_reaches_the_model_and_limits_hold(tmp_path, tas
         assert (raw_scores(first, test.assign(noise=test["noise"] + 1)) >= raw_scores(first, test) - 1e-9).all()
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"student.refit": False},
-        {"columns.time": "when"},
-        {"pipeline": "dgbdt"},
-        {"student.gates": "oblique"},
-    ],
-)
-def test_where_there_is_no_refit(tmp_path, change):
-    _, encoded = prepared(mixed_table(200), tmp_path)
-    assert refit.applies(resolve(REFIT), encoded) and not refit.applies(resolve(REFIT | change), encoded)
+def test_no_validation_metric_comes_from_a_model_that_learned_from_those_rows(tmp_path):
+    """The labels are noise, which the folds and the refit can only learn by heart."""
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(300, 30))).add_prefix("x").assign(y=random.normal(size=300))
+    given = REFIT | {"split.validation": 0.5, "student.trees": 100, "student.alpha": 0.1}
+    model = tnt.train(frame, "y", tmp_path, settings=given, quiet=True)
+    assert min(each["rmse"] for each in model.metrics["validation"].values()) > 0.9 * frame["y"].std()
 
 
-def test_trained_trees_resume_as_they_were(tmp_path):
-    from tnt.pipeline import tuning
-    from tnt.student.softening import resumed
-
-    frame = mixed_table(600, "regression")
-    trees = taken_apart(tnt.train(frame, "y", tmp_path / "run", settings=REFIT | QUICK, quiet=True).parts.predictor)[0]
-    _, encoded = prepared(frame, tmp_path / "work")
-    start = resumed(trees, encoded.bins, encoded.labels.center, encoded.labels.scale)
-    again = tuning.in_users_units(
-        tuning.Plan(resolve().student, start, tuning.no_signs(encoded)).build(encoded), encoded
-    )
-    for before, after in zip(trees, again, strict=True):
-        np.testing.assert_allclose(after.astype(float), before.astype(float), rtol=1e-5, atol=1e-6)
+def test_trees_come_back_from_the_users_units_as_they_were(runs):
+    encoded, model = load_prepared(f"{runs('regression')}/work").encoded, tnt.load(runs("regression"))
+    trees, _ = units.in_training_units(encoded, 0.5, model.parts.predictor)
+    (shard,), encoding = encoded.split("test"), encoded.encoding.get()
+    rows, stored = encoding.read(shard)[1], shards.read(f"{runs('regression')}/work", shard, trees.reads)
+    expected = model.parts.predictor.scores(encoding.encoder, rows)
+    np.testing.assert_allclose(units.as_model(encoded, 0.5, trees, None).scores(encoding.encoder, rows), expected)
+    np.testing.assert_allclose(trees.scores(stored), encoded.labels.standard(expected - np.log(0.5)), atol=1e-4)
 
 
 def test_the_teacher_is_no_worse_than_the_student_without_one(tmp_path):
@@ -89,7 +79,11 @@ def test_the_teacher_is_no_worse_than_the_student_without_one(tmp_path):
     assert found["teacher"] <= found["undistilled"] + 1e-6 < found["network"]
 
 
-def test_blending_finds_the_mix_that_made_the_labels():
+def test_blending_finds_the_mix_that_made_the_labels_or_the_one_member_that_did():
     scores = np.random.default_rng(0).normal(size=(3, 2000, 1))
-    found = blend_shares(tasks.REGRESSION, scores, 0.7 * scores[0] + 0.3 * scores[1], np.ones(2000))
-    np.testing.assert_allclose(found, [0.7, 0.3, 0], atol=0.04)
+    mixed, single = (
+        best_shares(tasks.REGRESSION, HeldOut(scores, labels, np.ones(2000)))
+        for labels in (0.7 * scores[0] + 0.3 * scores[1], scores[2])
+    )
+    np.testing.assert_allclose(mixed, [0.7, 0.3, 0], atol=0.04)
+    assert single.tolist() == [0, 0, 1]

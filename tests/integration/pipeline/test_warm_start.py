@@ -8,13 +8,13 @@ import pandas as pd
 import pytest
 from helpers import QUICK, RELEASE, hard_rows, mixed_table
 from task_tables import SETTINGS, tagged_table, task_table
+from tnt.pipeline.warm.update import _shares
 
 import tnt
 from tnt import tasks
 from tnt.model.fitted_trees import taken_apart
 from tnt.pipeline.preparation import vocabularies
 from tnt.pipeline.warm import merging
-from tnt.pipeline.warm.update import _shares
 
 pytestmark = pytest.mark.slow
 

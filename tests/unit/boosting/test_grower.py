@@ -16,6 +16,7 @@ from tnt.boosting.greedy_splits import Limits
 from tnt.boosting.grower import Grower
 from tnt.forest.impurity import ENTROPY, RANDOM
 from tnt.kernels.compiled import in_threads, threads
+from tnt.plan import BoostingParams
 
 SIZES = np.full(4, 12)
 LIMITS = Limits(4, 0.0, 5.0, 16, np.arange(4), np.zeros(4, np.int8))
@@ -110,7 +111,7 @@ def test_boosting_on_workers_and_windows_learns_from_all_rows():
     (bins, y), (held, held_y) = table(0, 3200), table(1)
     order = np.argsort(bins[:, 0], kind="stable")
     bins, y, parts = bins[order], y[order], (slice(0, 1500), slice(1500, None))
-    recipe = rounds.Recipe(4, 0.1, 150, 1.0, 1.0, 5.0, window_rows=800)
+    recipe = BoostingParams(4, 0.1, 150, 1.0, 1.0, 5.0, window_rows=800)
 
     def job(rank, all_reduce):
         train = rounds.Sample(bins, y[:, None], np.ones(len(y))).part(parts[rank])

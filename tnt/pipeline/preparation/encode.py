@@ -1,7 +1,6 @@
 """Fitting vocabularies, encodings and bins on training rows, and writing every shard's features."""
 
 import dataclasses
-import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,6 +13,7 @@ from tnt.features.columns import Column
 from tnt.features.encoder import Encoder, Rows, possible_features
 from tnt.features.vocabulary import FIRST_VALUE, Vocabulary
 from tnt.model.fitted_trees import taken_apart
+from tnt.pipeline.planning import costs, rules
 from tnt.pipeline.preparation.bags import FittedBag, fit_bag
 from tnt.pipeline.preparation.canonical import inputs
 from tnt.pipeline.preparation.labels import Labels, fit_labels
@@ -200,11 +200,9 @@ def fit_and_encode(
         [i for i, each in enumerate(statistics.columns) if each.is_bag],
     )
     share = budget // max(len(bag_columns) + len(columns), 1)
-    # Under a time budget they have half of what is left, in as many turns as the tasks must take.
-    turns = math.ceil(len(bag_columns) / run.engine.slots)
+    deadlines = costs.bag_deadlines(run, len(bag_columns))
     jobs = [
-        (column, statistics.columns[column], run.clock.deadline(0.5 * (i // run.engine.slots + 1) / turns))
-        for i, column in enumerate(bag_columns)
+        (column, statistics.columns[column], deadline) for column, deadline in zip(bag_columns, deadlines, strict=True)
     ]
     bags = run.engine.map(partial(fit_bag, run.settings, labels, train, rows_folder, share, shared), jobs)
     budget -= sum(len(each.bag.items) for each in bags)
@@ -212,7 +210,7 @@ def fit_and_encode(
         fit_categories(run, columns, budget, labels, train, rows_folder, f"{folder}/counts", shared) if columns else []
     )
     rows = sum(shard.rows for shard in train) + (int(earlier.fading * earlier.rows) if earlier else 0)
-    least = run.settings.teacher.min_count or min(max(rows // 15_000, 2), 10)
+    least = rules.fewest_embedded_rows(run.settings, rows)
 
     def finish(columns: list[Column]) -> Encoded:
         encoding, field_starts = _join(columns, labels, fitted, bags, least, rows_folder, folder)

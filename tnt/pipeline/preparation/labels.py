@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tnt.pipeline.warm.earlier import Earlier
 
 # Only this many classes, the most frequent ones, get a mean encoding.
-_MOST_MEANS = 8
+MOST_MEANS = 8
 
 
 def _unscaled(target: Target, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
@@ -126,8 +126,8 @@ def fit_labels(run: Run, target: Target, train: list[Shard], folder: str, earlie
         prior=task.scores((mean[None] - center) / scale)[0],
         context=(*["offset"] * (has_offsets and not task.absorbs_offsets), *["query"] * task.has_queries),
     )
-    encoded = labels.leading_outputs(_MOST_MEANS).tolist()
-    if earlier and target.outputs > _MOST_MEANS and task.has_classes:
+    encoded = labels.leading_outputs(MOST_MEANS).tolist()
+    if earlier and target.outputs > MOST_MEANS and task.has_classes:
         name, described = earlier.model.parts.target.name, earlier.model.parts.mean_names
         encoded = [k for k, each in enumerate(target.classes) if f"{name} '{each}' rate" in described]
     labels = replace(labels, encoded=tuple(encoded))

@@ -10,7 +10,6 @@ from tnt.features import categories
 from tnt.features.categories import Encodings, fixed
 from tnt.features.encoder import Encoder
 from tnt.features.vocabulary import FIRST_VALUE, MISSING, UNSEEN
-from tnt.model.fitted_trees import FittedTrees
 from tnt.pipeline.preparation.labels import Labels
 from tnt.pipeline.warm.earlier import Earlier
 from tnt.terms.codes import KEY_BASE, pair_keys
@@ -92,12 +91,6 @@ def moved_table(table: np.ndarray, starts: np.ndarray, maps: list[np.ndarray], n
     return np.concatenate([table[:0], *(_moved(rows, slots, size) for rows, slots, size in parts)])
 
 
-def moved_trees(trees: FittedTrees, maps: list[np.ndarray], field_starts: np.ndarray) -> FittedTrees:
-    return trees._replace(
-        offset_starts=field_starts, offsets=moved_table(trees.offsets, trees.offset_starts, maps, field_starts)
-    )
-
-
 def moved_pairs(pairs: PairTerms, encoder: Encoder, maps: list[np.ndarray]) -> PairTerms:
     terms = []
     for term in pairs.each():
@@ -130,9 +123,5 @@ def added_pairs(earlier: PairTerms, new: PairTerms, most_cells: int) -> PairTerm
         np.add.at(amounts, places, np.vstack([term.amounts, other.amounts]))
         room = max(most_cells // len(earlier.columns), len(term.keys))
         kept = np.sort(np.argsort(-np.abs(amounts).sum(axis=1), kind="stable")[:room])
-        terms.append(
-            term._replace(
-                keys=keys[kept], amounts=amounts[kept], vectors=term.vectors if len(term.vectors[0]) else other.vectors
-            )
-        )
+        terms.append((term if len(term.vectors[0]) else other)._replace(keys=keys[kept], amounts=amounts[kept]))
     return PairTerms.joined(terms)

@@ -8,14 +8,14 @@ import numpy as np
 
 from tnt.boosting.rounds import Sample
 from tnt.features.vocabulary import UNSEEN
-from tnt.model.fitted_trees import FittedTrees
 from tnt.pairs.fitting import is_clearly_lower
-from tnt.pipeline import blend, boosting
+from tnt.pipeline import boosting
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.pipeline.warm import merging
 from tnt.pipeline.warm.earlier import Earlier
 from tnt.runtime import shards
 from tnt.runtime.run import Run
+from tnt.student.trees import ScaledTrees
 from tnt.tasks import Task
 
 _ROWS = 200_000
@@ -39,20 +39,19 @@ def _amounts(task: Task, rows: Sample, scores: np.ndarray, values: np.ndarray, c
     return np.asarray(found * sizes / (sizes + pull))
 
 
-def with_new_values(run: Run, encoded: Encoded, earlier: Earlier, trees: FittedTrees) -> FittedTrees:
+def with_new_values(run: Run, encoded: Encoded, earlier: Earlier, trees: ScaledTrees) -> ScaledTrees:
     """`trees` are the earlier ones, for the merged vocabulary."""
     encoder, task, starts = encoded.encoding.get().encoder, encoded.labels.target.task, encoded.field_starts
-    if not encoder.categories:
+    if trees.amounts is None or not encoder.categories:
         return trees
 
     def read(split: str) -> tuple[Sample, np.ndarray, np.ndarray]:
-        sampled = shards.heads(encoded.split(split), _ROWS)
-        rows = shards.sample(run.work, sampled, ["bins", "fields", "label", "weight", *encoded.labels.context], _ROWS)
-        scores = np.concatenate([blend.tree_scores(encoded, trees, shard) for shard in sampled])
-        return boosting.as_sample(rows), scores, rows["fields"] - starts[:-1]
+        columns = ["bins", "label", "weight", *trees.reads, *encoded.labels.context]
+        rows = shards.sample(run.work, encoded.split(split), columns, _ROWS)
+        return boosting.as_sample(rows), trees.scores(rows), rows["fields"] - starts[:-1]
 
     (train, scores, values), (held, held_scores, held_values) = read("train"), read("validation")
-    maps, offsets = merging.slot_maps(earlier.model.parts.encoder, encoder), trees.offsets.copy()
+    maps, amounts = merging.slot_maps(earlier.model.parts.encoder, encoder), trees.amounts.copy()
     usual = earlier.rows / encoded.rows("train")  # The earlier rows for each new one.
 
     def losses(found: np.ndarray) -> np.ndarray:
@@ -73,5 +72,5 @@ def with_new_values(run: Run, encoded: Encoded, earlier: Earlier, trees: FittedT
                 scores + tried[best][values[:, position]],
                 held_scores + tried[best][held_values[:, position]],
             )
-            offsets[starts[position] : starts[position + 1]] += tried[best] * encoded.labels.score_units[1]
-    return trees._replace(offsets=offsets)
+            amounts[starts[position] : starts[position + 1]] += tried[best]
+    return trees._replace(amounts=amounts)

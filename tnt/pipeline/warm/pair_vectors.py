@@ -4,8 +4,6 @@ import dataclasses
 
 import numpy as np
 
-from tnt import settings
-from tnt.model.fitted_trees import FittedTrees
 from tnt.pairs import refining
 from tnt.pairs.fitting import is_clearly_lower
 from tnt.pipeline.pair_rows import Samples, Store, write_rows
@@ -14,6 +12,7 @@ from tnt.pipeline.warm import merging
 from tnt.pipeline.warm.earlier import Earlier
 from tnt.runtime import storage
 from tnt.runtime.run import Run, Shared
+from tnt.student.trees import ScaledTrees
 from tnt.terms.pairs import PairTerms
 
 
@@ -27,21 +26,17 @@ def _earlier_counts(encoded: Encoded, earlier: Earlier, column: int, codes: np.n
     return np.bincount(slots, earlier.fading * counts)
 
 
-def refine(
-    run: Run, encoded: Encoded, earlier: Earlier, trees: FittedTrees, config: settings.Student, folder: str
-) -> Encoded:
+def refine(run: Run, encoded: Encoded, earlier: Earlier, trees: ScaledTrees, folder: str) -> Encoded:
     """`encoded`, with the vectors of its earlier terms moved. Later steps then find them in the rows' offsets."""
-    pairs, samples = encoded.earlier_pairs(), Samples.of(encoded, run.clock)
-    assert pairs
+    pairs = encoded.earlier_pairs()
+    assert pairs and run.plan.pairs
+    samples = Samples.of(encoded, run.plan.pairs)
     terms, scale, scratch = pairs.each(), encoded.labels.score_units[1], f"{folder}/pair_rows"
     factored = [i for i, term in enumerate(terms) if len(term.vectors[0])]
     edges = {column: own for i in factored for column, own in zip(terms[i].columns, terms[i].edges, strict=True)}
     if not factored:
         return encoded
-    if not (samples.counted and samples.validation):  # A time budget has run out.
-        run.clock.left_out.append("updating the pair terms' vectors")
-        return encoded
-    write_rows(run, encoded, trees, config, edges, samples.counted + samples.validation, scratch)
+    write_rows(run, encoded, trees, edges, samples, scratch)
 
     def in_turn(store: Store) -> PairTerms:
         """Each term starts from the scores that the one before it left, so that no two learn the same thing."""
@@ -50,11 +45,12 @@ def refine(
         for i in factored:
             columns, before = terms[i].columns, (terms[i].vectors[0] / scale, terms[i].vectors[1])
             counts = [_earlier_counts(encoded, shared.get(), column, train.codes[column]) for column in columns]
-            after = refining.refined(train, columns, before, counts)
-            moved = refining.with_vectors(held, columns, before, after)
+            direction = terms[i].direction
+            after = refining.refined(train.along(direction), columns, before, counts)
+            moved = refining.with_vectors(held, columns, before, after, direction)
             # A small update has too few validation rows to prove a gain, so only a clear loss stops it.
             if not is_clearly_lower(held.losses, moved.losses):
-                train, held = refining.with_vectors(train, columns, before, after), moved
+                train, held = refining.with_vectors(train, columns, before, after, direction), moved
                 found[i] = terms[i]._replace(vectors=(after[0] * scale, after[1]))
         return PairTerms.joined(found)
 

@@ -10,9 +10,10 @@ from tnt import registry, settings
 from tnt.errors import InputError
 from tnt.forest.forest import Forest
 from tnt.pipeline import configuration, workers
+from tnt.pipeline.planning.rules import NETWORK_STEPS
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.pipeline.student import Fitted
-from tnt.pipeline.teacher import STEPS, TrainedTeacher
+from tnt.pipeline.teacher import TrainedTeacher
 from tnt.runtime.progress import Update
 from tnt.runtime.run import Run
 
@@ -48,13 +49,12 @@ def train(
     from tnt.zoo.networks.predictor import Network, joined
     from tnt.zoo.neural_trees.heads import Headed
 
-    spec = run.settings.models.student
-    assert spec and trained_teacher.blueprint
-    plans = [replace(trained_teacher.blueprint, student=spec.name, student_config=each) for each in configs]
-    trainer, start = (
-        workers.trainer(run, encoded, folder, "student", run.settings.student, STEPS),
-        trained_teacher.weights[0],
-    )
+    spec, networks, descent = run.settings.models.student, trained_teacher.networks, run.plan.students[0].tuning
+    assert spec and networks and descent
+    plans = [replace(networks.blueprint, student=spec.name, student_config=each) for each in configs]
+    # The backbone is trained on with the head, and so this takes a network's number of steps.
+    trainer = workers.trainer(run, encoded, folder, "student", replace(descent, steps=NETWORK_STEPS), "tuning")
+    start = networks.weights[0]
 
     def build(plan: Blueprint) -> Learner:
         head = plan.build_student(np.ones((2, 0)))  # It reads its teacher's layer, and has nothing to standardise.

@@ -11,10 +11,10 @@ from tnt.features.scaling import standard_of
 from tnt.forest.forest import Forest
 from tnt.model.predictor import Predictor
 from tnt.pipeline import workers
+from tnt.pipeline.networks import Networks, inputs_of, outputs_for
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.pipeline.student import Fitted
-from tnt.pipeline.teacher import TrainedTeacher, outputs_for, plan_networks
-from tnt.pipeline.tuning import STEPS
+from tnt.pipeline.teacher import TrainedTeacher
 from tnt.runtime import shards
 from tnt.runtime.progress import Update
 from tnt.runtime.run import Run
@@ -27,15 +27,9 @@ if TYPE_CHECKING:
 _STANDARD_ROWS = 5000
 
 
-def _write_hidden(run: Run, encoded: Encoded, trained_teacher: TrainedTeacher, layer: int, folder: str) -> None:
+def _write_hidden(run: Run, encoded: Encoded, networks: Networks, layer: int, folder: str) -> None:
     """One layer of the first network. It is a job for the workers, since they have the GPUs."""
-    work, blueprint, weights, everything = (
-        run.work,
-        trained_teacher.blueprint,
-        trained_teacher.weights[0],
-        encoded.shards,
-    )
-    assert blueprint
+    work, blueprint, weights, everything = run.work, networks.blueprint, networks.weights[0], encoded.shards
 
     def job(process_group: "ProcessGroup") -> None:
         from tnt.training.learner import rebuilt
@@ -43,7 +37,10 @@ def _write_hidden(run: Run, encoded: Encoded, trained_teacher: TrainedTeacher, l
         network = rebuilt(blueprint.build_teacher, weights.read()).to(process_group.device)
         for shard in everything[process_group.rank :: process_group.size]:
             hidden = outputs_for(
-                work, shard, network, lambda batch: network.run(batch).hidden[layer - 1], process_group.device
+                shards.read(work, shard, network.reads),
+                network,
+                lambda batch: network.run(batch).hidden[layer - 1],
+                process_group.device,
             )
             shards.write(shard.path(f"{folder}/hidden"), {"hidden": hidden})
 
@@ -76,13 +73,14 @@ def train(
     from tnt.zoo.networks.predictor import Network, joined
     from tnt.zoo.oblique.students import Oblique
 
-    assert run.settings.models.student
-    trainer = workers.trainer(run, encoded, folder, "student", configs[0], STEPS)
+    descent = run.plan.students[0].tuning
+    assert run.settings.models.student and descent
+    trainer = workers.trainer(run, encoded, folder, "student", descent, "tuning")
     labels, layer, teachers = encoded.labels, configs[0].layer, []
-    base = Blueprint(*plan_networks(run.settings.teacher, encoded, None))
-    if layer and trained_teacher and trained_teacher.blueprint:
-        _write_hidden(run, encoded, trained_teacher, layer, trainer.folder)
-        base, teachers = trained_teacher.blueprint, [trained_teacher.weights[0].read()]
+    base = Blueprint(inputs_of(encoded, None), run.plan.network)
+    if layer and trained_teacher and (networks := trained_teacher.networks):
+        _write_hidden(run, encoded, networks, layer, trainer.folder)
+        base, teachers = networks.blueprint, [networks.weights[0].read()]
     column = "hidden" if layer else "features"
     standard = standard_of(shards.sample(run.work, encoded.split("train"), [column], _STANDARD_ROWS)[column])
     named = dataclasses.replace(base, student=run.settings.models.student.name, width=standard.shape[1])

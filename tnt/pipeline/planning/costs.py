@@ -1,12 +1,10 @@
-"""Fitting a run into `time_budget`.
+"""How long the work takes that cannot stop half-way, estimated from the machine's speed and the table's size.
 
-Boosting, training and the search for pairs all stop at deadlines. What cannot stop half-way is planned here: its cost
-is estimated from this machine's measured speed and the table's size, and what buys least is left out first.
+A budget that is too small even for that work is refused as early as that can be known.
 """
 
 import math
 import time
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -16,12 +14,11 @@ from tnt.data import frames
 from tnt.data.files import Files
 from tnt.errors import InputError
 from tnt.kernels.compiled import threads
-from tnt.pipeline.preparation.encode import Encoded
+from tnt.pipeline.planning.facts import Machine, TableShape
 from tnt.runtime import storage
 from tnt.runtime.clock import Clock
 from tnt.runtime.engine import local_slots
 from tnt.runtime.run import Run
-from tnt.settings import resolve
 
 # These are seconds on a core that takes _PROBE_SECONDS over the probe of `slowness`.
 _PROBE_SECONDS = 0.0075
@@ -47,7 +44,7 @@ def slowness() -> float:
     return min(seconds) / _PROBE_SECONDS
 
 
-def _cells(data: Any, columns: int) -> tuple[int, bool]:
+def cells_of(data: Any, columns: int) -> tuple[int, bool]:
     """About how many a table has, as far as that is known without reading it, and whether they are text to parse."""
     if isinstance(data, Files) and data.format == "parquet":
         return data.row_count() * columns, False
@@ -77,7 +74,7 @@ def check_before_reading(clock: Clock, tables: list[Any], columns: int, on_spark
     if clock.budget is None:
         return
     sizes, slots = (
-        [] if is_cluster else [_cells(each, columns) for each in tables],
+        [] if is_cluster else [cells_of(each, columns) for each in tables],
         threads() if on_spark else local_slots(),
     )
     reading = sum(cells * (_READ_A_CELL + is_text * _PARSE_A_CELL) for cells, is_text in sizes) / slots
@@ -94,49 +91,41 @@ def check_after_reading(run: Run, cells: int, bag_bytes: int) -> None:
         _refuse_below(run.clock, run.clock.elapsed + rest, 0.1 * run.clock.budget + 5)
 
 
-def workers_start(run: Run) -> float:
+def bag_deadlines(run: Run, bags: int) -> list[float]:
+    """List and text columns have half of the time that is left, in as many turns as the tasks must take."""
+    slots, now, seconds = run.engine.slots, time.time(), run.clock.left / 2
+    return [now + seconds * (number // slots + 1) / math.ceil(bags / slots) for number in range(bags)]
+
+
+def _job(machine: Machine) -> float:
+    return _SPARK_JOB if machine.is_distributed else 0.0
+
+
+def _cells_of_a_row(table: TableShape) -> float:
+    return table.features * math.sqrt(table.outputs)
+
+
+def starting_workers(machine: Machine) -> float:
     """What it costs to load torch, and on Spark to start the workers."""
-    return slowness() * (_SPARK_WORKERS_START if run.engine.is_distributed else _WORKERS_START)
+    return machine.slowness * (_SPARK_WORKERS_START if machine.is_distributed else _WORKERS_START)
 
 
-def plan(run: Run, encoded: Encoded, set_aside: float) -> None:
-    """Change the run's settings so that its stages fit the time that is left, less the seconds `set_aside`."""
-    clock, settings, changes = run.clock, run.settings, dict[str, Any]()
-    if clock.budget is None:
-        return
-    width, slots, job = len(encoded.bins.sizes), run.engine.slots, run.engine.is_distributed * _SPARK_JOB
-    cells = encoded.rows("train") * width * encoded.labels.target.outputs**0.5
-    held_out = cells * (encoded.rows("validation") + encoded.rows("test")) / encoded.rows("train")
-    clock.reserved = set_aside + slowness() * (held_out * _EVALUATE_A_CELL / slots + 2 * job + _SMALLEST_MODEL / 2)
-    if settings.report and "report" not in settings.given and clock.left < 4 * _REPORT * slowness():
-        changes["report"] = False
-        clock.left_out.append("the report, which `tnt report` can still write")
-    elif settings.report:
-        clock.reserved += _REPORT * slowness()
-
-    if settings.warm_start:  # An update has only steps that stop at a deadline.
-        run.settings = resolve(settings.as_given(), changes)
-        return
-    # A teacher is worth its time only if it gets a few epochs, and the student after it a few more.
-    teacher = 2 * workers_start(run) + slowness() * (_TEACHER_LEAST + 6 * job + 8 * cells * _NETWORK_EPOCH_A_CELL)
-    forest = slowness() * (cells * _FOREST_A_CELL * settings.forest.trees / 80 / slots + 3 * job)
-    first, network, student = settings.models
-    if first and clock.left < 2 * teacher + 6 * forest:
-        first = None
-        clock.left_out.append("the forest")
-    if network and clock.left < teacher:
-        network = None
-        clock.left_out.append("the teacher")
-    elif network and clock.left < 2.5 * teacher and "teacher.members" not in settings.given:
-        changes["teacher.members"] = 1
-        clock.left_out.append("the teacher's second network")
-    pipeline = settings.models._replace(first=first, teacher=network, student=student)
-    run.settings = replace(resolve(settings.as_given(), changes), pipeline=str(pipeline))
+def forest(table: TableShape, machine: Machine, trees: int) -> float:
+    cells = table.train_rows * _cells_of_a_row(table)
+    return machine.slowness * (cells * _FOREST_A_CELL * trees / 80 / machine.slots + 3 * _job(machine))
 
 
-def announce(run: Run) -> None:
-    if run.clock.budget is not None:
-        left_out = "; ".join(run.clock.left_out) or "nothing"
-        run.reporter.say(
-            f"To keep within time_budget={run.clock.budget:g}, TNT left out: {left_out}.", left_out=run.clock.left_out
-        )
+def teacher(table: TableShape, machine: Machine) -> float:
+    """A teacher is worth its time only if it gets a few epochs, and the student after it a few more."""
+    epochs = 8 * table.train_rows * _cells_of_a_row(table) * _NETWORK_EPOCH_A_CELL
+    return 2 * starting_workers(machine) + machine.slowness * (_TEACHER_LEAST + 6 * _job(machine) + epochs)
+
+
+def publishing(table: TableShape, machine: Machine) -> float:
+    """Measuring the model and saving it."""
+    cells = (table.validation_rows + table.test_rows) * _cells_of_a_row(table)
+    return machine.slowness * (cells * _EVALUATE_A_CELL / machine.slots + 2 * _job(machine) + _SMALLEST_MODEL / 2)
+
+
+def report(machine: Machine) -> float:
+    return machine.slowness * _REPORT

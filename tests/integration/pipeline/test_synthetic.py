@@ -1,16 +1,18 @@
 """Tables too large for a refit: the student also learns from rows with swapped cells."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers import QUICK, metrics_of, mixed_table, prepared
+from plans import change_plans
 
 import tnt
 from tnt.features.swapping import draw_sources, swapped
-from tnt.pipeline import made_up, refit
 from tnt.runtime import shards
 
 
-def test_made_up_rows_keep_most_of_one_real_row():
+def test_synthetic_rows_keep_most_of_one_real_row():
     bases, sources = draw_sources(50, 30, 5000, 0.2, seed=0)
     assert np.bincount(bases).tolist() == [100] * 50
     assert (sources != bases).mean() == pytest.approx(0.2, abs=0.01) and (sources == bases).all(axis=0).any()
@@ -35,10 +37,10 @@ def test_swapping_encoded_rows_equals_encoding_swapped_cells(tmp_path):
 @pytest.mark.parametrize("kind", ["multiclass", "regression"])
 def test_a_copy_with_no_cell_swapped_gets_the_soft_label_of_its_real_row(tmp_path, monkeypatch, kind):
     """The teacher's stage labels real rows from the shards, by other code than that which labels the copies."""
-    monkeypatch.setattr(refit, "MOST_ROWS", 0)
-    monkeypatch.setattr(made_up, "_SWAPPED_SHARE", 0)
-    monkeypatch.setattr(made_up, "_MOST_TREES_USED", 2)
-    monkeypatch.setattr("tnt.pipeline.blend.network_share", lambda *_: 0.4)
+    change_plans(
+        monkeypatch, lambda plan: replace(plan, students=tuple(replace(s, swapped_share=0) for s in plan.students))
+    )
+    monkeypatch.setattr("tnt.pipeline.teacher.best_shares", lambda *_: np.array([0.4, 0.6]))
     given = QUICK | {"teacher.blend": True, "student.undistilled": True, "report": False}
     tnt.train(mixed_table(600, kind), "y", tmp_path, settings=given, quiet=True)
     real, mixed = (

@@ -1,0 +1,119 @@
+"""Soft trees forward and backward on a CPU, a block of rows at a time, with nothing kept between the two passes.
+
+Shapes, all float32: x (blocks, features, rows); threshold, sharpness and missing (trees, gates); leaves (trees, leaves,
+outputs); scores and their gradient (blocks, outputs, rows).
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tnt.kernels.compiled import in_threads, kernel, spans
+from tnt.kernels.gates import gate, gate_slope, pass_down
+from tnt.kernels.simd import if_nan, lanes, load, store, total
+
+_BLOCK = lanes(np.float32)
+# This is fixed, so that sums do not depend on the number of threads.
+_TREES_PER_TASK = 64
+_LEAST_FOR_THREADS = 20_000  # Gates times blocks. Less is done before a thread has woken.
+
+
+@kernel
+def _forward(
+    x: np.ndarray,
+    feature: np.ndarray,
+    missing: np.ndarray,
+    threshold: np.ndarray,
+    sharpness: np.ndarray,
+    leaves: np.ndarray,
+) -> np.ndarray:
+    u = np.uint64
+    gates, outputs = feature.shape[1], leaves.shape[2]
+    out, reach = np.zeros((len(x), outputs, _BLOCK), np.float32), np.ones((2 * gates + 1, _BLOCK), np.float32)
+    queue = np.zeros(2 * gates + 2, np.uint64)
+    for block in range(len(x)):
+        for tree in range(len(feature)):
+            head, tail = u(0), u(1)
+            while queue[head] < u(gates):
+                g = queue[head]
+                z = (load(x, block * x.shape[1] + feature[tree, g]) - threshold[tree, g]) * sharpness[tree, g]
+                head, tail = head + u(1), pass_down(reach, g, gate(z, missing[tree, g]), queue, tail)
+            for k in range(outputs):
+                score = load(out, block * outputs + k)
+                for i in range(head, tail):
+                    score = score + load(reach, queue[i]) * leaves[tree, queue[i] - u(gates), k]
+                store(out, block * outputs + k, score)
+    return out
+
+
+@kernel
+def _backward(
+    x: np.ndarray,
+    d_out: np.ndarray,
+    feature: np.ndarray,
+    missing: np.ndarray,
+    threshold: np.ndarray,
+    sharpness: np.ndarray,
+    leaves: np.ndarray,
+    d_threshold: np.ndarray,
+    d_sharpness: np.ndarray,
+    d_leaves: np.ndarray,
+) -> None:
+    u = np.uint64
+    gates, outputs = feature.shape[1], leaves.shape[2]
+    # One row for each node: first the probability of reaching it, then the derivative of the loss by that.
+    nodes = np.ones((2 * gates + 1, _BLOCK), np.float32)
+    opening, slope = np.empty((gates, _BLOCK), np.float32), np.empty((gates, _BLOCK), np.float32)
+    queue = np.zeros(2 * gates + 2, np.uint64)
+    for block in range(len(x)):
+        for tree in range(len(feature)):
+            store(nodes, 0, 1)
+            head, tail = u(0), u(1)
+            while queue[head] < u(gates):
+                g = queue[head]
+                z = (load(x, block * x.shape[1] + feature[tree, g]) - threshold[tree, g]) * sharpness[tree, g]
+                right = gate(z, missing[tree, g])
+                store(opening, g, right)
+                store(slope, g, load(nodes, g) * gate_slope(z))
+                head, tail = head + u(1), pass_down(nodes, g, right, queue, tail)
+            for i in range(head, tail):
+                reach, leaf = load(nodes, queue[i]), queue[i] - u(gates)
+                worth = reach - reach
+                for k in range(outputs):
+                    d_score = load(d_out, block * outputs + k)
+                    worth = worth + d_score * leaves[tree, leaf, k]
+                    d_leaves[tree, leaf, k] += total(reach * d_score)
+                store(nodes, queue[i], worth)
+            # A child that no row reaches keeps its zeros. That does no harm, since a shut gate has no slope.
+            for g in queue[:head][::-1]:
+                left = load(nodes, g + g + u(1))
+                step = load(nodes, g + g + u(2)) - left
+                store(nodes, g, left + load(opening, g) * step)
+                d_z, apart = step * load(slope, g), load(x, block * x.shape[1] + feature[tree, g]) - threshold[tree, g]
+                d_threshold[tree, g] -= total(d_z) * sharpness[tree, g]
+                d_sharpness[tree, g] += total(if_nan(apart, 0, d_z * apart))
+
+
+def in_blocks(rows: np.ndarray) -> np.ndarray:
+    """(n, width) to (blocks, width, _BLOCK), padded with zeros."""
+    padded = np.concatenate([rows, np.zeros((-len(rows) % _BLOCK, rows.shape[1]), np.float32)])
+    return np.ascontiguousarray(padded.reshape(-1, _BLOCK, rows.shape[1]).transpose(0, 2, 1))
+
+
+def _tasks(x: np.ndarray, feature: np.ndarray) -> list[slice]:
+    """The trees of each thread's task."""
+    is_small = feature.size * len(x) < _LEAST_FOR_THREADS
+    return [slice(*span) for span in spans(len(feature), len(feature) if is_small else _TREES_PER_TASK)]
+
+
+def forward(x: np.ndarray, trees: Sequence[np.ndarray]) -> np.ndarray:
+    """The sum of the trees (padded rows, outputs). `trees` has feature, missing, threshold, sharpness and leaves."""
+    sums = in_threads(lambda task: _forward(x, *(part[task] for part in trees)), _tasks(x, trees[0]))
+    return np.asarray(sum(sums)).transpose(0, 2, 1).reshape(-1, trees[-1].shape[2])
+
+
+def backward(x: np.ndarray, d_out: np.ndarray, trees: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The gradients of threshold, sharpness and leaves."""
+    results = [np.zeros_like(part) for part in trees[2:]]
+    in_threads(lambda task: _backward(x, d_out, *(part[task] for part in (*trees, *results))), _tasks(x, trees[0]))
+    return results

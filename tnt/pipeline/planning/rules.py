@@ -1,0 +1,252 @@
+"""The size of each part of the recipe. `make_plan` is a pure function, and the rest serves it."""
+
+from dataclasses import replace
+
+from tnt import settings
+from tnt.pipeline import configuration
+from tnt.pipeline.planning import costs, omissions, wording
+from tnt.pipeline.planning.facts import EarlierShape, Machine, TableShape
+from tnt.pipeline.planning.omissions import LARGE_ROWS, Omissions
+from tnt.plan import BoostedRows, BoostingParams, Descent, Distillation, PairSearch, Teaching, Timetable, TrainingPlan
+from tnt.settings import Settings
+
+# Gradient descent takes about this many steps, unless two epochs take more.
+NETWORK_STEPS, _TUNING_STEPS = 4000, 2000
+_LARGEST_BATCH = 8192
+# A cell is one feature of one row. It takes two bytes, since boosting holds the rows by row and by column.
+_DRIVER_CELLS, _WORKER_CELLS = 100_000_000, 400_000_000
+_CELLS_AN_OUTPUT = 14  # A row's labels, scores and gradients count as this many.
+_ENOUGH_ROWS = 300_000  # Boosting's validation needs no more, and many outputs never cut its training to fewer.
+# Under a budget, samples have no more than this for each second.
+_BOOSTED_CELLS_A_SECOND, _PAIRED_ROWS_A_SECOND = 3_000_000, 25_000
+_HURRIED_ROWS = 25_000
+_MOST_TREES, _MOST_ROWS = 5000, 2**62
+_TINY_ROWS = 4000
+
+
+def fewest_embedded_rows(given: Settings, rows: int) -> int:
+    """A category value needs this many rows for an embedding and an amount of its own."""
+    return given.teacher.min_count or min(max(rows // 15_000, 2), 10)
+
+
+def default_batch_size(rows: int) -> int:
+    """A power of two near twice the square root of the rows."""
+    return int(min(max(2 ** round((4 * rows).bit_length() / 2 - 0.25), 32), _LARGEST_BATCH))
+
+
+def _shape_as_set(config: settings.Student, shape: BoostingParams) -> BoostingParams:
+    """The shape of tree, changed as far as the user's settings ask."""
+    shape = replace(shape, depth=config.depth or shape.depth)
+    if config.max_features_per_tree in (1, 2) and not config.depth:
+        shape = replace(shape, depth=config.max_features_per_tree + 1, most_trees=1000)
+    # If there are few trees, each must take a longer step.
+    if config.trees:
+        shape = replace(shape, most_trees=config.trees, rate=min(max(shape.rate, 12 / config.trees), 0.7))
+    return replace(shape, rate=1, feature_share=1) if config.trees == 1 else shape
+
+
+class _Planner:
+    def __init__(
+        self, given: Settings, table: TableShape, machine: Machine, earlier: EarlierShape | None, left_out: Omissions
+    ) -> None:
+        self.given, self.table, self.machine, self.earlier, self.left_out = given, table, machine, earlier, left_out
+        self.seconds = omissions.training_seconds(given, table, machine, left_out)
+        self.is_large = table.train_rows >= LARGE_ROWS
+        self.has_soft_trees = omissions.has_soft_trees(given)
+        self.has_folds, self.has_pairs = self.trains(omissions.FOLDS), self.trains(omissions.PAIRS)
+
+    def trains(self, part: str) -> bool:
+        """For the parts that only soft trees have."""
+        return self.has_soft_trees and part not in self.left_out
+
+    def descent(self, config: settings.Teacher | settings.Student, steps: int, rows: int = 0) -> Descent:
+        rows = rows or self.table.train_rows
+        # In ranking, a step should see several queries.
+        batch_size = max(default_batch_size(rows), min(int(4 * self.table.rows_per_query), _LARGEST_BATCH))
+        return Descent(
+            rows=rows,
+            batch_size=config.batch_size or batch_size,
+            steps=steps,
+            set_epochs=config.epochs,
+            patience=2 if self.is_large else 4,
+            validation_rows=2 * _HURRIED_ROWS if self.given.time_budget else 500_000,
+        )
+
+    def fold_descent(self, config: settings.Teacher | settings.Student, steps: int) -> Descent:
+        """Folds are averaged, so each can take larger batches."""
+        descent = self.descent(config, steps)
+        return replace(descent, batch_size=config.batch_size or 2 * descent.batch_size)
+
+    def shapes(self) -> tuple[BoostingParams, ...]:
+        """One shape of tree for noisy labels, and one for clean ones."""
+        unit, hundredth = self.table.regularisation_unit, self.table.train_rows / 100
+        shallow = BoostingParams(4, 0.1, 1000, 0.4, l2=unit * min(50, hundredth), min_hessian=unit * min(20, hundredth))
+        return shallow, BoostingParams(6, 0.1, 400, 0.6, l2=unit * 5, min_hessian=unit)
+
+    def boosted_rows(self) -> BoostedRows:
+        table, limit = self.table, self.given.student.sample_rows or _MOST_ROWS
+
+        def held_in(cells: int) -> int:
+            with_outputs = cells // (table.features + _CELLS_AN_OUTPUT * table.outputs)
+            return min(max(with_outputs, min(cells // table.features, _ENOUGH_ROWS)), limit)
+
+        on_driver, on_workers = held_in(_DRIVER_CELLS), held_in(self.given.training.workers * _WORKER_CELLS)
+        validation = min(on_driver, _ENOUGH_ROWS)
+        if self.given.time_budget:
+            in_time = int(max(self.seconds * _BOOSTED_CELLS_A_SECOND / table.features, _HURRIED_ROWS))
+            on_driver, on_workers = min(on_driver, in_time), min(on_workers, in_time)
+            validation = min(validation, _HURRIED_ROWS)
+        # Each start of the workers must be a small part of the time.
+        can_start = self.seconds > 100 * costs.starting_workers(self.machine)
+        are_on_workers = can_start and min(on_workers, table.train_rows) > on_driver
+        return BoostedRows(
+            train=on_workers if are_on_workers else on_driver,
+            validation=validation,
+            are_on_workers=are_on_workers,
+            # The histograms of so many features would be mostly empty, and would not fit the processor's cache.
+            merges_bins=table.features > 2000 and table.train_rows < 20_000,
+        )
+
+    def network(self) -> settings.Teacher:
+        config = configuration.teacher(self.given)
+        return replace(
+            config,
+            members=1 if self.earlier else config.members or 1,
+            # A prior of fixed strength counts for less beside a mean over more rows.
+            weight_decay=min(30 / self.table.train_rows, 3e-4) if config.weight_decay is None else config.weight_decay,
+        )
+
+    def teaching(self) -> Teaching | None:
+        if not self.given.models.teacher:
+            return None
+        network = self.network()
+        if self.earlier:  # One network goes on, and only briefly, so that an update stays quick.
+            return Teaching(self.descent(replace(network, epochs=network.epochs or 2), NETWORK_STEPS), None)
+        # The trees are tuned with the teacher's batches and epochs, where those are set.
+        config = settings.Student(alpha=0, gates="column", batch_size=network.batch_size, epochs=network.epochs)
+        if not self.has_folds:
+            trees = Distillation(config, self.shapes(), self.descent(config, _TUNING_STEPS))
+            return Teaching(self.descent(network, NETWORK_STEPS), trees if network.blend else None)
+        rows = self.table.learned_rows
+        modulus = min(5 if rows <= _TINY_ROWS else 10, self.given.features.folds)
+        trees = Distillation(config, self.shapes(), self.fold_descent(config, _TUNING_STEPS // 3))
+        return Teaching(
+            self.fold_descent(network, NETWORK_STEPS // 2),
+            trees if network.blend else None,
+            folds=min(max(omissions.SMALL_ROWS // rows, 2), 5, modulus + 1),
+            fold_modulus=modulus,
+        )
+
+    def new_student(self, config: settings.Student, teaching: Teaching | None) -> Distillation:
+        blended = teaching and teaching.trees
+        # These settings bear only on later steps, or on all trees alike.
+        others = {name: getattr(config, name) for name in ("pair_terms", "pair_cells", "refit", "undistilled")}
+        if blended and replace(blended.config, sample_rows=config.sample_rows, **others) == config:
+            return blended
+        shapes = self.shapes() if blended or not config.depth else self.shapes()[:1]
+        if self.is_large and config.alpha >= 0.5:
+            # A teacher's labels hold little noise, so a tree needs fewer rows, and half as many trees do as well.
+            shapes = tuple(replace(shape, rate=2 * shape.rate, window_rows=200_000) for shape in shapes)
+        synthetic = 0
+        if config.alpha and self.trains(omissions.SYNTHETIC_ROWS) and not self.has_folds:
+            synthetic = min(self.table.train_rows, 100_000)
+        tuning = self.descent(config, _TUNING_STEPS, self.table.train_rows + synthetic)
+        return Distillation(
+            config,
+            tuple(_shape_as_set(config, shape) for shape in shapes),
+            None if omissions.TUNING in self.left_out else tuning,
+            synthetic,
+            swapped_share=0.1,
+        )
+
+    def updated_student(self, config: settings.Student, earlier: EarlierShape) -> Distillation:
+        """It follows the earlier model and the new labels in proportion to the rows behind each."""
+        config = replace(config, alpha=earlier.rows / (earlier.rows + self.table.train_rows))
+        room = min(max(earlier.trees // 10, 10), (config.trees or _MOST_TREES) - earlier.trees)
+        more = replace(self.shapes()[0], depth=earlier.depth, most_trees=room, rate=0.3)
+        return Distillation(config, (more,) if room > 0 else (), self.descent(config, _TUNING_STEPS // 4))
+
+    def students(self, teaching: Teaching | None) -> tuple[Distillation, ...]:
+        if not self.given.models.student:
+            return ()
+        config = configuration.student(self.given)
+        if self.earlier:
+            return (self.updated_student(config, self.earlier),)
+        configs = [config]
+        if config.undistilled and config.alpha and (teaching or self.given.columns.teacher):
+            # The refit is the distilled student, so beside it one model is enough to stand for it on validation rows.
+            configs = [*([] if self.has_folds else configs), replace(config, alpha=0)]
+        return tuple(self.new_student(each, teaching) for each in configs)
+
+    def refit(self) -> Distillation | None:
+        if not self.has_folds:
+            return None
+        config, rows = configuration.student(self.given), self.table.learned_rows
+        synthetic = 20_000 if rows <= _TINY_ROWS else 10_000
+        # A teacher's scores hold no noise, so they take the shape for clean labels, with long steps.
+        shape = _shape_as_set(config, replace(self.shapes()[1], depth=4, most_trees=150, rate=0.2))
+        tuning = self.descent(config, int(0.4 * _TUNING_STEPS), rows + synthetic)
+        return Distillation(config, (shape,), tuning, synthetic, swapped_share=0.2, stopping_rows=3000)
+
+    def pair_search(self) -> PairSearch | None:
+        if not self.has_pairs:
+            return None
+        in_time = max(_PAIRED_ROWS_A_SECOND * self.seconds * omissions.pair_time_share(self.table), _HURRIED_ROWS)
+        # A row takes room for each output.
+        counted, fitted = (int(min(rows, in_time)) // self.table.outputs for rows in (4_000_000, 200_000))
+        # If not even the training rows are all counted, a few more would add nothing.
+        has_room = counted >= self.table.train_rows
+        return PairSearch(
+            counted,
+            fitted,
+            tries_weak_pairs=self.table.id_columns >= 2,
+            recounts=self.given.student.refit and has_room and not self.earlier,
+        )
+
+    def timetable(self, teaching: Teaching | None) -> Timetable:
+        if not self.given.time_budget:
+            return Timetable()
+        machine, weights = self.machine, dict[str, float]()
+        if teaching:
+            weights = {"blend start": 0.4 if teaching.trees else 0.0, "networks": 0.65, "blend tuning": 0.15}
+            weights["folds"] = sum(weights.values()) * (teaching.folds - 1)
+        for_pairs = omissions.pair_time_share(self.table) if self.has_pairs else 0.0
+        for_start = 0.9 if omissions.TUNING in self.left_out else 0.45
+        weights |= {"start": (1 - for_pairs) * for_start, "tuning": (1 - for_pairs) * (0.9 - for_start)}
+        # Work that has begun by its deadline is finished, so some time is left to no step.
+        weights |= {"pairs": 0.7 * for_pairs, "slack": 0.1 * (1 - for_pairs) + 0.3 * for_pairs}
+        forest = costs.forest(self.table, machine, self.given.forest.trees) if self.given.models.first else 0.0
+        return Timetable(machine.now + forest, machine.now + self.seconds, weights)
+
+
+def _pipeline(given: Settings, earlier: EarlierShape | None, left_out: Omissions) -> str:
+    if earlier:
+        return f"{earlier.network}-dgbdt" if earlier.network else "dgbdt"
+    first, teacher, _ = given.models
+    first = None if omissions.FOREST in left_out else first
+    teacher = None if omissions.TEACHER in left_out else teacher
+    return str(given.models._replace(first=first, teacher=teacher))
+
+
+def make_plan(
+    given: Settings, table: TableShape, machine: Machine, earlier: EarlierShape | None = None
+) -> TrainingPlan:
+    left_out = omissions.omissions(given, table, machine, earlier)
+    given = replace(given, pipeline=_pipeline(given, earlier, left_out))
+    planner = _Planner(given, table, machine, earlier, left_out)
+    teaching = planner.teaching()
+    plan = TrainingPlan(
+        pipeline=given.pipeline,
+        network=planner.network(),
+        teacher=teaching,
+        boosted_rows=planner.boosted_rows(),
+        students=planner.students(teaching),
+        refit=planner.refit(),
+        pairs=planner.pair_search(),
+        catches_up=omissions.CATCHING_UP not in left_out,
+        report=given.report and omissions.REPORT not in left_out,
+        timetable=planner.timetable(teaching),
+        steps=(),
+        left_out=tuple(left_out.values()),
+    )
+    return replace(plan, steps=wording.steps(plan, given, table, earlier))
