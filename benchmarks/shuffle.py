@@ -11,7 +11,7 @@ from tnt.runtime import shuffle
 from tnt.spark.engine import SparkEngine
 from tnt.spark.session import session
 
-BATCHES, ROWS, COLUMNS = 32, 32_768, 40
+BATCHES, ROWS, COLUMNS = 16, 32_768, 40
 
 
 def batch(number):

@@ -7,7 +7,7 @@ from typing import Any
 from tnt import api, settings
 from tnt.data.files import Files
 from tnt.errors import InputError, InputWarning, shown
-from tnt.features.values import bind_all, tidy
+from tnt.features.values import bind_all, loose_name
 from tnt.model.file_rows import FileRows
 from tnt.model.model import Model
 
@@ -42,10 +42,10 @@ def _absent_keys(model: Model, files: Files) -> list[str]:
     """JSON writers leave out the keys of missing values, so a few rows may lack a column that training often lacked."""
     if files.format != "json" or model.parts.featurizer:
         return []
-    present, absent = {tidy(name).casefold() for name in files.schema.names}, []
+    present, absent = {loose_name(name) for name in files.schema.names}, []
     for column, about in zip(model.parts.encoder.columns, model.parts.summary["columns"], strict=True):
         was_missing = about["shares"][0 if column.kind == "category" else -1] > 0 or column.is_bag
-        if was_missing and present and tidy(column.name).casefold() not in present:
+        if was_missing and present and loose_name(column.name) not in present:
             absent.append(column.name)
             text = f"No object in {files.paths[0]} has the key {shown(column.name)}, which is read as missing."
             warnings.warn(text, InputWarning, stacklevel=1)

@@ -1,7 +1,12 @@
-"""Cutting CSV text into blocks of whole rows for Arrow to parse.
+"""Cutting CSV text into blocks of whole rows, with their quotes checked and spelled as Arrow expects them.
 
-Arrow takes an unclosed quote for the start of a cell that runs over many lines, and it does not count lines. So the
-quotes are checked here, and each block knows the line on which it starts.
+Arrow parses every cell, but by itself it would misread these without a word, and its errors name no line:
+
+- `"a` with no closing quote takes in all the rows below it.
+- `1, "a"` keeps the quotes, because of the space before them.
+- `"a\\"b"`, as Spark writes it, needs an escape character, which then turns an unquoted `C:\\tmp` into `C:tmp`.
+
+Python's own reader has the last fault too, and pandas fills a row that is too short with missing values.
 """
 
 import math
@@ -13,13 +18,15 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tnt.data.escapes import Unescaper, last_line_end
 from tnt.errors import InputError
 
 MAX_ROW_BYTES = 16 * 2**20
 # A block has this many bytes for each so many columns, since every column of every block has a cost of its own.
 _BLOCK_BYTES, _BLOCK_COLUMNS = 4 * 2**20, 500
-_QUOTED_CELL = re.compile(rb'"(?:[^"]++|"")*+"')
+_SPARKS_NAME = re.compile(r"/part-\d+-[^/]*[.-]c\d{3}\.csv[^/]*$")
+# A quoted cell up to its closing quote. Usually a quote in it is doubled. Spark writes \" for one, and \\ for \.
+_READINGS = {"usual": r'"(?:[^"]++|"")*+', "escaped": r'"(?:[^"\\]++|\\["\\])*+'}
+_ESCAPE = re.compile(rb'\\(["\\])')
 
 
 def count_lines(text: bytes, stop: int | None = None) -> int:
@@ -28,87 +35,101 @@ def count_lines(text: bytes, stop: int | None = None) -> int:
     return feeds + text.count(b"\r", 0, stop) - text.count(b"\r\n", 0, stop) if b"\r" in text else feeds
 
 
+def line_start(text: bytes, place: int) -> int:
+    return 1 + max(text.rfind(b"\n", 0, place), text.rfind(b"\r", 0, place))
+
+
 @dataclass(frozen=True)
 class Block:
-    text: bytes
+    text: bytes  # For Arrow.
+    source: bytes  # The same lines as the file has them.
     first_line: int
-    long_cells: list[tuple[int, int]]  # Where each quoted cell that holds a line break starts and ends.
+    long_cells: list[tuple[int, int]]  # Where in `source` each quoted cell that holds a line break starts and ends.
 
     def line_at(self, place: int) -> int:
-        return self.first_line + count_lines(self.text, place)
+        """`place` is in `source`."""
+        return self.first_line + count_lines(self.source, place)
 
     def line_of(self, row: bytes) -> int:
-        """The first line that the regular expression `row` matches from end to end."""
+        """The first line of `text` that the regular expression `row` matches from end to end."""
         found = re.search(rb"(?<![^\r\n])(?:%b)(?![^\r\n])" % row, self.text)
-        return self.line_at(found.start() if found else 0)
+        return self.first_line + count_lines(self.text, found.start() if found else 0)
 
 
 class Cutter:
+    """A quote opens a cell only at the cell's start. Elsewhere it is text, as in `5" pipe`.
+
+    A cell that has only one reading is read in that way. Of the others, such as "a,\\\\b", the escaped reading is taken
+    in a file that has Spark's kind of name or has shown a need for it, and the usual one elsewhere.
+    """
+
     def __init__(self, path: str, separator: bytes) -> None:
-        self._path, ends = path, rb"\x%02x\r\n" % separator[0]
-        self._unescaped = Unescaper(path, separator)
-        # A quote opens a cell only at the cell's start. Elsewhere it is text, as in `5" pipe`.
-        self._within_lines = re.compile(rb'(?:(?:(?<=[^%b])"++|"(?:[^"\r\n]++|"")*+")[^"]*+)*+' % ends)
-        # The same test for a whole block, in RE2's terms. It is several times as fast, but cannot say where it fails.
-        cell = f'("[^"\\r\\n]*")*([^"{ends.decode()}][^{ends.decode()}]*)?'
-        self._all_within_lines = f"^{cell}([{ends.decode()}]{cell})*$"
-        self._cell_end = re.compile(rb" *(?:[%b]|\Z)" % ends)
-        self._padded_quote = re.compile(rb'(?<![^%b]) *+("(?:[^"]++|"")*+"?)' % ends)
-        self._padding = None if separator == b" " else re.compile(rb'(?<![^%b]) +"' % ends)
+        self._path, self._is_escaped = path, bool(_SPARKS_NAME.search(path))
+        self._ends = ends = rf"\x{separator[0]:02x}\r\n"
+        self._padding = "" if separator == b" " else " *"
+        # A plain cell, with the separator or line break after it, is one that Arrow reads rightly as it is.
+        quoted, unquoted = rf'(?:"[^"\r\n\\]*")+(?:[^"{ends}][^{ends}]*)?', f'{self._padding}(?:[^" {ends}][^{ends}]*)?'
+        self._plain_cell = f"(?:(?:{quoted}|{unquoted})[{ends}])"
 
     def blocks(self, stream: BinaryIO, first_line: int, columns: int = 1) -> Iterator[Block]:
-        start = b""  # Of a row whose end has not been read yet.
-        while True:
-            more = stream.read(_BLOCK_BYTES * math.ceil(columns / _BLOCK_COLUMNS))
-            text, rest = self._unescaped(start + more, is_last=not more)
-            text = self._unpadded(text)
-            block = self._whole_rows(Block(text, first_line, []), is_last=not more)
-            start, first_line = text[len(block.text) :] + rest, block.line_at(len(block.text))
-            if len(start) > MAX_ROW_BYTES:
+        rest = b""  # The start of a row whose end has not been read yet.
+        while more := stream.read(_BLOCK_BYTES * math.ceil(columns / _BLOCK_COLUMNS)):
+            text = rest + more
+            # A carriage return at the very end may be the first half of a line break.
+            stop = line_start(text, len(text) - text.endswith(b"\r"))
+            block = self._whole_rows(text[:stop], first_line, is_last=False)
+            rest, first_line = text[len(block.source) :], block.line_at(len(block.source))
+            if len(rest) > MAX_ROW_BYTES:
                 raise InputError(
                     f"The row on line {first_line} of {self._path} is longer than the limit of "
                     f"{MAX_ROW_BYTES // 2**20} MB. Shorten its cells, or close the quote that it leaves open."
                 )
             if block.text:
                 yield block
-            if not more:
-                return
+        if rest:
+            yield self._whole_rows(rest + b"\n", first_line, is_last=True)
 
-    def _unpadded(self, text: bytes) -> bytes:
-        """Without spaces before a cell's opening quote, after which Arrow would take that quote for text."""
-        if b' "' in text and self._padding and self._padding.search(text):
-            return self._padded_quote.sub(rb"\1", text)
-        return text
+    def _other_cells(self, text: bytes, is_last: bool) -> list[re.Match[bytes]]:
+        """The cells that are not plain. The name of a match's last group says how its cell reads.
 
-    def _whole_rows(self, block: Block, is_last: bool) -> Block:
-        text, long_cells = block.text, []
-        stop = len(text) if is_last else last_line_end(text, len(text))
-        if b'"' not in text or self._is_within_lines(text, stop):
-            return Block(text[:stop], block.first_line, [])
-        stop = self._next_long_cell(text, 0)
-        while stop < len(text):
-            cell = _QUOTED_CELL.match(text, stop)
-            if not is_last and (cell is None or cell.end() == len(text)):
-                break  # The rest of this cell is still to be read.
-            if cell is None or not self._cell_end.match(text, cell.end()):
+        Unless the text `is_last`, the rest of the file may yet close a cell, which then matches to the text's end.
+        """
+        # RE2 cannot say where it fails, but takes a fraction of the time of Python's search below.
+        if b'"' not in text or pc.match_substring_regex(pa.scalar(text), f"^{self._plain_cell}*$").as_py():
+            return []
+        close = f'"(?= *[{self._ends}])' + ("" if is_last else r"|\Z")
+        order = reversed(_READINGS) if self._is_escaped else _READINGS
+        choices = [f"(?P<{name}>{_READINGS[name]}(?:{close}))" for name in order]
+        # Text after the closing quote is harmless, as long as the cell stays within its line.
+        choices += [r'(?P<followed>"(?:[^"\r\n]++|"")*+")', '(?P<unclosed>")']
+        cell = f"(?P<padding>{self._padding})(?:{'|'.join(choices)})[^{self._ends}]*[{self._ends}]?"
+        return [each for each in re.finditer(rf"{self._plain_cell}*+(?:{cell}|\Z)".encode(), text) if each.lastgroup]
+
+    def _whole_rows(self, text: bytes, first_line: int, is_last: bool) -> Block:
+        """`text` starts with a row and ends with a line break. If that lies inside a cell, the cell's row must wait."""
+        cells, stop = self._other_cells(text, is_last), len(text)
+        while cells and cells[-1].end(cells[-1].lastgroup or 0) >= stop:
+            stop = line_start(text, cells.pop().start("padding"))
+        if not self._is_escaped and b'\\"' in text and any(cell["escaped"] or cell["unclosed"] for cell in cells):
+            self._is_escaped = True
+            return self._whole_rows(text, first_line, is_last)
+        pieces, done, long_cells = [], 0, []
+        for cell in cells:
+            start, end = cell.span(cell.lastgroup or 0)
+            if cell["unclosed"]:
                 raise InputError(
-                    f"Line {block.line_at(stop)} of {self._path} opens a quote that is not closed, so the rows after "
-                    'it would become one cell. Remove that quote, or write it as "" inside a quoted cell.'
+                    f"Line {first_line + count_lines(text, start)} of {self._path} opens a quote that is not closed, "
+                    "so the rows after it would become one cell. "
+                    'Remove that quote, or write it as "" inside a quoted cell.'
                 )
-            long_cells.append(cell.span())
-            stop = self._next_long_cell(text, cell.end())
-        if is_last:
-            return Block(text, block.first_line, long_cells)
-        end = last_line_end(text, stop)
-        while long_cells and end < long_cells[-1][1]:  # That line break lies inside a cell.
-            end = last_line_end(text, long_cells.pop()[0])
-        return Block(text[:end], block.first_line, long_cells)
+            quoted = text[start:end]
+            if b"\n" in quoted or b"\r" in quoted:
+                long_cells.append((start, end))
+            pieces += [text[done : cell.start("padding")], _doubled(quoted) if cell["escaped"] else quoted]
+            done = end
+        return Block(b"".join([*pieces, text[done:stop]]), text[:stop], first_line, long_cells)
 
-    def _is_within_lines(self, text: bytes, stop: int) -> bool:
-        return bool(pc.match_substring_regex(pa.scalar(text[:stop], pa.binary()), self._all_within_lines).as_py())
 
-    def _next_long_cell(self, text: bytes, start: int) -> int:
-        """The place of the next quote that is not closed on its own line, or the end of the text."""
-        first = text.find(b'"', start)
-        skipped = self._within_lines.match(text, first) if first >= 0 else None
-        return skipped.end() if skipped else len(text)
+def _doubled(escaped: bytes) -> bytes:
+    """A quoted cell of Spark's in the usual spelling."""
+    return _ESCAPE.sub(lambda found: found[1].replace(b'"', b'""'), escaped)

@@ -18,7 +18,7 @@ import pyarrow.csv
 
 from tnt import settings
 from tnt.data import layouts
-from tnt.data.csv_blocks import MAX_ROW_BYTES, Block, Cutter, count_lines
+from tnt.data.csv_blocks import MAX_ROW_BYTES, Block, Cutter, count_lines, line_start
 from tnt.errors import InputError, InputWarning
 from tnt.runtime import storage
 
@@ -50,7 +50,7 @@ def open_text(path: str, encoding: str) -> Any:
     return pa.transcoding_input_stream(system.open_input_stream(inner, compression=codec), encoding, "utf-8")
 
 
-def _parse(text: bytes, separator: str, width: int, on_ragged: Any = None) -> pa.Table:
+def _parse(text: bytes, separator: str, width: int, on_ragged: Any) -> pa.Table:
     places = [str(i) for i in range(width)]
     return pyarrow.csv.read_csv(
         pa.py_buffer(text),
@@ -61,7 +61,10 @@ def _parse(text: bytes, separator: str, width: int, on_ragged: Any = None) -> pa
 
 
 def _header(lines: list[bytes], separator: bytes) -> tuple[float, int]:
-    """How well a separator fits the first lines, and which of them is then the header."""
+    """How well a separator fits the first lines, and which of them is then the header.
+
+    Python's `csv.Sniffer` gives up on a table below a title, and knows of no header but on the first line.
+    """
     rows = [line.split(separator) for line in lines]
     filled = [sum(bool(cell.strip(b' \t"')) for cell in cells) for cells in rows]
     widths = [len(cells) for cells, count in zip(rows, filled, strict=True) if count]
@@ -76,64 +79,65 @@ def _header(lines: list[bytes], separator: bytes) -> tuple[float, int]:
     return (alike - 2 * ragged if width > 1 else -2 * len(lines) - (separator != b",")), at
 
 
-def find_layout(path: str, config: settings.Input) -> Layout:
-    with open_text(path, config.encoding) as stream:
+def _head(path: str, encoding: str) -> tuple[bytes, list[int], list[bytes]]:
+    """A file's first bytes, the place in them where each of its first lines starts or the last ends, and those lines.
+
+    In the lines, quoted cells are blanked out, so that the separators and line breaks in them do not count.
+    """
+    with open_text(path, encoding) as stream:
         head = stream.read(_HEAD_BYTES)
         # A wide table needs more, or its header would be all there is to go by.
         while count_lines(head) < 20 and len(head) < 64 * _HEAD_BYTES and (more := stream.read(len(head))):
             head += more
         is_whole = not stream.read(1)
     codecs.getincrementaldecoder("utf-8")().decode(head)  # This raises for another encoding, before any name is used.
-    # Quoted cells are blanked out, so that the separators and line breaks in them do not count.
-    outline = _QUOTED_CELL.sub(lambda cell: b"x" * len(cell[0]), head.replace(codecs.BOM_UTF8, b"   ", 1))
-    lines = outline.splitlines(keepends=True)
+    mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+    lines = _QUOTED_CELL.sub(lambda cell: b"x" * len(cell[0]), head[mark:]).splitlines(keepends=True)
     lines = (lines if is_whole else lines[:-1] or lines)[:_HEAD_LINES]
-    bare = [line.rstrip(b"\r\n") for line in lines]
+    return head, list(itertools.accumulate(map(len, lines), initial=mark)), [line.rstrip(b"\r\n") for line in lines]
+
+
+def find_layout(path: str, config: settings.Input) -> Layout:
+    head, starts, lines = _head(path, config.encoding)
     choices = [config.separator.encode()] if config.separator else _SEPARATORS
-    separator = max(choices, key=lambda each: _header(bare, each)[0])
-    fit, at = _header(bare, separator)
+    separator = max(choices, key=lambda each: _header(lines, each)[0])
+    fit, at = _header(lines, separator)
     if fit == -np.inf:
         raise InputError(f"{path} is empty.")
-    if advice := layouts.other_format(bare, bool(config.separator) or separator in bare[at]):
+    if advice := layouts.other_format(lines, bool(config.separator) or separator in lines[at]):
         raise InputError(f"{path} {advice}")
     if config.header is False:  # A row may have few cells filled, and only a line of another width is a title.
-        at = next(
-            i for i, line in enumerate(bare) if line.count(separator) == bare[at].count(separator) and line.strip()
-        )
-    start, stop = sum(map(len, lines[:at])), sum(map(len, lines[: at + 1]))
-    line = count_lines(head, start) + 1
-    text = head[start:stop].removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n") + b"\n"
-    [header] = Cutter(path, separator).blocks(io.BytesIO(text), line)
-    names, notes = _names(header.text, separator.decode()), []
-    below = b"".join(bare[at + 1 : at + 2]).split(separator)
+        width = lines[at].count(separator)
+        at = next(i for i, line in enumerate(lines) if line.count(separator) == width and line.strip())
+    line, notes = count_lines(head, starts[at]) + 1, []
+    names = _names(path, head[starts[at] : starts[at + 1]], separator, line)
+
+    first_row, below = at + 1, b"".join(lines[at + 1 : at + 2]).split(separator)
+    if config.header is False:
+        names, first_row = [f"column_{i + 1}" for i in range(len(names))], at
     # A database's client underlines the names. One dash in each cell would be a row of missing values.
     if config.header is not False and all(re.fullmatch(rb' *"?[-+]{2,}"? *', cell) for cell in below):
-        stop += len(lines[at + 1])
+        first_row += 1
     elif any(b"-" in cell for cell in below) and not b"".join(below).strip(b' \t"-'):
-        notes.append(f"Line {count_lines(head, stop) + 1} of {path} holds only dashes. If it is no row, remove it.")
-    if config.header is False:
-        names, stop = [f"column_{i + 1}" for i in range(len(names))], start or 3 * head.startswith(codecs.BOM_UTF8)
-    elif config.header is None:
-        rows = _parse(head[stop : sum(map(len, lines))] + b"\n", separator.decode(), len(names), lambda _: "skip")
+        dashed = count_lines(head, starts[at + 1]) + 1
+        notes.append(f"Line {dashed} of {path} holds only dashes. If it is no row, remove it.")
+    if config.header is None:
+        rows = _parse(head[starts[first_row] : starts[-1]] + b"\n", separator.decode(), len(names), lambda _: "skip")
         if layouts.is_data(names, [[cell.strip() for cell in row.values()] for row in rows.to_pylist()]):
             raise InputError(
                 f"{path} seems to have no header: line {line} looks like the rows below it. Set input.header=false to "
                 "call the columns column_1, column_2 and so on, or input.header=true if that line does name them."
             )
-    if any(each.strip(separator + b' \t"') for each in bare[:at]):
+    if any(each.strip(separator + b' \t"') for each in lines[:at]):
         notes.append(f"{path}: the table starts on line {line}; the lines above it are taken as a title.")
-    return Layout(names, separator.decode(), config.encoding, stop, notes)
+    return Layout(names, separator.decode(), config.encoding, starts[first_row], notes)
 
 
-def _names(header: bytes, separator: str) -> list[str]:
-    widths = [1]
-
-    def note_width(row: Any) -> str:
-        widths.append(row.actual_columns)
-        return "skip"
-
-    _parse(header, separator, 1, note_width)
-    return [column[0].as_py().strip() for column in _parse(header, separator, widths[-1]).columns]
+def _names(path: str, header: bytes, separator: bytes, line: int) -> list[str]:
+    text = b"".join(block.text for block in Cutter(path, separator).blocks(io.BytesIO(header), line))
+    options = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1)
+    table = pyarrow.csv.read_csv(pa.py_buffer(text), options, pyarrow.csv.ParseOptions(delimiter=separator.decode()))
+    return [name.strip() for name in table.column_names]
 
 
 def _rows(path: str, layout: Layout, block: Block) -> pa.Table:
@@ -159,10 +163,9 @@ def _rows(path: str, layout: Layout, block: Block) -> pa.Table:
 
 def _refuse_swallowed_rows(path: str, layout: Layout, block: Block, table: pa.Table) -> None:
     """Two stray quotes in one column make a well-formed cell of the rows between them. `table` is the block, parsed."""
-    separator, text, columns = layout.separator.encode(), block.text, list[list[str]]()
+    separator, text, columns = layout.separator.encode(), block.source, list[list[str]]()
     for start, stop in block.long_cells if len(layout.names) > 1 else ():
-        line_start = max(text.rfind(b"\n", 0, start), text.rfind(b"\r", 0, start)) + 1
-        before = _QUOTED_CELL.sub(b"x", text[line_start:start])
+        before = _QUOTED_CELL.sub(b"x", text[line_start(text, start) : start])
         after = _QUOTED_CELL.sub(b"x", _REST_OF_LINE.match(text, stop)[0])  # type: ignore[index]
         lines = [line.split(separator) for line in (before + text[start + 1 : stop - 1] + after).splitlines()]
         lines = [cells for cells in lines if any(cell.strip() for cell in cells)]

@@ -50,10 +50,8 @@ def _is_own_parquet(path: str) -> bool:
 def _is_own_csv(path: str) -> bool:
     if not storage.is_file(record_path(path)):
         return False
-    digest = hashlib.sha256()
     with storage.open_file(path) as stream:
-        while block := stream.read(2**22):
-            digest.update(block)
+        digest = hashlib.file_digest(stream, "sha256")
     return digest.hexdigest().encode() in storage.read(record_path(path)).split()
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from tnt import settings
 from tnt.data import delimited, json_lines, listing
 from tnt.errors import InputError, shown
-from tnt.features.values import blank_missing, tidy
+from tnt.features.values import blank_missing, loose_name
 from tnt.runtime import storage
 
 BATCH_ROWS = 32_768
@@ -29,10 +29,6 @@ def check_names(names: list[str]) -> None:
     for name, times in Counter(names).items():
         if times > 1:
             raise InputError(f"Column {shown(name)} appears {times} times in the data. Rename all but one.")
-
-
-def _loosely(name: str) -> str:
-    return tidy(name).casefold()
 
 
 def is_index(name: str) -> bool:
@@ -58,6 +54,47 @@ class Piece(NamedTuple):
     row_groups: list[int] | None = None
 
 
+class Contents(NamedTuple):
+    """What one file, or a folder of them, tells of itself before its rows are read."""
+
+    schema: pa.Schema
+    pieces: list[Piece]
+    rows: int = 0  # Only Parquet tells.
+    partial: frozenset[str] = frozenset()  # The columns that some of the files lack.
+
+
+def _parquet_contents(path: str, file: pq.ParquetFile) -> Contents:
+    footer, pieces, groups, cells = file.metadata, [], [], 0
+    for group in range(footer.num_row_groups):
+        groups.append(group)
+        cells += footer.row_group(group).num_rows * footer.num_columns
+        if cells >= _PIECE_CELLS or group == footer.num_row_groups - 1:
+            pieces.append(Piece(path, groups))
+            groups, cells = [], 0
+    return Contents(file.schema_arrow, pieces, footer.num_rows)
+
+
+def _joined(files: Iterable[Contents]) -> Contents:
+    """Each column is spelled as in the first file that has it, and has the first type that any file gives it."""
+    fields: dict[str, pa.Field] = {}
+    spellings, files_with, pieces, rows = dict[str, str](), Counter[str](), [], []
+    for file in files:
+        named = [each for each in file.schema if each.name]
+        check_names([each.name for each in named])
+        present = {each.name for each in named}
+        for each in named:
+            name = spellings.setdefault(loose_name(each.name), each.name)
+            # Two spellings in one file are two columns.
+            name = each.name if name in present or each.name in fields else name
+            files_with[name] += 1
+            if name not in fields or pa.types.is_null(fields[name].type):
+                fields[name] = each.with_name(name)
+        pieces += file.pieces
+        rows.append(file.rows)
+    partial = frozenset(name for name, count in files_with.items() if count < len(rows))
+    return Contents(pa.schema(fields.values()), pieces, sum(rows), partial)
+
+
 @dataclass(frozen=True)
 class Files:
     root: str
@@ -68,7 +105,7 @@ class Files:
     # For the text columns of a training table: what rewrites each to plain numbers or ISO dates.
     respellings: Mapping[str, Callable[[pa.Array], pa.Array]] = field(default_factory=dict)
     # It takes every file to find the columns. Kept here, they go along to each copy and each task.
-    found: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    found: list[Contents] = field(default_factory=list, compare=False, repr=False)
 
     @classmethod
     def find(cls, path: str, format: str | None, config: settings.Input) -> "Files":
@@ -105,45 +142,33 @@ class Files:
         pairs = re.findall(r"/([^/=]+)=([^/]*)(?=/)", path[len(self.root) :])
         return {unquote(k): None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
 
-    def _fields(self, path: str) -> list[pa.Field]:
+    def _own(self, path: str) -> Contents:
         if self.is_delimited:
-            return [pa.field(name, pa.large_string()) for name in self._layout(path).names]
+            return Contents(pa.schema([(name, pa.large_string()) for name in self._layout(path).names]), [Piece(path)])
         with self._reading(path):
             if self.format == "json":
-                return list(json_lines.schema(path, self.config.encoding))
+                return Contents(json_lines.schema(path, self.config.encoding), [Piece(path)])
             with storage.open_file(path) as stream:
                 if self.format == "parquet":
-                    return list(pq.ParquetFile(stream, coerce_int96_timestamp_unit="us").schema_arrow)
+                    return _parquet_contents(path, pq.ParquetFile(stream, coerce_int96_timestamp_unit="us"))
                 from pyarrow import orc
 
-                return list(orc.ORCFile(stream).schema)
+                return Contents(orc.ORCFile(stream).schema, [Piece(path)])
 
-    def _all_fields(self) -> list[pa.Field]:
-        """Each column as the first file that has it spells it, with the first type that any file gives it."""
-        fields: dict[str, pa.Field] = {}
-        spellings, files_with = dict[str, str](), Counter[str]()
-        with ThreadPoolExecutor(1 if self.format == "json" else _FILES_AT_ONCE) as pool:
-            for own in pool.map(self._fields, self.paths):
-                check_names(names := [each.name for each in own if each.name])
-                present = set(names)
-                for each in (each for each in own if each.name):
-                    name = spellings.setdefault(_loosely(each.name), each.name)
-                    # Two spellings in one file are two columns.
-                    name = each.name if name in present or each.name in fields else name
-                    files_with[name] += 1
-                    if name not in fields or pa.types.is_null(fields[name].type):
-                        fields[name] = each.with_name(name)
-        self.found["partial"] = {name for name, count in files_with.items() if count < len(self.paths)}
-        return list(fields.values())
+    @property
+    def _contents(self) -> Contents:
+        if not self.found:
+            with ThreadPoolExecutor(1 if self.format == "json" else _FILES_AT_ONCE) as pool:
+                files = _joined(pool.map(self._own, self.paths))
+            folders = [name for path in self.paths[:1] for name in self._partition(path)]
+            added = [pa.field(name, pa.large_string()) for name in folders if name not in files.schema.names]
+            self.found.append(files._replace(schema=pa.schema([*files.schema, *added])))
+        return self.found[0]
 
     @property
     def schema(self) -> pa.Schema:
         """The columns of all files, and then those of the folder names."""
-        if "schema" not in self.found:
-            fields = self._all_fields()
-            folders = [name for name in self._partition(self.paths[0]) if name not in {each.name for each in fields}]
-            self.found["schema"] = pa.schema(fields + [pa.field(name, pa.large_string()) for name in folders])
-        return self.found["schema"]
+        return self._contents.schema
 
     def is_untyped(self, name: str) -> bool:
         """Whether a column is text only because the place where it is stored has no other type."""
@@ -153,37 +178,18 @@ class Files:
     def notes(self) -> list[str]:
         notes = [*self.listing_notes, *(self._layout(self.paths[0]).notes if self.is_delimited else ())]
         # JSON writers leave out the keys of missing values, so there it is no news.
-        partial = [name for name in self.schema.names if name in self.found.get("partial", ())]
+        partial = [name for name in self.schema.names if name in self._contents.partial]
         if partial and self.format in ("parquet", "orc"):
             notes.append(f"Columns that only some files have are missing in the others: {shown(partial)}.")
         return notes
 
     def pieces(self) -> list[Piece]:
         """The table in order, cut up for tasks to share."""
-        if self.paths:
-            _ = self.schema  # Found here once, and not again by every task.
-        if self.format != "parquet":
-            return self.whole_files()
-        pieces = []
-        for path in self.paths:
-            with self._reading(path), storage.open_file(path) as stream:
-                metadata = pq.read_metadata(stream)
-            groups: list[int] = []
-            for group in range(metadata.num_row_groups):
-                groups.append(group)
-                cells = sum(metadata.row_group(each).num_rows for each in groups) * metadata.num_columns
-                if cells >= _PIECE_CELLS or group == metadata.num_row_groups - 1:
-                    pieces.append(Piece(path, groups))
-                    groups = []
-        return pieces
+        return self._contents.pieces
 
     def row_count(self) -> int:
         """Of Parquet files, from their footers."""
-        total = 0
-        for path in self.paths:
-            with self._reading(path), storage.open_file(path) as stream:
-                total += pq.read_metadata(stream).num_rows
-        return total
+        return self._contents.rows
 
     def whole_files(self) -> list[Piece]:
         return [Piece(path) for path in self.paths]
@@ -191,8 +197,8 @@ class Files:
     def _spellings(self, wanted: list[str], names: list[str]) -> dict[str, str]:
         """What a file with these names calls each of the wanted columns that it has."""
         own, known = set(names), set(self.schema.names)
-        others = {_loosely(name): name for name in names if name not in known}
-        found = {name: name if name in own else others.get(_loosely(name)) for name in wanted}
+        others = {loose_name(name): name for name in names if name not in known}
+        found = {name: name if name in own else others.get(loose_name(name)) for name in wanted}
         return {name: stored for name, stored in found.items() if stored is not None}
 
     def _stored(self, piece: Piece, wanted: list[str], empty_rows: bool) -> Iterator[pa.RecordBatch]:
@@ -209,7 +215,7 @@ class Files:
                     )
                 tables = delimited.read(piece.path, layout, [*own.values()], empty_rows)
             elif self.format == "json":
-                fields = {each.name: each for each in (self._fields(piece.path) if self.paths[1:] else self.schema)}
+                fields = {each.name: each for each in (self._own(piece.path) if self.paths[1:] else self).schema}
                 own = self._spellings(wanted, [*fields])
                 asked = [fields[name] for name in own.values()] or [pa.field(wanted[0], pa.null())]
                 tables = json_lines.read(piece.path, self.config.encoding, asked)

@@ -1,7 +1,8 @@
 """JSON with one object a line, read in batches.
 
 Arrow's reader makes a column of every key at every depth, which for a map with ever new keys takes quadratic memory.
-It also rounds integers that int64 cannot hold. So lines are decoded one by one, and only the wanted values are kept.
+It rounds an id of 2**63 + 1 to a float, turns text such as "2023-06-02" into a time, and refuses a "?" among numbers.
+So Python's `json` decodes the lines one by one, and only the wanted values are kept.
 """
 
 import codecs

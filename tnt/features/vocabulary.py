@@ -1,4 +1,7 @@
-"""Category values of every column in one hash table."""
+"""Category values of every column in one hash table.
+
+Arrow's `index_in` builds its table anew for each call, and cannot be called from a kernel, as scoring one row needs.
+"""
 
 import numpy as np
 import pyarrow as pa

@@ -12,7 +12,7 @@ from tnt.features.columns import Column
 from tnt.features.encoder import Rows
 from tnt.features.hashing import hash_rows
 from tnt.features.spelling.applying import Speller
-from tnt.features.values import blank_missing, canonical, tidy
+from tnt.features.values import blank_missing, canonical, loose_name
 from tnt.glassbox.points import Scale
 from tnt.model.parts import Parts
 from tnt.tasks.metrics import Tally
@@ -28,10 +28,10 @@ def truth_columns(parts: Parts, roles: dict[str, str | None], available: list[st
     """The columns that measuring reads, by role. Training's weights count if the rows have them."""
     if parts.preprocessor.spans_rows:
         raise InputError("Measuring needs one example a row. To measure a model of sequences, train it with --test.")
-    target, present = parts.target, {tidy(name).casefold() for name in available}
+    target, present = parts.target, {loose_name(name) for name in available}
     is_spelled = not (target.classes and parts.is_labelled) or target.reading.decimal is not None
     found = {"label": Column(target.name, "number" if is_spelled else "category", reading=target.reading)}
-    if (weight := roles.get("weight")) and tidy(weight).casefold() in present:
+    if (weight := roles.get("weight")) and loose_name(weight) in present:
         found["weight"] = Column(weight, "number")
     if parts.task.has_queries:
         found["query"] = Column(roles.get("query") or "query", "category")

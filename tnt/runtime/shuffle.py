@@ -2,6 +2,9 @@
 
 Cutting every batch into every bucket takes batches x buckets messages, and both grow with the rows. So with many
 buckets, rows first go to a group of buckets, and from there to their own.
+
+Rows travel as packed Arrow tables. Spark's shuffle of single rows takes 1.5 times as long for 8 buckets and 1.2 times
+for 512, and as long as two hops (benchmarks/shuffle.py). It also lacks types that shards use, such as uint64.
 """
 
 import math
@@ -24,8 +27,9 @@ MOST_IN_ONE_HOP = 512
 
 def _pack(table: pa.Table) -> bytes:
     """A table as one value for `reduce_by_key`, which spares Spark the work of turning columns into rows."""
-    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", -1), use_threads=False)
-    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+    # Arrow's own option compresses each buffer apart, which for 64 rows takes three times as long and twice the room.
+    sink = pa.BufferOutputStream()
+    with pa.CompressedOutputStream(sink, "lz4") as stream, pa.ipc.new_stream(stream, table.schema) as writer:
         writer.write_table(table)
     return bytes(sink.getvalue())
 
@@ -39,7 +43,8 @@ def _pack_by_key(table: pa.Table, keys: np.ndarray) -> Iterator[tuple[int, bytes
 
 
 def _unpack(values: Iterable[bytes]) -> pa.Table:
-    return pa.concat_tables(pa.ipc.open_stream(value).read_all() for value in values)
+    streams = (pa.CompressedInputStream(pa.BufferReader(value), "lz4") for value in values)
+    return pa.concat_tables(pa.ipc.open_stream(stream).read_all() for stream in streams)
 
 
 def _gathered(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:

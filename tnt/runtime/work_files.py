@@ -1,7 +1,8 @@
 """Values in the work folder, as JSON and arrays in one safetensors file.
 
 On a cluster that folder is shared storage, so reading a file of it must not run code, as unpickling would. An object
-comes back by having its fields set, and only TNT's own classes can be named.
+comes back by having its fields set, and only TNT's own classes can be named. An unpickler that is held to
+those classes could still call them, and some import a module that they are given.
 """
 
 import dataclasses

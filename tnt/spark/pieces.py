@@ -7,15 +7,15 @@ caller's settings are not ours to change, so the rows are kept small instead.
 import itertools
 from collections.abc import Iterable, Iterator
 
-import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import SparkSession
 
 from tnt.spark.cluster import setting
 
-SCHEMA = "key long, message long, piece int, value binary"
+SCHEMA = "key long, message long, piece long, value binary"
 _BATCH_BYTES, _SMALLEST_PIECE = 2**28, 2**12
+_SENT_AT_ONCE = 2**22  # Bytes. Each batch that Spark is handed has a cost of its own, so small messages share one.
 
 
 def size_for(spark: SparkSession) -> int:
@@ -27,13 +27,21 @@ def cut(messages: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatc
     """Each of `messages` is one row of a key and a value."""
     context = TaskContext.get()
     assert context is not None
+    rows, waiting = [], 0
     for number, message in enumerate(messages, context.partitionId() << 32):
-        value = message["value"][0].as_buffer()
-        ends = np.append(np.arange(0, max(value.size, 1), size), value.size).astype(np.int32)
-        values = pa.Array.from_buffers(pa.binary(), len(ends) - 1, [None, pa.py_buffer(ends), value])
-        keys, numbers = (np.full(len(values), each, np.int64) for each in (message["key"][0].as_py(), number))
-        columns = keys, numbers, np.arange(len(values), dtype=np.int32), values
-        yield pa.record_batch(list(columns), ["key", "message", "piece", "value"])
+        key, value = message["key"][0].as_py(), message["value"][0].as_py()
+        starts = range(0, max(len(value), 1), size)
+        rows += [(key, number, piece, value[start : start + size]) for piece, start in enumerate(starts)]
+        waiting += len(value)
+        if waiting >= _SENT_AT_ONCE:
+            yield _batch(rows)
+            rows, waiting = [], 0
+    if rows:
+        yield _batch(rows)
+
+
+def _batch(rows: list[tuple[int, int, int, bytes]]) -> pa.RecordBatch:
+    return pa.record_batch(list(map(pa.array, zip(*rows, strict=True))), ["key", "message", "piece", "value"])
 
 
 def joined(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, bytes]]:

@@ -14,39 +14,28 @@ from tnt.training.tables import summed_by_id
 
 # Keyed by the position of a dense parameter, such as "dense 3", or of a big table, such as "table 0".
 Gradients = dict[str, torch.Tensor]
-_MOMENTS = "step", "exp_avg", "exp_avg_sq"
-_ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
 
 class DenseAdam:
-    """torch's fused Adam, without `torch.optim.Adam`, whose first use spends two seconds on importing the compiler.
+    """torch's fused Adam for one group of parameters.
 
-    A saved state has that class's layout.
+    The class `torch.optim.Adam` calls the same function, but its first use takes 1.5 s to import torch's compiler.
     """
 
-    def __init__(self, groups: list[dict[str, Any]]) -> None:
-        self.groups = groups
-        self.parameters = [parameter for group in groups for parameter in group["params"]]
-        self.moments = {
-            each: {"step": each.new_zeros(()), "exp_avg": torch.zeros_like(each), "exp_avg_sq": torch.zeros_like(each)}
-            for each in self.parameters
-        }
+    def __init__(self, group: dict[str, Any]) -> None:
+        self.parameters, self.rate, self.decay = group["params"], group["lr"], group.get("weight_decay", 0)
+        # For each parameter: the mean of its gradient, the mean of the gradient's square, and its count of steps.
+        self.moments = [
+            (torch.zeros_like(each), torch.zeros_like(each), each.new_zeros(())) for each in self.parameters
+        ]
 
     def apply(self, gradients: dict[torch.Tensor, torch.Tensor]) -> None:
-        for group in self.groups:
-            used = [each for each in group["params"] if each in gradients]
-            steps, means, squares = ([self.moments[each][name] for each in used] for name in _MOMENTS)
-            rates = {"lr": group["lr"], "weight_decay": group.get("weight_decay", 0), **_ADAM}
-            adam(used, [gradients[each] for each in used], means, squares, [], steps, fused=True, **rates)
-
-    def state(self) -> dict[str, Any]:
-        rates = [{"lr": group["lr"]} for group in self.groups]
-        return {"state": dict(enumerate(self.moments.values())), "param_groups": rates}
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self.moments |= {self.parameters[i]: saved for i, saved in state["state"].items()}
-        for group, saved in zip(self.groups, state["param_groups"], strict=True):
-            group["lr"] = saved["lr"]
+        used = [i for i, each in enumerate(self.parameters) if each in gradients]
+        weights = [self.parameters[i] for i in used]
+        means, squares, steps = ([self.moments[i][part] for i in used] for part in range(3))
+        slopes = [gradients[each] for each in weights]
+        adam(weights, slopes, means, squares, [], steps, fused=True, lr=self.rate, weight_decay=self.decay, **_ADAM)
 
 
 @fast_kernel
@@ -65,7 +54,11 @@ def _step_rows(
 
 
 class RowAdam:
-    """Adam on only those rows of a big table that a step touched, weight decay included."""
+    """Adam on only those rows of a big table that a step touched, weight decay included.
+
+    On a CPU, a step on 20,000 rows takes 1.0 ms. `torch.optim.SparseAdam`, which has no weight decay, takes 12 ms, and
+    the operations that a GPU uses below take 3.3 ms.
+    """
 
     def __init__(self, group: dict[str, Any]) -> None:
         self.table, self.rate, self.decay = group["params"][0], group["lr"], group.get("weight_decay", 0)
@@ -97,6 +90,7 @@ class DistributedAdam:
     """Every worker applies the same summed gradients, so their weights stay identical.
 
     Big tables are left out of the running average, so that a step's cost does not grow with the vocabulary.
+    `torch.optim.swa_utils.AveragedModel` would copy them, and average them whole.
     """
 
     def __init__(self, learner: Learner, process_group: ProcessGroup, memory_steps: float) -> None:
@@ -108,8 +102,9 @@ class DistributedAdam:
         dense, sparse = (
             [group for group in groups if (group["params"][0] in big) == wanted] for wanted in (False, True)
         )
-        self.adam, self.tables = DenseAdam(dense), list(map(RowAdam, sparse))
-        self.dense = self.adam.parameters
+        self.groups, self.tables = list(map(DenseAdam, dense)), list(map(RowAdam, sparse))
+        self._adams: list[DenseAdam | RowAdam] = [*self.groups, *self.tables]
+        self.dense = [parameter for group in self.groups for parameter in group.parameters]
         self.average = [parameter.detach().clone() for parameter in self.dense]
 
     def take_gradients(self) -> Gradients:
@@ -134,9 +129,9 @@ class DistributedAdam:
         self._number += 1
         for i, table in enumerate(self.tables):
             table.apply(gradients[f"table {i}"], self._number)
-        self.adam.apply(
-            {each: gradients[name] for i, each in enumerate(self.dense) if (name := f"dense {i}") in gradients}
-        )
+        dense = {each: gradients[name] for i, each in enumerate(self.dense) if (name := f"dense {i}") in gradients}
+        for group in self.groups:
+            group.apply(dense)
         # The memory is short at first, so that the untrained weights are soon forgotten.
         share = (1 / (1 + self._number / 3).clamp(max=self.memory_steps)).float()
         for average, parameter in zip(self.average, self.dense, strict=True):
@@ -148,17 +143,14 @@ class DistributedAdam:
             parameter.data, self.average[i] = self.average[i], parameter.data
 
     def slow_down(self, factor: float) -> None:
-        for group in self.adam.groups:
-            group["lr"] *= factor
-        for table in self.tables:
-            table.rate *= factor
+        for each in self._adams:
+            each.rate *= factor
 
     def state(self) -> dict[str, Any]:
-        tables = [(table.rate, table.moments) for table in self.tables]
-        return {"steps": self._number, "average": self.average, "adam": self.adam.state(), "tables": tables}
+        adams = [(each.rate, each.moments) for each in self._adams]
+        return {"steps": self._number, "average": self.average, "adams": adams}
 
     def restore(self, state: dict[str, Any]) -> None:
         self._number, self.average = state["steps"], state["average"]
-        self.adam.restore(state["adam"])
-        for table, saved in zip(self.tables, state["tables"], strict=True):
-            table.rate, table.moments = saved
+        for each, saved in zip(self._adams, state["adams"], strict=True):
+            each.rate, each.moments = saved

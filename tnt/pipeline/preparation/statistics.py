@@ -28,8 +28,8 @@ from tnt.features.values import (
     count_true,
     declared_kind,
     is_text,
+    loose_name,
     plain,
-    tidy,
     to_numbers,
 )
 from tnt.pipeline.preparation.roles import Roles
@@ -143,7 +143,7 @@ def _kind_of_lists(name: str, kinds: set[Kind], lengths: set[int]) -> Kind:
 
 
 def name_seeds(names: Iterable[str]) -> list[int]:
-    return [zlib.crc32(tidy(name).casefold().encode()) for name in names]
+    return [zlib.crc32(loose_name(name).encode()) for name in names]
 
 
 def count_batches(batches: Iterable[pa.RecordBatch], roles: Roles) -> Counts:

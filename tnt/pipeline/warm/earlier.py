@@ -9,7 +9,7 @@ import numpy as np
 
 from tnt.errors import InputError, shown
 from tnt.features.target import names_class
-from tnt.features.values import tidy
+from tnt.features.values import loose_name
 from tnt.model import folders, store, versions
 from tnt.model.model import Model
 from tnt.pipeline.preparation.learned import Learned
@@ -133,10 +133,10 @@ class Earlier:
     def bound(self, roles: Roles) -> Roles:
         """The new table's roles, with its inputs in the model's order. They must be the model's own columns."""
         parts, fix = self.model.parts, "To change a model's columns, train it without warm_start."
-        found = {tidy(name).casefold(): name for name in roles.inputs}
+        found = {loose_name(name): name for name in roles.inputs}
         inputs, exact = [], set(roles.inputs)
         for name in parts.encoder.names:
-            if (own := name if name in exact else found.get(tidy(name).casefold())) is None:
+            if (own := name if name in exact else found.get(loose_name(name))) is None:
                 raise InputError(
                     f"Setting warm_start: the model reads the column {shown(name)}, which is no input here. {fix}"
                 )
@@ -145,7 +145,7 @@ class Earlier:
             raise InputError(
                 f"Setting warm_start: the column {shown(name)} is new to the model. List it in columns.ignore. {fix}"
             )
-        if tidy(roles.label).casefold() != tidy(parts.target.name).casefold():
+        if loose_name(roles.label) != loose_name(parts.target.name):
             raise InputError(
                 f"Setting warm_start: the model predicts {shown(parts.target.name)}, not {shown(roles.label)}."
             )
