@@ -17,8 +17,8 @@ from sklearn.metrics import roc_auc_score
 import tnt
 from tnt import settings
 from tnt.kernels.eager_trees import eager_trees
-from tnt.pipeline.teacher import plan_networks
-from tnt.pipeline.workers import default_batch_size
+from tnt.pipeline.networks import inputs_of
+from tnt.pipeline.planning.rules import default_batch_size
 from tnt.runtime import shards
 from tnt.runtime.process_group import ProcessGroup
 from tnt.spark.engine import SparkEngine
@@ -58,7 +58,8 @@ class Epoch:
 
     def __init__(self, rows=1_000_000, leaves=True, batch_size=None):
         _, self.work, encoded, forest = prepared(1_000_000)
-        self.inputs, self.config = plan_networks(settings.Teacher(leaves=leaves), encoded, forest)
+        self.inputs = inputs_of(encoded, forest)
+        self.config = settings.Teacher(leaves=leaves, weight_decay=30 / encoded.rows("train"))
         self.train, self.test = shards.heads(encoded.split("train"), rows), encoded.split("test")
         self.validation = shards.heads(encoded.split("validation"), 4096)
         self.rows = sum(shard.rows for shard in self.train)

@@ -21,4 +21,4 @@ if __name__ == "__main__":
         tnt.train(clicks, "clicked", out, settings=brief, quiet=True)
         tnt.load(out).paths(clicks[:1])
         tnt.load(out).score(clicks[:1].to_pylist()[0], reasons=3)
-        tnt.train(_meetings(), "met", out, settings=brief | {"pipeline": "dgbdt", "student.monotone": {}}, quiet=True)
+        tnt.train(_meetings(), "met", out, settings={"pipeline": "dgbdt", "student.epochs": 1}, quiet=True)

@@ -5,20 +5,24 @@ import re
 import sys
 from types import ModuleType
 
+import duckdb
 import numpy as np
+import onnx
 import pytest
 from helpers import QUICK, ROOT, metrics_of, mixed_table
 
 import tnt
 from tnt import export, registry, tasks
+from tnt.export.onnx import to_onnx
+from tnt.export.sql import to_sql
 
-TASK, TEACHER, EXPORT = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
+TERM, TASK, TEACHER, EXPORT = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
 
 
 @pytest.fixture
 def example(monkeypatch):
     """Runs an example as a module, and takes its entry out of the tables afterwards."""
-    before = [(table, set(table)) for table in (tasks.TASKS, registry.MODELS, export.EXPORTS)]
+    before = [(table, set(table)) for table in (registry.TERMS, tasks.TASKS, registry.MODELS, export.EXPORTS)]
 
     def run(code):
         monkeypatch.setitem(sys.modules, "example", module := ModuleType("example"))
@@ -29,6 +33,26 @@ def example(monkeypatch):
     for table, keys in before:
         for key in set(table) - keys:
             del table[key]
+
+
+def test_a_new_term_is_scored_explained_saved_and_exported(example, runs, tmp_path):
+    plain, frame = tnt.load(runs("regression")), mixed_table(200, "regression", seed=1)
+    names, rows = ["age", "noise"], frame.drop(columns="y")
+    term = example(TERM).Products(np.array([[plain.columns.index(name) for name in names]]), np.array([[3.0]]))
+    plain.edit(frame, add=[term]).save(tmp_path)
+    model, (age, noise) = tnt.load(tmp_path), frame[names].fillna(0).to_numpy().T
+    np.testing.assert_allclose(model.predict(rows) - plain.predict(rows), 3 * age * noise, atol=1e-9)
+
+    added = model.explain(rows).contributions - plain.explain(rows, background=rows).contributions
+    gains = age * noise.mean() - (age * noise).mean() + age * noise - age.mean() * noise
+    np.testing.assert_allclose(added["age"], 3 * gains / 2, atol=1e-8)
+
+    found = duckdb.connect().register("input", rows).sql(to_sql(model, "duckdb", "input")[0]).df()
+    np.testing.assert_allclose(found["prediction"], model.predict(rows), rtol=1e-6)
+    onnx.checker.check_model(to_onnx(model), full_check=True)
+    del registry.TERMS["products"]
+    with pytest.raises(tnt.InputError, match="needs 'products'"):
+        tnt.load(tmp_path)
 
 
 def test_a_new_task_trains_scores_explains_and_exports(example, cli, tmp_path):

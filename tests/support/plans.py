@@ -6,7 +6,7 @@ from tnt.pipeline.planning import observing, rules
 
 
 def change_plans(monkeypatch, change=lambda plan: plan, **shape):
-    """Runs plan as if their table had this `shape`, and follow `change(plan)`. Gives the list that their plans go to."""
+    """Runs plan as if their table had this `shape`, and follow `change(plan)`. Their plans go to the result."""
     plans = []
 
     def make_plan(given, table, machine, earlier):

@@ -56,10 +56,6 @@ class Featurizer:
     def restored(cls, about: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
         raise NotImplementedError
 
-    def with_columns(self, change: Callable[[Column], Column]) -> Self:
-        """With `change` applied to each raw column that has a reading."""
-        return self
-
     @property
     def image_column(self) -> str | None:
         return None

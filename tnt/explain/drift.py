@@ -50,11 +50,10 @@ def drift(encoder: Encoder, reference: dict[str, Any], batches: Iterable[tuple[R
         counts[-1] += summary.count_numbers(scores, reference["score"]["edges"])
     if not size:
         raise InputError("The data has no rows.")
-    # Format 1 did not count these samples. Its background was up to 5,000 of the training rows.
-    trained, columns = reference.get("rows", reference.get("background_rows", 5000)), {}
+    trained, columns = reference["rows"], {}
     for i, (name, about) in enumerate(zip(encoder.names, reference["columns"], strict=True)):
         columns[name] = _compared(about["shares"], trained, counts[i])
         if i in unseen:
             columns[name] |= {"unseen_rate": unseen[i] / size, "unseen_rate_in_validation": about["unseen"]}
-    score = _compared(reference["score"]["shares"], reference.get("held_out_rows", trained / 8), counts[-1])
+    score = _compared(reference["score"]["shares"], reference["held_out_rows"], counts[-1])
     return {"rows": size, "score": score, "columns": columns}

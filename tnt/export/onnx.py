@@ -11,7 +11,7 @@ import tnt
 from tnt.errors import InputError, shown
 from tnt.export.onnx_expressions import translated
 from tnt.export.onnx_graph import Graph, Value
-from tnt.export.onnx_inputs import Inputs
+from tnt.export.onnx_inputs import OnnxInputs
 from tnt.model.model import Model
 
 # Each link, from scores (n, outputs) and the number of outputs.
@@ -41,7 +41,7 @@ def to_onnx(model: Model) -> ModelProto:
             f"Column {shown(name)} clashes with the graph's output of that name. Rename it and train again."
         )
     graph = Graph(name for name in (f"tnt/{i}" for i in itertools.count()) if name not in encoder.names)
-    inputs = Inputs(graph, model.parts)
+    inputs = OnnxInputs(graph, model.parts)
     scores = translated(graph, inputs, model.parts.exact_explainer().expression())
     outputs = model.parts.target.outputs
     result, shape = _LINKS[task.link](graph, scores, outputs), ["rows", outputs]

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from tnt.export.onnx_graph import Graph, Value
-from tnt.export.onnx_inputs import Inputs
+from tnt.export.onnx_inputs import OnnxInputs
 from tnt.soft_trees.scoring import SoftTrees
 from tnt.terms.codes import KEY_BASE, number_feature
 from tnt.terms.expressions import Constant, Dot, Expression, Gated, LookUp, Number, Offset, Product, Sum
@@ -58,7 +58,7 @@ def _add_trees(graph: Graph, trees: SoftTrees, x: Value, start: Value) -> Value:
     )
 
 
-def _gated(graph: Graph, inputs: Inputs, trees: SoftTrees) -> Value:
+def _gated(graph: Graph, inputs: OnnxInputs, trees: SoftTrees) -> Value:
     used, places = np.unique(trees.feature, return_inverse=True)
     features = [graph("Unsqueeze", inputs.feature(inputs.encoder.features[i]), [0]) for i in used]
     trees = trees._replace(feature=places.reshape(trees.feature.shape).astype(np.int32))
@@ -66,7 +66,7 @@ def _gated(graph: Graph, inputs: Inputs, trees: SoftTrees) -> Value:
     return graph("Transpose", _add_trees(graph, trees, graph("Concat", *features, axis=0), zeros))
 
 
-def _looked_up(graph: Graph, inputs: Inputs, look_up: LookUp) -> Value:
+def _looked_up(graph: Graph, inputs: OnnxInputs, look_up: LookUp) -> Value:
     """A last row of zeros stands for an absent key."""
     key, cells = inputs.code(look_up.codes[0]), len(look_up.keys)
     for code in look_up.codes[1:]:
@@ -79,7 +79,7 @@ def _looked_up(graph: Graph, inputs: Inputs, look_up: LookUp) -> Value:
     return graph("Gather", np.pad(look_up.table.astype(float), [(0, 1), (0, 0)]), place)
 
 
-def translated(graph: Graph, inputs: Inputs, expression: Expression) -> Value:
+def translated(graph: Graph, inputs: OnnxInputs, expression: Expression) -> Value:
     """As `Expression.values` gives it."""
     match expression:
         case Constant(numbers):

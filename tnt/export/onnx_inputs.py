@@ -84,7 +84,7 @@ def _number_feature(graph: Graph, raw: Value, column: Column, feature: Feature) 
     return value
 
 
-class Inputs:
+class OnnxInputs:
     def __init__(self, graph: Graph, parts: Parts) -> None:
         self._graph, self.encoder = graph, parts.encoder
         self.declared: list[Any] = []

@@ -31,7 +31,7 @@ def _number_feature(sql: Spark, value: str, column: Column, kind: str, part: int
     return f"CAST({found} AS {sql.float64})"
 
 
-class Inputs:
+class SqlInputs:
     """Gives expressions, and notes what they need. They hold in the step with the `joins`, which follows `steps`."""
 
     def __init__(self, sql: Spark, parts: Parts, table: str) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from tnt.errors import InputError, shown
 from tnt.export.dialects import DIALECTS, Step, double
-from tnt.export.sql_inputs import Inputs
+from tnt.export.sql_inputs import SqlInputs
 from tnt.export.sql_trees import tree_sums
 from tnt.model.parts import Parts
 from tnt.terms.codes import KEY_BASE, lookup, number_feature
@@ -40,7 +40,7 @@ def _entry_by_entry(operator: str, operands: list[list[str]]) -> list[str]:
 class Query:
     def __init__(self, parts: Parts, dialect: str, table: str) -> None:
         self.parts, self.sql, self._dialect, self._table = parts, DIALECTS[dialect], dialect, table
-        self.inputs = Inputs(self.sql, parts, table)
+        self.inputs = SqlInputs(self.sql, parts, table)
         self._kept: Step = {}  # The step that sees the joins.
         self._joins: list[str] = []
         self._translated: dict[Expression, list[str]] = {}

@@ -22,9 +22,7 @@ class Column:
 
     @classmethod
     def restored(cls, about: dict[str, Any]) -> "Column":
-        """From its saved form. Format 1 has no reading."""
-        reading = Reading(**about.get("reading", {}))
-        return cls(about["name"], about["kind"], tuple(about["special"]), reading, about.get("role", "input"))
+        return cls(about["name"], about["kind"], tuple(about["special"]), Reading(**about["reading"]), about["role"])
 
     @property
     def is_bag(self) -> bool:

@@ -69,7 +69,7 @@ class Target:
 
     @cached_property
     def class_values(self) -> pa.Array:
-        """The classes as a column. Format 1 could store classes that share no type, and those become text."""
+        """The classes as a column. If they share no type, they become text."""
         return pa.array(self.classes if _share_a_type(self.classes) else [str(each).lower() for each in self.classes])
 
     @property

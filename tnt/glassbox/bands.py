@@ -43,7 +43,7 @@ class Bands(NamedTuple):
         return self.of_values(encoder, rows.slots[position] - encoder.vocabulary.starts[position])
 
 
-class Sample(NamedTuple):
+class BandSample(NamedTuple):
     """Values that stand for a column's training rows. The first `ordinary` of them are numbers in their order."""
 
     values: np.ndarray
@@ -51,19 +51,19 @@ class Sample(NamedTuple):
     ordinary: int
 
 
-def sample_of(encoder: Encoder, column: int, seen: dict[str, Any]) -> Sample:
+def sample_of(encoder: Encoder, column: int, seen: dict[str, Any]) -> BandSample:
     """`seen` is the column's entry in the model's summary."""
     about = encoder.columns[column]
     if about.kind == "category":
         count = FIRST_VALUE + min(len(encoder.vocabulary.values(encoder.position[column])), MOST_VALUES)
-        return Sample(np.arange(count), np.pad(seen["shares"], (0, count))[:count] + 1e-4, 0)
+        return BandSample(np.arange(count), np.pad(seen["shares"], (0, count))[:count] + 1e-4, 0)
     seen, apart = (seen["sum"], []) if about.is_bag else (seen, [*about.special, np.nan])
     grid = np.array(seen["grid"] or [0.0])
     values = np.interp(np.arange(4 * len(grid) - 3) / 4, np.arange(len(grid)), grid)
     values = np.setdiff1d(values if (grid % 1).any() else values.round(), about.special) if len(grid) > 20 else grid
     places = np.searchsorted(seen["edges"], values)
     weights = np.array(seen["shares"])[places] / np.bincount(places)[places] + 1e-6
-    return Sample(np.append(values, apart), np.append(weights, np.full(len(apart), 1e-4)), len(values))
+    return BandSample(np.append(values, apart), np.append(weights, np.full(len(apart), 1e-4)), len(values))
 
 
 def typical_rows(encoder: Encoder, summary: dict[str, Any], values: dict[int, np.ndarray]) -> Rows:
@@ -86,7 +86,7 @@ def _round_between(about: Column, low: float, high: float) -> float:
     return next((edge for unit in units if (edge := float(math.ceil(low / unit) * unit)) < high), low)
 
 
-def cut(encoder: Encoder, column: int, sample: Sample, points: np.ndarray) -> Bands:
+def cut(encoder: Encoder, column: int, sample: BandSample, points: np.ndarray) -> Bands:
     """`points` (values, any) is what the model gives each of the sample's values, alone and in its pairs."""
     about = encoder.columns[column]
     if about.kind == "category":

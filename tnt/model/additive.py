@@ -50,8 +50,8 @@ class Additive(Predictor):
 
     @classmethod
     def restored(cls, about: dict[str, Any], arrays: Arrays, forest: Forest | None) -> Self:
-        kinds = about.get("terms") or ["amounts", "trees", *["pairs"] * ("pairs.keys" in arrays)]
-        return cls(arrays["bias"], tuple(registry.load(registry.TERMS[kind]).restored(arrays) for kind in kinds))
+        kinds = (registry.load(registry.TERMS[kind]) for kind in about["terms"])
+        return cls(arrays["bias"], tuple(kind.restored(arrays) for kind in kinds))
 
     def explainer(self, encoder: Encoder, background: Arrays) -> Explainer:
         return Explainer(self.bias, self.terms, encoder, background)

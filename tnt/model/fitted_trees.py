@@ -5,10 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tnt.errors import InputError
-from tnt.features.encoder import Encoder, Rows
 from tnt.model.additive import Additive
 from tnt.model.predictor import Predictor
-from tnt.soft_trees import scoring
 from tnt.soft_trees.scoring import SoftTrees
 from tnt.terms.amounts import Amounts
 from tnt.terms.pairs import PairTerms
@@ -42,13 +40,6 @@ class FittedTrees(NamedTuple):
     def additive(self, pairs: PairTerms | None = None) -> Additive:
         terms = (self.amounts, TreeSum(self.trees))
         return Additive(self.bias, (*terms, pairs) if pairs else terms)
-
-    def scores_as_trained(self, encoder: Encoder, encoded: Rows, rows: Rows) -> np.ndarray:
-        """For training rows. Gates read the slots of `encoded`, which are out of fold, and amounts those of `rows`."""
-        found = np.tile(self.bias, (rows.numbers.shape[1], 1))
-        scoring.add_scores(self.trees, encoder, encoded, found)
-        self.amounts.add_scores(encoder, rows, found)
-        return found
 
 
 def taken_apart(predictor: Predictor) -> tuple[FittedTrees, PairTerms | None]:

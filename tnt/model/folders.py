@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from tnt.errors import InputError
-from tnt.model.record import measurements_of, read_record
+from tnt.model import migration
 from tnt.model.saved import ARRAYS, DESCRIPTION, MEASURED, SavedModel, to_files
 from tnt.model.serialization import FORMAT, check_format
 from tnt.runtime import storage
@@ -86,12 +86,13 @@ def read_version(
 
 
 def read_measurements(folder: str, version: str) -> dict[str, Any]:
-    """The first release kept them only in the record of the current version. A model scores without any."""
+    """It is empty if they cannot be read, since a model scores without any."""
     with contextlib.suppress(InputError, OSError, KeyError, ValueError):
         if storage.exists(path := f"{folder}/{version}/{MEASURED}"):
             return dict(storage.read_json(path))
-        if folder.endswith("/model") and read_pointer(folder)["version"] == version:
-            return measurements_of(read_record(folder.removesuffix("/model")))
+        if folder.endswith("/model"):
+            run, current = folder.removesuffix("/model"), read_pointer(folder)["version"]
+            return migration.measurements_in_record(run, version, current)
     return {}
 
 

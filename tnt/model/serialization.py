@@ -17,7 +17,7 @@ from tnt.features.spelling.reading import Reading
 from tnt.features.target import Target
 from tnt.features.vocabulary import Vocabulary
 from tnt.kernels.gates import GATE
-from tnt.model import year_ranges as inferred_readings
+from tnt.model import migration
 from tnt.model.parts import Parts
 from tnt.model.predictor import Stored
 from tnt.model.preprocessor import Preprocessor
@@ -78,13 +78,12 @@ def _stored_encoder(preprocessor: Preprocessor) -> Stored:
 
 
 def check_format(found: int, where: str) -> None:
-    if found not in (1, FORMAT):
+    if found not in migration.FORMATS:
         raise InputError(f"The model in {where} has format {found}, newer than this TNT reads ({FORMAT}). Upgrade TNT.")
 
 
 def _check_known(description: dict[str, Any], where: str) -> None:
-    check_format(description["format"], where)
-    needed = set(description.get("requires", ())) - {*FEATURES, *registry.TERMS}
+    needed = set(description["requires"]) - {*FEATURES, *registry.TERMS}
     needed |= {description["target"]["task"]} - set(TASKS)
     for name in needed:
         raise InputError(f"The model in {where} needs {shown(name)}, which this TNT does not know. Upgrade TNT.")
@@ -105,18 +104,17 @@ def restored(description: dict[str, Any], groups: Groups, where: str) -> Parts:
         require(entry.extra, entry.purpose, *entry.modules)
         return registry.load(entry.code).restored(about, groups.get(name, {}), *needs)
 
+    check_format(description["format"], where)
+    description = migration.upgraded(description)
     _check_known(description, where)
     about_encoder, summary = description["parts"]["encoder"], description["summary"]
     encoder, featurizer, forest = _restored_encoder(about_encoder, groups["encoder"]), part("front"), part("forest")
     if training := summary.get("training"):
         encoder = dataclasses.replace(encoder, rows_a_count=training["rows"] / training["count_rows"])
-    if description["format"] == 1:
-        encoder = inferred_readings.upgraded(encoder, summary)
-        featurizer = featurizer and featurizer.with_columns(inferred_readings.inferred)
     predictor, target, reasons = part("predictor", forest), description["target"], description["reasons"]
-    task = TASKS[target["task"]].with_parameters(target.get("parameters", {}))
+    task = TASKS[target["task"]].with_parameters(target["parameters"])
     return Parts(
-        Target(target["name"], task, tuple(target["classes"]), Reading(**target.get("reading", {}))),
+        Target(target["name"], task, tuple(target["classes"]), Reading(**target["reading"])),
         Preprocessor(encoder, tuple(about_encoder["missing"]), featurizer),
         predictor,
         predictor.explainer(encoder, groups.get("background", {})),

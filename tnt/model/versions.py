@@ -14,8 +14,7 @@ from typing import Any, NamedTuple
 
 from tnt import registry
 from tnt.errors import InputError, shown
-from tnt.model import folders, serialization
-from tnt.model.record import read_record
+from tnt.model import folders, migration, serialization
 from tnt.model.saved import ARRAYS, DESCRIPTION, MEASURED, SavedModel
 from tnt.runtime import ownership, storage
 from tnt.runtime.lock import alone_in
@@ -39,11 +38,9 @@ def current(run: str) -> str | None:
 
 
 def record_of(run: str, version: str) -> Record | None:
-    """Runs of formats 1 and 2 have their current version's record in run.json alone, and format 1 does not name it."""
     if storage.exists(path := f"{run}/history/{version}.json"):
         return dict(storage.read_json(path))
-    record = read_record(run) if storage.exists(f"{run}/run.json") else None
-    return record if record and record.get("version", current(run)) == version else None
+    return migration.record_outside_history(run, version, current(run))
 
 
 def learned_rows(run: str, version: str) -> bytes | None:
@@ -60,7 +57,7 @@ def require_current(run: str, version: str, what: str) -> None:
 
 
 def _archive(run: str, version: str) -> None:
-    """Move what an earlier format kept only in run.json to where it outlasts that file."""
+    """Make sure that the version's record and measurements are where they outlast run.json."""
     folder = f"{run}/model/{version}"
     with contextlib.suppress(InputError):  # A damaged record must not keep a new model out.
         if not storage.exists(path := f"{run}/history/{version}.json") and (record := record_of(run, version)):
@@ -186,7 +183,7 @@ def _chosen(run: str, wanted: str | None) -> str:
     versions = listed(run)
     if wanted is None:
         at = next((i for i, each in enumerate(versions) if each.is_current), len(versions))
-        # A version that an earlier release saved names no parent, and the one saved before it stands in.
+        # If a version names no parent, the one saved before it stands in.
         before = versions[at - 1].name if at else None
         parent = versions[at].measurements.get("parent", before) if at < len(versions) else before
         if parent not in [each.name for each in versions]:

@@ -59,7 +59,7 @@ class Candidate(NamedTuple):
         return PairTerm(self.columns, self.edges, self.table.keys, np.concatenate(amounts), (left, right), direction)
 
 
-class Fit(NamedTuple):
+class PairFit(NamedTuple):
     """The new score is `tree_factor` times the trees' score, plus `shift`, plus the terms."""
 
     terms: list[PairTerm]
@@ -152,7 +152,7 @@ def _helpful(train: ScoredRows, validation: ScoredRows, candidates: list[Candida
     return [candidates[i] for i in kept]
 
 
-def fit(train: ScoredRows, validation: ScoredRows, candidates: list[Candidate], are_weak: bool) -> Fit | None:
+def fit(train: ScoredRows, validation: ScoredRows, candidates: list[Candidate], are_weak: bool) -> PairFit | None:
     """None if the terms do not clearly help. Terms that `are_weak` can be judged only together, so all are kept."""
     candidates = candidates if are_weak else _helpful(train, validation, candidates)
     if not candidates:
@@ -166,4 +166,4 @@ def fit(train: ScoredRows, validation: ScoredRows, candidates: list[Candidate], 
     weights = [term_factor * own for own in weights]
     terms = [each.term(train.task, own) for each, own in zip(candidates, weights, strict=True)]
     shift = _constants(validation, 1)[0] @ shifts
-    return Fit(terms, weights, float(tree_factor), shift, float(1 - losses.sum() / without.sum()), losses)
+    return PairFit(terms, weights, float(tree_factor), shift, float(1 - losses.sum() / without.sum()), losses)

@@ -133,7 +133,7 @@ class _Search:
             candidate = self._candidate(self.samples.counted, proposal, len(proposals), rows)
             return Shared.write("{}/_{}-{}.safetensors".format(self.store.folder, *proposal.columns), candidate)
 
-        def combine(candidates: list[Shared[Candidate]]) -> fitting.Fit | None:
+        def combine(candidates: list[Shared[Candidate]]) -> fitting.PairFit | None:
             train, validation = self.store.read(fitted, []), self.store.read(self.samples.validation, list(self.edges))
             return fitting.fit(train, validation, [each.read() for each in candidates], are_weak)
 
@@ -141,7 +141,7 @@ class _Search:
         fit = engine.map(combine, [described])[0] if described else None
         return fit and _Attempt(self, proposals, fit)
 
-    def recounted(self, engine: Engine, proposals: list[Proposal], fit: fitting.Fit) -> list[PairTerm]:
+    def recounted(self, engine: Engine, proposals: list[Proposal], fit: fitting.PairFit) -> list[PairTerm]:
         """Every choice and weight stays. Only the tables and vectors are made again, with the validation rows too."""
         by_pair, counted = {each.columns: each for each in proposals}, self.samples.counted + self.samples.validation
 
@@ -155,7 +155,7 @@ class _Search:
 class _Attempt(NamedTuple):
     search: _Search
     proposals: list[Proposal]
-    fit: fitting.Fit
+    fit: fitting.PairFit
 
 
 def _with_weak_pairs(

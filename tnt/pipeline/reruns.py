@@ -47,7 +47,7 @@ def last_training(out: str) -> TrainingDigest | None:
         return None
     if storage.exists(f"{out}/{_FILE}"):
         return TrainingDigest(**storage.read_json(f"{out}/{_FILE}", "Remove it."))
-    # In a run of an earlier release, whose versions name no parents, it is the latest version without edits.
+    # Without that file, it is the latest version that has neither edits nor a parent.
     trained = [each.name for each in versions.listed(out) if not each.measurements.keys() & {"parent", "edits"}]
     if not trained or not (record := versions.record_of(out, trained[-1])):
         return None

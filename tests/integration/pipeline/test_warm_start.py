@@ -8,10 +8,8 @@ import pandas as pd
 import pytest
 from helpers import QUICK, RELEASE, hard_rows, mixed_table
 from task_tables import SETTINGS, tagged_table, task_table
-from tnt.pipeline.warm.update import _shares
 
 import tnt
-from tnt import tasks
 from tnt.model.fitted_trees import taken_apart
 from tnt.pipeline.preparation import vocabularies
 from tnt.pipeline.warm import merging
@@ -126,15 +124,6 @@ def test_a_new_value_gets_its_vector_in_a_pair_term(tmp_path):
     strangers, regulars = ratings(1000, range(100, 120)), ratings(1000, range(100))
     assert new.evaluate(strangers)["rmse"] < 0.6 * old.evaluate(strangers)["rmse"]
     assert new.evaluate(regulars)["rmse"] < 1.15 * old.evaluate(regulars)["rmse"]
-
-
-def test_networks_join_the_blend_only_if_their_lead_is_clear():
-    random = np.random.default_rng(0)
-    labels = random.normal(size=(4000, 1))
-    noise, trees_error = random.normal(size=(2, 4000, 1))
-    scores = labels + noise + np.array([0.2, 0.2, 0.0])[:, None, None] * trees_error
-    few, many = (_shares(tasks.REGRESSION, scores[:, :n], labels[:n], np.ones(n))[2] for n in (20, 4000))
-    assert few == 0 and many > 0.5
 
 
 @pytest.mark.parametrize("name", SETTINGS)

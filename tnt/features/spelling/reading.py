@@ -20,8 +20,7 @@ class Reading:
     day_first: bool | None = None
     date_format: str | None = None  # The setting input.date_format, if training used it on this column.
     last_year: int | None = None  # A year of two digits is the latest such year up to this one.
-    # The last two are for models of format 1, which saved no reading.
-    inferred: bool = False  # This reading was worked out from the model's summary.
+    inferred: bool = False  # This reading was worked out from the model's summary, and not from its rows.
     exact_codes: bool = False  # Training took a special code's float32 value for an ordinary number.
 
 

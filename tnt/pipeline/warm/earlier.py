@@ -78,11 +78,15 @@ class Earlier:
                 "given again."
             )
         counted = np.expm1(parts.encoder.encodings[: parts.encoder.vocabulary.starts[:2][-1], 0]).sum()
-        guess = record["rows"]["train"] if record else float(counted) or parts.summary.get("background_rows", 5000)
+        guess = record["rows"]["train"] if record else float(counted) or parts.summary["rows"]
         training = parts.summary.get("training", {"rows": guess, "count_rows": guess})
         if inherited.get("columns.weight") and parts.encoder.categories:
             notes.append(
                 "A model stores how many rows each category had, not their weights, so those count as average."
+            )
+        if (teacher := kept_teacher.read(run, version)) is None:
+            notes.append(
+                "No teacher was kept with the earlier model, so the student goes on from its own scores alone."
             )
         config, recorded = resolve(inherited), (record or {}).get("shrinkage", {}).get("categories", {})
         half_life = given.half_life or config.half_life
@@ -95,7 +99,7 @@ class Earlier:
             fading=0.5 ** (1 / half_life) if half_life else 1.0,
             count_rows=training["count_rows"],
             prior_rows=_prior_rows(model, config, recorded),
-            teacher=kept_teacher.read(run, version),
+            teacher=teacher,
             tables=training.get("tables", [record["fingerprint"]] if record else []),
             learned=Learned.restored(versions.learned_rows(run, version)),
             notes=notes,

@@ -1,7 +1,6 @@
 """A long table, with a row for each entity and time, as windows of each entity's last steps."""
 
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -80,10 +79,6 @@ class Sequences(Featurizer):
     def restored(cls, about: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
         channels, others = (list(map(Column.restored, about[name])) for name in ("channels", "others"))
         return cls(about["entity"], Column.restored(about["time"]), channels, others, about["steps"], about["per"])
-
-    def with_columns(self, change: Callable[[Column], Column]) -> Self:
-        channels, others = list(map(change, self.channels)), list(map(change, self.others))
-        return dataclasses.replace(self, time=change(self.time), channels=channels, others=others)
 
     @property
     def key_columns(self) -> list[str]:
