@@ -88,8 +88,10 @@ class Columns(_Section):
     offset: str | None = None  # is added to the score
     query: str | None = None  # rows that share a value are ranked against each other
     text: Names = ()  # inputs that are split into words
+    use: Names = ()  # the only inputs; by default, every column without a role
     ignore: Names = ()
     categorical: Names = ()
+    numeric: Names = ()  # columns of integers that are always read as numbers, never as ids
     special: dict[str, Codes] = field(default_factory=dict)  # codes that stand outside a column's order
 
     @property
@@ -287,6 +289,7 @@ class Settings(_Section):
     positive: bool | int | float | str | None = None  # None is the class that sorts last
     negative_rate: Share = 1  # the share of negatives that the training data kept
     time_budget: Positive | None = None  # seconds, for the whole run
+    model_mb: Positive | None = None  # the limit on the saved model's size; None grows with the rows
     warm_start: Folder | None = None  # a run whose model is to be updated
     half_life: Positive | None = None  # after this many updates, earlier rows count half
     keep_work: bool = True

@@ -35,6 +35,13 @@ CASES = {
     "repeated id": (FRAME.assign(id=np.arange(200) // 2), ["--set", "columns.id=id"], "repeats the id"),
     "repeated name": (FRAME.rename(columns={"income": "age"}), [], "'age' appears 2 times"),
     "unknown role": (CSV, ["--set", "columns.ignore=[zip]"], "columns.ignore: column 'zip' is not in"),
+    "unknown input": (CSV, ["--set", "columns.use=[age, zip]"], "columns.use: column 'zip' is not in"),
+    "label as input": (CSV, ["--set", "columns.use=[age, y]"], "'y' is the label, so it cannot be in columns.use"),
+    "two kinds": (
+        CSV,
+        ["--set", "columns.numeric=age", "--set", "columns.categorical=age"],
+        "'age' is in both columns.categorical and columns.numeric",
+    ),
     "not utf-8": (CSV.decode().encode("cp1252"), [], "input.encoding"),
     "stray word": (FRAME.assign(income=["about 5", *range(199)]), [], "such as 'about 5'"),
     "stray label": (FRAME.assign(y=["maybe", *[0, 1] * 99, 1]), [], "except for 'maybe'"),

@@ -1,7 +1,7 @@
 """Which column is the label, which are inputs, and which have another role. Only their names are needed."""
 
 import dataclasses
-from collections import Counter
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,6 +39,7 @@ class Roles:
     exposure: str | None = None
     offset: str | None = None
     text: set[str] = field(default_factory=set)
+    numeric: set[str] = field(default_factory=set)  # These are never taken for ids.
     # These columns pass through untouched. Each has its rough size in bytes a row.
     carried: dict[str, int] = field(default_factory=dict)
     # Each text column that holds numbers or dates has a reading.
@@ -85,25 +86,44 @@ def assign_roles(names: list[str], label: str, config: settings.Columns) -> Role
     if config.time and config.group and not config.entity:
         raise InputError("Settings columns.time and columns.group ask for two different splits. Keep one of them.")
     taken = {label, *single.values(), *many("ignore")} - set(added.values())
+    if chosen := set(many("use")):
+        if clashing := chosen & {label, *many("ignore")}:
+            what = "the label" if label in clashing else "in columns.ignore"
+            name = label if label in clashing else min(clashing)
+            raise InputError(f"Column {shown(name)} is {what}, so it cannot be in columns.use. Remove it from there.")
+        taken |= set(names) - chosen - set(added.values())
     inputs = [name for name in names if name not in taken and not is_index(name)]
     inputs = [single["image"]] if single["image"] else inputs
     if not set(inputs) - set(added.values()):
         raise InputError(
-            "No column is left to learn from. Check columns.ignore, and that the table has more than a label."
+            "No column is left to learn from. Check columns.use and columns.ignore, "
+            "and that the table has more than a label."
         )
     if len(inputs) > MAX_COLUMNS:
         raise InputError(
             f"The table has {len(inputs):,} inputs; the limit is {MAX_COLUMNS:,}. List some in columns.ignore."
         )
     special = dict(zip(many("special"), config.special.values(), strict=True))
-    categorical, text = set(many("categorical")), set(many("text"))
-    given = [*filter(None, added.values()), *text, *categorical]
-    for name in (name for name, times in Counter(given).items() if times > 1):
-        raise InputError(
-            f"Column {shown(name)} is set as two of columns.exposure, columns.offset, columns.text and "
-            "columns.categorical. Keep one."
-        )
-    return Roles(label, inputs, categorical, special, text=text, carried={}, readings={}, **single, **added)
+    kinds = {kind: set(many(kind)) for kind in ("text", "categorical", "numeric")}
+    _check_one_kind_each({role: {name} for role, name in added.items() if name} | kinds)
+    return Roles(
+        label,
+        inputs,
+        kinds["categorical"],
+        special,
+        text=kinds["text"],
+        numeric=kinds["numeric"],
+        carried={},
+        readings={},
+        **single,
+        **added,
+    )
+
+
+def _check_one_kind_each(named: dict[str, set[str]]) -> None:
+    for first, second in itertools.combinations(named, 2):
+        if both := named[first] & named[second]:
+            raise InputError(f"Column {shown(min(both))} is in both columns.{first} and columns.{second}. Keep one.")
 
 
 def column_names(data: Any) -> list[str]:
