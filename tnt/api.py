@@ -31,7 +31,10 @@ _TRAINING_MODULES = ("torch", "jinja2", "matplotlib")
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Open the model of a run, given the run's folder or its `model` folder. Only a neural network needs torch."""
+    """Open a model, given a run's folder, its `model` folder, or a URI of MLflow's such as `models:/name/3`.
+
+    Only a neural network needs torch.
+    """
     return store.load(storage.absolute(path))
 
 
@@ -42,6 +45,7 @@ def train(
     test: Any = None,
     settings: Mapping[str, Any] | None = None,
     *,
+    validation: Any = None,
     format: str | None = None,
     engine: EngineName | None = None,
     master: str | None = None,
@@ -49,11 +53,11 @@ def train(
 ) -> Model:
     """Train a model, save it in the folder `out`, and return it.
 
-    `data` and `test` are Spark, pandas, Polars or Arrow frames, or paths. `settings` takes the dotted keys of
-    docs/settings.md. Frames in memory train in this process and all else on Spark, unless `engine` says otherwise.
-    An active Spark session is used as it is, and left running.
+    `data`, `test` and `validation` are Spark, pandas, Polars or Arrow frames, or paths. Either of the last two that is
+    not given is a share of `data`. `settings` takes the dotted keys of docs/settings.md. Frames in memory train in this
+    process and all else on Spark, unless `engine` says otherwise. An active Spark session is used, and left running.
     """
-    model = run_stages(data, label, out, test, settings or {}, format, engine, master, quiet)
+    model = run_stages(data, label, out, test, settings or {}, format, engine, master, quiet, validation=validation)
     assert model is not None
     return model
 
@@ -66,6 +70,7 @@ def distill(
     test: Any = None,
     settings: Mapping[str, Any] | None = None,
     *,
+    validation: Any = None,
     format: str | None = None,
     engine: EngineName | None = None,
     master: str | None = None,
@@ -77,7 +82,9 @@ def distill(
     """
     given = {"pipeline": "dgbdt", "student.alpha": 1, "student.undistilled": False, **flatten(settings or {})}
     given["columns.teacher"] = str(teacher_column)
-    return train(data, label, out, test, given, format=format, engine=engine, master=master, quiet=quiet)
+    return train(
+        data, label, out, test, given, validation=validation, format=format, engine=engine, master=master, quiet=quiet
+    )
 
 
 def run_stages(
@@ -91,6 +98,7 @@ def run_stages(
     master: str | None,
     quiet: bool = False,
     until: str = "evaluate",
+    validation: Any = None,
 ) -> Model | None:
     """`train`, stopping after the stage `until`."""
     clock = Clock(resolve(given).time_budget)
@@ -98,7 +106,10 @@ def run_stages(
     folder, networks = storage.absolute(out), STAGES.index(until) >= STAGES.index("teacher")
     ownership.check_run(folder, is_gated=config.gate != Gate())
     flags = format, engine, master, quiet
-    with _prepared(data, label, folder, test, [config], *flags, networks, clock, earlier) as (run, prepared):
+    with _prepared([data, test, validation], label, folder, [config], *flags, networks, clock, earlier) as (
+        run,
+        prepared,
+    ):
         model = _finish(run, prepared, folder, until) if prepared else _unchanged(run, earlier, folder)
         _tidy(run, model)
         return model
@@ -122,6 +133,7 @@ def compare(
     test: Any = None,
     settings: Mapping[str, Any] | None = None,
     *,
+    validation: Any = None,
     format: str | None = None,
     engine: EngineName | None = None,
     master: str | None = None,
@@ -146,11 +158,8 @@ def compare(
         raise InputError(f"Setting {key} is for one model, and cannot be shared by those that are compared. Remove it.")
     for folder in folders.values():
         ownership.check_run(folder, is_gated=False)
-    flags = format, engine, master, quiet
-    with _prepared(data, label, storage.absolute(out), test, list(configs.values()), *flags, True, Clock()) as (
-        run,
-        prepared,
-    ):
+    tables, flags = [data, test, validation], (format, engine, master, quiet)
+    with _prepared(tables, label, storage.absolute(out), [*configs.values()], *flags, True, Clock()) as (run, prepared):
         assert prepared
         for name in comparison.in_sharing_order(configs):
             run.settings = configs[name]
@@ -162,10 +171,9 @@ def compare(
 
 @contextlib.contextmanager
 def _prepared(
-    data: Any,
+    tables: list[Any],
     label: str,
     folder: str,
-    test: Any,
     configs: list[Settings],
     format: str | None,
     engine: EngineName | None,
@@ -175,7 +183,10 @@ def _prepared(
     clock: Clock,
     earlier: "Earlier | None" = None,
 ) -> Iterator[tuple["Run", "Prepared | None"]]:
-    """A run whose data is prepared for all of `configs`, which agree on that stage. An update may have no new rows."""
+    """A run whose data is prepared for all of `configs`, which agree on that stage. An update may have no new rows.
+
+    `tables` has the training, the test and the validation rows. The last two may be None.
+    """
     require("train", "Training", *_TRAINING_MODULES)
     from tnt.pipeline import configuration, prepare
     from tnt.pipeline.planning import costs
@@ -187,34 +198,43 @@ def _prepared(
     if len({each.models.needs_images for each in configs}) > 1:
         raise InputError("A deep forest reads pixels and a network its own features, so train them in separate runs.")
     config, networks = configs[0], networks and any(each.models.last != "forest" for each in configs)
-    on_spark = any(frames.is_spark(each) or (is_path(each) and needs_spark(format)) for each in (data, test))
-    engine = engine or ("spark" if on_spark or master or is_path(data) else "local")
-    if engine not in ("spark", "local") or (engine == "local" and on_spark):
-        raise InputError(f"The engine cannot be {engine!r} here. Spark's frames and formats need 'spark'.")
-    paths = [str(each) for each in (data, test, *(each.forest.source for each in configs)) if is_path(each)]
+    engine, on_spark = chosen_engine(tables, format, engine, master)
+    paths = [str(each) for each in (*tables, *(each.forest.source for each in configs)) if is_path(each)]
     ownership.check_work(folder, list(map(storage.absolute, paths)), writes_log=engine == "spark")
     uses = [(each, _imported_forest(each, folder)) for each in configs]
     # Files are opened here already, so that a wrong name is refused before Spark has started.
     if not on_spark:
-        data, test = (open_table(each, format, config, None) for each in (data, test))
-        roles = plan_roles(data, test, label, config)
+        tables = data, test, validation = [open_table(each, format, config, None) for each in tables]
+        roles = plan_roles(data, test, label, config, validation)
         if not roles.entity:
             prepare.category_values([forest for _, forest in uses if forest], roles)
         if earlier:
             earlier.bound(roles)
     is_cluster = not (master or "local").startswith("local") or on_spark
-    costs.check_before_reading(clock, [data, test], 0 if on_spark else len(roles.used), engine == "spark", is_cluster)
-    own = next((each.sparkSession for each in (data, test) if frames.is_spark(each)), None)
-    with _started(config, folder, engine, master, own, networks, quiet) as (run, spark):
-        data, test = (open_table(each, format, config, spark) for each in (data, test))
+    costs.check_before_reading(clock, tables, 0 if on_spark else len(roles.used), engine == "spark", is_cluster)
+    own = next((each.sparkSession for each in tables if frames.is_spark(each)), None)
+    with started(config, folder, engine, master, own, networks, quiet) as (run, spark):
+        data, test, validation = (open_table(each, format, config, spark) for each in tables)
         run.clock = clock
         if earlier and storage.identity(earlier.run) == storage.identity(folder):
             versions.require_current(folder, earlier.version, "update")  # It was loaded before the lock was taken.
+        roles = plan_roles(data, test, label, config, validation)
         try:
-            prepared = prepare.prepare(run, data, test, plan_roles(data, test, label, config), uses, earlier)
+            prepared = prepare.prepare(run, data, test, roles, uses, earlier, validation)
         except NothingNew:
             prepared = None
         yield run, prepared
+
+
+def chosen_engine(
+    tables: list[Any], format: str | None, engine: EngineName | None, master: str | None
+) -> tuple[EngineName, bool]:
+    """The engine for these tables, of which the first has the training rows, and whether only Spark can read them."""
+    on_spark = any(frames.is_spark(each) or (is_path(each) and needs_spark(format)) for each in tables)
+    engine = engine or ("spark" if on_spark or master or is_path(tables[0]) else "local")
+    if engine not in ("spark", "local") or (engine == "local" and on_spark):
+        raise InputError(f"The engine cannot be {engine!r} here. Spark's frames and formats need 'spark'.")
+    return engine, on_spark
 
 
 def _imported_forest(config: Settings, folder: str) -> "ImportedForest | None":
@@ -238,14 +258,14 @@ def resume(out: str, changes: dict[str, Any], engine: EngineName | None, master:
     ownership.check_work(folder, [], writes_log=False)
     trained = config.models.last == "forest" or storage.exists(f"{work}/{config.models.last}/_result.safetensors")
     networks = until in ("teacher", "student") or (until == "evaluate" and not trained)
-    with _started(config, folder, engine or "spark", master, None, networks, False) as (run, _):
+    with started(config, folder, engine or "spark", master, None, networks, False) as (run, _):
         # The settings are read again, now that no other run can change them.
         run.settings, run.clock = resuming.resumed_settings(work, changes), clock
         _tidy(run, _finish(run, resuming.load_prepared(work), folder, until))
 
 
 @contextlib.contextmanager
-def _started(
+def started(
     config: Settings, folder: str, engine: EngineName, master: str | None, spark: Any, networks: bool, quiet: bool
 ) -> Iterator[tuple["Run", "SparkSession | None"]]:
     """A run that has its folder to itself, on an engine that has passed the preflight."""

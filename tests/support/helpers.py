@@ -92,11 +92,11 @@ def raw_scores(model, frame):
     return model.parts.task.scores(predicted.reshape(len(predicted), -1))
 
 
-def prepared(frame, folder, given=None, engine=None, test=None):
+def prepared(frame, folder, given=None, engine=None, test=None, validation=None):
     """Run the first stage only; gives the run and what it encoded."""
     config = settings.resolve(given)
     run = Run(engine or LocalEngine(), config, str(folder), Reporter(quiet=True))
-    return run, prepare(run, frame, test, plan_roles(frame, test, "y", config)).encoded
+    return run, prepare(run, frame, test, plan_roles(frame, test, "y", config), validation=validation).encoded
 
 
 def stored(run, encoded, split, *columns):

@@ -26,6 +26,7 @@ RunOut = Annotated[str, typer.Option(metavar="RUN", help="The folder for the mod
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A file, a folder of files, or a catalog table.")]
 Label = Annotated[str | None, typer.Option(metavar="COL", help="The column to predict.")]
 Test = Annotated[str | None, typer.Option(metavar="DATA", help="Test rows. Default: a share of DATA.")]
+Validation = Annotated[str | None, typer.Option(metavar="DATA", help="Validation rows. Default: a share of DATA.")]
 Format = Annotated[
     str | None,
     typer.Option(
@@ -86,6 +87,7 @@ def train(
     out: RunOut,
     label: Label = None,
     test: Test = None,
+    validation: Validation = None,
     format: Format = None,
     config: Config = None,
     assignments: Set = None,
@@ -98,7 +100,7 @@ def train(
 
     given = _settings(config, assignments)
     with _errors_logged(given.get("log")):
-        api.run_stages(data, label, out, test, given, format, engine, master, until=until)
+        api.run_stages(data, label, out, test, given, format, engine, master, until=until, validation=validation)
 
 
 @app.command()
@@ -108,6 +110,7 @@ def distill(
     out: RunOut,
     label: Annotated[str | None, typer.Option(metavar="COL", help="The outcome, if the data has it.")] = None,
     test: Test = None,
+    validation: Validation = None,
     format: Format = None,
     config: Config = None,
     assignments: Set = None,
@@ -119,7 +122,18 @@ def distill(
 
     given = _settings(config, assignments)
     with _errors_logged(given.get("log")):
-        api.distill(data, teacher_column, out, label, test, given, format=format, engine=engine, master=master)
+        api.distill(
+            data,
+            teacher_column,
+            out,
+            label,
+            test,
+            given,
+            validation=validation,
+            format=format,
+            engine=engine,
+            master=master,
+        )
 
 
 @app.command()
@@ -131,6 +145,7 @@ def compare(
     ],
     label: Label = None,
     test: Test = None,
+    validation: Validation = None,
     format: Format = None,
     config: Config = None,
     assignments: Set = None,
@@ -142,7 +157,18 @@ def compare(
 
     given = _settings(config, assignments)
     with _errors_logged(given.get("log")):
-        compare_pipelines(data, label, out, pipelines, given, test=test, format=format, engine=engine, master=master)
+        compare_pipelines(
+            data,
+            label,
+            out,
+            pipelines,
+            given,
+            test=test,
+            validation=validation,
+            format=format,
+            engine=engine,
+            master=master,
+        )
 
 
 @app.command()

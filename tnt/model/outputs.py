@@ -1,4 +1,4 @@
-"""The columns that `tnt score` and `tnt embed` add to their rows."""
+"""The columns that `tnt score`, `tnt explain` and `tnt embed` add to their rows."""
 
 import numpy as np
 import pyarrow as pa
@@ -18,13 +18,18 @@ _SHAPLEY_VALUES_AT_ONCE = 2**21
 
 def scored(parts: Parts, dataset: Dataset, reason_count: int = 0, wording: settings.Reasons | None = None) -> pa.Table:
     rows = parts.preprocessor.table_rows(dataset.table)
-    scores = parts.scores(rows, dataset.signal)
+    return of_scores(parts, dataset.table, rows, parts.scores(rows, dataset.signal), reason_count, wording)
+
+
+def of_scores(
+    parts: Parts, table: pa.Table, rows: Rows, scores: np.ndarray, reason_count: int, wording: settings.Reasons | None
+) -> pa.Table:
     columns = parts.task.output_columns(scores, parts.target.class_values)
     if reason_count:
         # Shapley values take (rows, columns, outputs) numbers, so they are worked out for a few rows at a time.
         step = _SHAPLEY_VALUES_AT_ONCE // (len(parts.encoder.columns) * parts.target.outputs) + 1
         pieces = [slice(*span) for span in spans(len(scores), step) or [(0, 0)]]
-        found = [_reasons(parts, dataset.table[at], rows.take(at), scores[at], reason_count, wording) for at in pieces]
+        found = [_reasons(parts, table[at], rows.take(at), scores[at], reason_count, wording) for at in pieces]
         for name, values in shards.concatenate(found).items():
             columns[name] = pa.array(values, pa.string() if values.dtype == object else None, from_pandas=True)
     return pa.table(columns)
@@ -44,6 +49,20 @@ def _reasons(
     outputs = parts.task.explained_outputs(scores)
     contributions = parts.exact_explainer().shapley(rows)[np.arange(len(scores)), :, outputs]
     return reasons.reasons(parts.encoder, wording or parts.reasons, table, rows, contributions, outputs, count)
+
+
+def prefixed(table: pa.Table, prefix: str) -> pa.Table:
+    return table.rename_columns([prefix + name for name in table.column_names])
+
+
+def explained(parts: Parts, dataset: Dataset) -> pa.Table:
+    """`base` and a `contribution_COLUMN` for each input. With several outputs, each name ends in its output's."""
+    explainer = parts.exact_explainer()
+    values, columns = explainer.shapley(parts.preprocessor.table_rows(dataset.table)), {}
+    for output, ending in enumerate([f"_{name}" for name in parts.target.output_names] or [""]):
+        columns[f"base{ending}"] = np.full(len(values), explainer.base[output])
+        columns |= {f"contribution_{name}{ending}": values[:, i, output] for i, name in enumerate(parts.encoder.names)}
+    return pa.table(columns)
 
 
 def embedded(parts: Parts, dataset: Dataset) -> pa.Table:

@@ -1,5 +1,6 @@
 """Turning batches of raw rows into output rows, in this process or in a task."""
 
+import dataclasses
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from tnt.features.values import bind, bind_all
 from tnt.model import saved, store
 from tnt.model.file_rows import KEPT
 from tnt.model.model import Model
-from tnt.model.outputs import embedded, scored
+from tnt.model.outputs import embedded, explained, prefixed, scored
 
 _latest: dict[str, Model] = {}
 
@@ -27,17 +28,31 @@ def _received(digest: str, files: dict[str, bytes]) -> Model:
     return _latest[digest]
 
 
-def _rebuilt(digest: str, files: dict[str, bytes], *rest: Any) -> "Scorer":
-    return Scorer(_received(digest, files), *rest)
+def _rebuilt(kind: type["ModelJob"], digest: str, files: dict[str, bytes], *rest: Any) -> "ModelJob":
+    return kind(_received(digest, files), *rest)
 
 
 @dataclass(frozen=True)
-class Scorer:
+class ModelJob:
+    """Work with a model that may be sent to tasks. There the model is built once, and has no measurements."""
+
     model: Model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        files = saved.to_files(self.model)
+        digest = hashlib.sha256(b"".join(files.values())).hexdigest()
+        rest = [getattr(self, field.name) for field in dataclasses.fields(self)[1:]]
+        return _rebuilt, (type(self), digest, files, *rest)
+
+
+@dataclass(frozen=True)
+class Scorer(ModelJob):
     reads: list[str]
     keep: list[str]
     reasons: int | None  # None to embed
     config: settings.Settings  # Only input.* and reasons.* apply.
+    prefix: str = ""  # It starts the name of each output column.
+    explains: bool = False  # If so, the outputs are the Shapley values.
 
     @classmethod
     def of(
@@ -47,29 +62,30 @@ class Scorer:
         keep: list[str],
         reasons: int | None,
         config: settings.Settings | None = None,
+        prefix: str = "",
+        explains: bool = False,
     ) -> "Scorer":
         if featurizer := model.parts.featurizer:
             keep = [*(bind(name, available) for name in featurizer.key_columns), *keep]
         keep = list(dict.fromkeys(keep))
         reads = list(dict.fromkeys([*bind_all(model.columns, available), *keep]))
-        scorer = cls(model, reads, keep, reasons, config or settings.Settings(reasons=model.parts.reasons))
+        config = config or settings.Settings(reasons=model.parts.reasons)
+        scorer = cls(model, reads, keep, reasons, config, prefix, explains)
         added = {name.lower() for name in scorer.added.names}  # Spark and SQL do not tell names apart by case
         for name in keep:
             if name.lower() in added:
                 raise InputError(
-                    f"Column {shown(name)} clashes with an output column of that name. Rename it, or leave it out."
+                    f"Column {shown(name)} clashes with an output column of that name. "
+                    "Rename it, leave it out, or give the outputs a prefix."
                 )
         return scorer
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        files = saved.to_files(self.model)
-        digest = hashlib.sha256(b"".join(files.values())).hexdigest()
-        return _rebuilt, (digest, files, self.reads, self.keep, self.reasons, self.config)
-
     def _outputs(self, dataset: Dataset) -> pa.Table:
+        if self.explains:
+            return prefixed(explained(self.model.parts, dataset), self.prefix)
         if self.reasons is None:
             return embedded(self.model.parts, dataset)
-        return scored(self.model.parts, dataset, self.reasons, self.config.reasons)
+        return prefixed(scored(self.model.parts, dataset, self.reasons, self.config.reasons), self.prefix)
 
     @property
     def added(self) -> pa.Schema:

@@ -28,7 +28,7 @@ from tnt.runtime.progress import Update
 from tnt.runtime.run import Run, Shared
 from tnt.settings import Settings
 
-Tables = list[tuple[Files, Counts]]  # The training table and then, if one was given, the test table.
+Tables = list[tuple[Files, Counts]]  # The training table, and then any that were given for testing and validation.
 
 
 class ImportedForest(Protocol):
@@ -59,11 +59,13 @@ class Prepared:
     featurizer: Featurizer | None
     fingerprint: str  # Of the training table's rows, however they were stored.
     earlier: Earlier | None = None  # The model that these rows are to update.
+    given_validation: str = ""  # The fingerprint of the user's own validation rows, if there are any.
 
     @property
     def held_out(self) -> list[shards.Shard]:
-        """The rows that TNT itself has kept from training. Test rows that the user gave are not among them."""
-        return self.encoded.split("validation") + ([] if self.given_test else self.encoded.split("test"))
+        """The rows that TNT itself has kept from training. Those that the user gave are not among them."""
+        is_given = {"validation": self.given_validation, "test": self.given_test}
+        return [shard for split in is_given if not is_given[split] for shard in self.encoded.split(split)]
 
 
 def prepare(
@@ -73,19 +75,22 @@ def prepare(
     roles: Roles,
     uses: Sequence[tuple[Settings, ImportedForest | None]] = (),
     earlier: Earlier | None = None,
+    validation: Any = None,
 ) -> Prepared:
     """`uses` has the settings of each pipeline that will train on these rows, and its imported forest."""
     settings, forests, started = run.settings, [forest for _, forest in uses if forest], time.monotonic()
     if not settings.columns.data_kind:
         roles = roles.with_categories(category_values(forests, roles))
+    given = {"train": data, "test": test, "validation": validation}
+    given = {split: table for split, table in given.items() if table is not None}
     # Only the content can say whether earlier work still holds, so the input is read on every run.
     with run.reporter.stage("read"):
-        landed = landing.land_tables(run, data, test, roles)
+        landed = landing.land_tables(run, given, roles)
         if earlier:
-            tables, table = _read_as_before(run, landed, [data, test], earlier.bound(roles), earlier)
+            tables, table = _read_as_before(run, landed, [*given.values()], earlier.bound(roles), earlier)
             notes = earlier.notes
         else:
-            roles, tables, notes = readings.read_tables(run.engine, landed, [data, test], roles, settings)
+            roles, tables, notes = readings.read_tables(run.engine, landed, [*given.values()], roles, settings)
     cells = sum(counts.rows for _, counts in tables) * len(roles.used)
     costs.check_after_reading(run, cells, sum(counts.bag_bytes for _, counts in tables))
     skipped, known_rows = repeated_rows.to_skip(run.engine, tables[0][0], table, earlier) if earlier else (None, 0)
@@ -102,7 +107,8 @@ def prepare(
     if not earlier:
         table = statistics.decide(tables[0][1], roles.with_categories(known), settings)
     _check_pipelines(table, settings, uses)
-    written, fingerprint, copies = _split(run, tables, table, skipped)
+    by_split = dict(zip(given, tables, strict=True))
+    written, fingerprint, copies = _split(run, by_split, table, skipped)
     if copies:
         run.reporter.say(f"About {copies:,} rows are copies of others. Each stays with its like, on one side.")
     storage.remove(f"{run.work}/input")
@@ -123,7 +129,8 @@ def prepare(
     )
 
     table, seconds = dataclasses.replace(table, warnings=warnings), reading_seconds + sum(run.seconds.values())
-    prepared = Prepared(table, encoded, test is not None, run.key, seconds, featurizer, fingerprint, earlier)
+    validated = f"{by_split['validation'][1].fingerprint:016x}" if "validation" in given else ""
+    prepared = Prepared(table, encoded, "test" in given, run.key, seconds, featurizer, fingerprint, earlier, validated)
     Shared.write(f"{run.work}/_prepared.safetensors", prepared)
     return prepared
 
@@ -172,28 +179,33 @@ def _check_pipelines(
     configuration.monotone_columns(settings.student, table.columns, table.target)
 
 
-def _split(run: Run, tables: Tables, table: TableStatistics, skipped: RowSet | None) -> split.Written:
-    settings, (files, _), *tests = run.settings, *tables
-    test_rows = [
-        statistics.labelled_rows(counts, table.roles.label, settings.input, "test data") for _, counts in tests
-    ]
+def _split(
+    run: Run, tables: dict[str, tuple[Files, Counts]], table: TableStatistics, skipped: RowSet | None
+) -> split.Written:
+    """A table that was given for a split is the whole of that split."""
+    settings, files = run.settings, tables["train"][0]
+    given_rows = {
+        name: statistics.labelled_rows(counts, table.roles.label, settings.input, f"{name} data")
+        for name, (_, counts) in tables.items()
+        if name != "train"
+    }
     run.reporter.say(checks.describe_task(table))
 
     def write(folder: str, _: Update) -> split.Written:
-        test_share = 0.0 if tests else settings.split.test
-        written = split.write_shards(run.engine, files, table.rows, table, settings, folder, test_share, skipped)
-        for needed in {"train", "validation"} - {shard.split for shard in written.shards}:
+        held = settings.split.validation * ("validation" not in tables), settings.split.test * ("test" not in tables)
+        written = split.write_shards(run.engine, files, table.rows, table, settings, folder, held, skipped)
+        for name, rows in given_rows.items():
+            whole = split.write_shards(run.engine, tables[name][0], rows, table, settings, folder, name)
+            written.shards.extend(whole.shards)
+        if missing := {"train", "validation"} - {shard.split for shard in written.shards}:
             raise InputError(
-                f"The split leaves no {needed} rows. There are too few rows in each class, "
+                f"The split leaves no {min(missing)} rows. There are too few rows in each class, "
                 "or too few different values in columns.group or columns.query."
-            )
-        for (test_files, _counts), rows in zip(tests, test_rows, strict=True):
-            written.shards.extend(
-                split.write_shards(run.engine, test_files, rows, table, settings, folder, None).shards
             )
         return written
 
-    content = [(counts.fingerprint, each.respellings) for each, counts in tables], table.columns, table.target
+    fingerprints = [(name, counts.fingerprint, each.respellings) for name, (each, counts) in tables.items()]
+    content = fingerprints, table.columns, table.target
     rules = settings.columns, settings.input, settings.seed, settings.split, settings.features.folds
     return run.stage("split", (content, rules, skipped and int(skipped.hashes.sum())), write)
 

@@ -20,7 +20,8 @@ def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
     configuration.check_task(run.settings, prepared.encoded.labels.target)
     save_settings(run)
     run.key, run.seconds = prepared.key, {"prepare": prepared.seconds}
-    training = reruns.TrainingDigest.of(prepared.statistics.fingerprint, prepared.given_test, run.settings)
+    fingerprint = prepared.statistics.fingerprint + prepared.given_validation
+    training = reruns.TrainingDigest.of(fingerprint, prepared.given_test, run.settings)
     if until == "evaluate" and (kept := reruns.kept_model(run, out, training)):
         return kept
     _check_base(prepared, training, out)

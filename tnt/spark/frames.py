@@ -26,7 +26,7 @@ _READABLE = (
     types.TimestampNTZType,
     types.NullType,
 )
-_ITEMS = types.StringType, types.IntegralType
+_ITEMS = types.StringType, types.IntegralType, types.FloatType, types.DoubleType
 
 
 def read(spark: SparkSession, source: str, format: str) -> DataFrame:
@@ -47,7 +47,7 @@ def positional(frame: DataFrame, names: list[str], unchecked: Iterable[str] = ()
     for name in set(names) - set(unchecked):
         dtype = fields[places[name]].dataType
         is_list = isinstance(dtype, types.ArrayType) and isinstance(dtype.elementType, _ITEMS)
-        if not (is_list or isinstance(dtype, _READABLE)):
+        if not (is_list or isinstance(dtype, _READABLE) or dtype.simpleString() == "vector"):
             raise InputError(
                 f"Column {shown(name)} has type {dtype.simpleString()[:60]}, which TNT cannot read. "
                 "Expand it into number, text or date columns, or list it in columns.ignore."

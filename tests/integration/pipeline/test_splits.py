@@ -110,3 +110,13 @@ def test_one_nights_rows_update_a_model_whose_time_is_the_day(tmp_path):
     night = mixed_table(400, seed=1).assign(day=3)
     updated = tnt.train(night, None, tmp_path, settings={"warm_start": tmp_path, "report": False}, quiet=True)
     assert updated.metrics["rows"] == 40 and updated.metrics["auc"] > 0.7
+
+
+@pytest.mark.parametrize("given", [{}, {"columns.time": "when"}, {"columns.time": "when", "split.test": 0}])
+def test_given_validation_rows_are_the_whole_of_that_split(tmp_path, given):
+    frame, own = mixed_table(1000), mixed_table(150, seed=1)
+    run, encoded = prepared(frame, tmp_path, given, validation=own)
+    rows = {split: canonical_rows(run, encoded, split) for split in ("train", "validation")}
+    assert sorted(rows["validation"]["noise"]) == sorted(own["noise"])
+    assert encoded.rows("test") == pytest.approx(1000 * given.get("split.test", 0.1), abs=3)
+    assert len(rows["train"]) + encoded.rows("test") == 1000

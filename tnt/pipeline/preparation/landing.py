@@ -65,8 +65,8 @@ def land(engine: Engine, data: Any, roles: Roles, folder: str, config: settings.
     return Files(folder, data_files(folder), "parquet", config)
 
 
-def land_tables(run: Run, data: Any, test: Any, roles: Roles) -> list[Files]:
-    given = {"train": data} if test is None else {"train": data, "test": test}
+def land_tables(run: Run, given: dict[str, Any], roles: Roles) -> list[Files]:
+    """`given` has the user's tables by their splits."""
     return [
         land(run.engine, table, roles, f"{run.work}/input/{name}", run.settings.input) for name, table in given.items()
     ]

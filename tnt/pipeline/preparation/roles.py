@@ -132,7 +132,7 @@ def column_names(data: Any) -> list[str]:
     return list(data.columns) if frames.is_spark(data) else frames.column_names(data)
 
 
-def plan_roles(data: Any, test: Any, label: str, config: settings.Settings) -> Roles:
+def plan_roles(data: Any, test: Any, label: str, config: settings.Settings, validation: Any = None) -> Roles:
     """What can be settled, and refused, from the columns alone."""
     roles = assign_roles(column_names(data), label, config.columns)
     used = set(roles.used)
@@ -140,8 +140,9 @@ def plan_roles(data: Any, test: Any, label: str, config: settings.Settings) -> R
         # What a JSON file has in a nested column is not known until that is read.
         if each.name in used and each.name != roles.image and each.type != NESTED:
             declared_kind(each.name, each.type)
-    if test is not None:
-        bind_each(roles.used, column_names(test), "For the test data, column")
+    for split, table in (("test", test), ("validation", validation)):
+        if table is not None:
+            bind_each(roles.used, column_names(table), f"For the {split} data, column")
     # The reasons of a sequence name its summaries, which are checked once they exist.
     if not roles.entity:
         check_reasons(config.reasons, roles)

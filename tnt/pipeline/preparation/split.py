@@ -65,7 +65,7 @@ class Splitter:
     # These positions, between 0 and 1, are where the training rows end and where the validation rows end.
     ends: tuple[float, float]
     periods: Periods | None  # For a split by time.
-    is_test: bool
+    whole: str | None  # The split of all rows, for a table that the user gave as that split.
 
     def assign(self, bucket: int, table: pa.Table) -> tuple[list[Shard], int, int]:
         """Write one bucket, with all equal rows as copies. Also gives their number, and the sum of the rows' hashes.
@@ -96,8 +96,8 @@ class Splitter:
         if roles.query:
             keys = _by_query(table, keys) if roles.group else table["query"].to_numpy().view(np.uint64)
         position, block = uniform(keys, _SPLIT), (uniform(keys, _BLOCK) * folds).astype(np.int8)
-        if self.is_test:
-            return np.full(len(keys), 2, np.int8), block
+        if self.whole:
+            return np.full(len(keys), SPLITS.index(self.whole), np.int8), block
         if self.settings.split.stratify and not (roles.group or roles.query):
             _, first, places = np.unique(keys, return_index=True, return_inverse=True)
             position = self._spread_evenly(position[first], table["label"].to_numpy()[first], bucket)[places]
@@ -119,7 +119,7 @@ class Splitter:
             totals[target.index(text)] += rows
         spread[np.isin(classes, np.flatnonzero(totals < _FEWEST_TO_HOLD_OUT))] = 0
         validates = (spread >= self.ends[0]) & (spread < self.ends[1])
-        if self.buckets == 1 and not validates.any() and sizes.max() > 2:
+        if self.buckets == 1 and self.ends[0] < self.ends[1] and not validates.any() and sizes.max() > 2:
             # In a tiny table every class's share can round to nothing, so the largest class gives a row.
             spread[np.flatnonzero((classes == sizes.argmax()) & (rank == 0))] = self.ends[0]
         return np.asarray(spread)
@@ -201,18 +201,24 @@ def write_shards(
     statistics: TableStatistics,
     settings: Settings,
     folder: str,
-    test_share: float | None,
+    held: tuple[float, float] | str,
     skipped: RowSet | None = None,
 ) -> Written:
-    """`test_share` is None for a table that is all test rows. The events that are `skipped` are left out."""
+    """`held` has the shares of validation and test rows, or names the split of all rows. The events that are `skipped`
+    are left out."""
     columns, roles = len(statistics.columns), statistics.roles
     cells = int(_SHARD_CELLS * min(max(columns / _WIDE_COLUMNS, 1), _MOST_WIDENING))
     most = min(131_072, max(16, cells // (columns + sum(roles.carried.values()) // 8)))
     buckets = max(math.ceil(rows / most), min(8, 2 * (rows // 50_000)), 1)
-    held = settings.split.validation, test_share or 0.0
-    periods = _periods(engine, files, rows, statistics, skipped) if roles.time and test_share is not None else None
-    ends = periods.split_ends(*held) if periods else (1 - held[0] - held[1], 1 - held[1])
-    splitter = Splitter(statistics, settings, folder, buckets, ends, periods, test_share is None)
+    whole, (validation, test) = (held, (0.0, 0.0)) if isinstance(held, str) else (None, held)
+    periods = _periods(engine, files, rows, statistics, skipped) if roles.time and not whole else None
+    if periods and validation:
+        ends = periods.split_ends(validation, test)
+    elif periods and test:  # The one cut that is left lies where it would for validation rows alone.
+        ends = (cut := periods.split_ends(test, 0)[0]), cut
+    else:
+        ends = 1 - validation - test, 1 - test
+    splitter = Splitter(statistics, settings, folder, buckets, ends, periods, whole)
     shuffle = Shuffle(engine, buckets, most, f"{folder}/_between")
 
     def tables(piece: Piece) -> Iterator[pa.Table]:
