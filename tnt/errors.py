@@ -7,7 +7,8 @@ import threading
 import warnings
 from collections.abc import Iterable, Iterator
 
-_CATCHING = threading.RLock()  # All threads share the handling of warnings.
+# All threads share the handling of warnings. The first that catches them takes it over, and the last gives it back.
+_CATCHING, _catcher, _caught = threading.Lock(), contextlib.ExitStack(), dict[int, list[str]]()
 SHARED_ROWS = 10  # A report, a record or a warning names a value only if this many rows share it.
 DISK_FULL = "The disk is full. Free some space and run the command again; finished stages are kept."
 
@@ -24,18 +25,36 @@ class ClusterError(RuntimeError):
     """Spark, or a worker on it, failed. A rerun continues from the last checkpoint."""
 
 
+class StoreError(ClusterError):
+    """A store kept failing. Nothing is known to be wrong with the files or the settings."""
+
+
 class InputWarning(UserWarning):
     """The data was read, but perhaps not as its owner meant."""
 
 
+def _note(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
+    if category is InputWarning:
+        _caught.get(threading.get_ident(), []).append(str(message))
+
+
 @contextlib.contextmanager
 def caught_warnings() -> Iterator[list[str]]:
-    """Gives a list that ends up with the texts of InputWarnings, which a task can hand to the driver."""
+    """Gives a list that ends up with the texts of this thread's InputWarnings, which a task can hand to the driver."""
     texts: list[str] = []
-    with _CATCHING, warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("default", InputWarning)
+    with _CATCHING:
+        if not _caught:
+            _catcher.enter_context(warnings.catch_warnings())
+            warnings.simplefilter("default", InputWarning)
+            warnings.showwarning = _note
+        _caught[threading.get_ident()] = texts
+    try:
         yield texts
-    texts += [str(each.message) for each in caught if each.category is InputWarning]
+    finally:
+        with _CATCHING:
+            del _caught[threading.get_ident()]
+            if not _caught:
+                _catcher.close()
 
 
 def warn_of(texts: Iterable[str]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import tnt
 from tnt import settings
-from tnt.errors import InputError, require
+from tnt.errors import InputError, require, shown
 from tnt.model import outputs, store, versions
 from tnt.model.model import Model
 from tnt.runtime import storage
@@ -19,10 +19,31 @@ _SCORING_NEEDS = ("numba", "numpy", "pandas", "pyarrow", "pydantic", "pyyaml", "
 
 class _Pyfunc:
     def __init__(self, model: Model) -> None:
-        self.model = model
+        self.model, self._optional = model, _optional(model)
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
+        # MLflow has turned the request into a frame, and has refused it if it lacks a required column.
+        if absent := [name for name in self._optional if name not in model_input.columns]:
+            if model_input.columns.empty:
+                raise InputError(f"The request has none of the model's columns, such as {shown(absent[0])}.")
+            model_input = model_input.copy()
+            model_input[absent] = None
         return _probability_first(self.model.score(model_input))
+
+
+def _optional(model: Model) -> list[str]:
+    """The columns that had missing values in training, which MLflow's own `infer_signature` also makes optional.
+
+    The others stay required, so that a misspelled name is refused.
+    """
+    if model.parts.featurizer:
+        return []
+    columns = zip(model.parts.encoder.columns, model.parts.summary["columns"], strict=True)
+    return [
+        column.name
+        for column, about in columns
+        if column.name in model.columns and (column.is_bag or about["shares"][0 if column.kind == "category" else -1])
+    ]
 
 
 def _probability_first(scored: Any) -> Any:
@@ -44,6 +65,20 @@ def _refusals(consequence: str) -> Iterator[None]:
         yield
     except MlflowException as error:
         raise InputError(f"{consequence} Check mlflow.* and MLFLOW_TRACKING_URI. {str(error)[:300]}") from None
+
+
+def load_registered(uri: str) -> Model:
+    """The model behind an MLflow URI such as models:/name/3. The code that was logged with it is not run."""
+    require("mlflow", f"Loading {shown(uri)}", "mlflow")
+    import mlflow
+
+    with _refusals(f"MLflow cannot give {shown(uri)}."), tempfile.TemporaryDirectory() as scratch:
+        folder = mlflow.artifacts.download_artifacts(uri, dst_path=scratch)
+        flavor = mlflow.models.Model.load(folder).flavors.get("python_function", {})
+        if flavor.get("loader_module") != __name__:
+            raise InputError(f"The model {shown(uri)} was not logged by TNT. Open it with mlflow.pyfunc.load_model.")
+        found = store.load(f"{folder}/data/model")
+    return Model(found.parts, found.measurements)  # It has no folder now.
 
 
 def _experiment_id(name: str) -> str:
@@ -68,7 +103,8 @@ def _signature(model: Model) -> Any:
     from mlflow.types.schema import AnyType, ColSpec, Schema
 
     # MLflow would refuse an integer for a double, or a code for a string. TNT's own rule for types does the checking.
-    inputs = Schema([ColSpec(AnyType(), name) for name in model.columns])
+    optional = set(_optional(model))
+    inputs = Schema([ColSpec(AnyType(), name, required=name not in optional) for name in model.columns])
     blank = outputs.scored(model.parts, model.parts.preprocessor.blank())
     return ModelSignature(inputs, infer_signature(None, _probability_first(blank.to_pandas())).outputs)
 

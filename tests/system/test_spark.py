@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import ODD, QUICK, QUICK_FLAGS, RELEASE, hard_rows, metrics_of, mixed_table, prepared, shared, stored
+from pyspark.sql import functions
 from services import flags
 from task_tables import SETTINGS, tagged_table, task_table
 
 import tnt
-from tnt import settings
+from tnt import settings, tracking
 from tnt.data.files import Files
 from tnt.pipeline.boosting import Booster, Constraints
 from tnt.pipeline.preparation import split
@@ -124,14 +125,41 @@ def test_an_mlflow_udf_of_doubles_gives_the_probability(spark, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     frame = mixed_table(300).assign(y=lambda rows: (rows["y"] == "yes").astype(int))[["age", "noise", "y"]]
-    given = QUICK | {"pipeline": "dgbdt", "report": False, "mlflow.experiment": "udf"}
-    tnt.train(frame, "y", "run", settings=given, quiet=True)
+    frame.loc[::10, "noise"] = None
+    given = QUICK | {"pipeline": "dgbdt", "report": False, "mlflow.experiment": "udf", "mlflow.register": "risk"}
+    first = tnt.train(frame, "y", "run", settings=given, quiet=True)
     model = tnt.train(frame.assign(noise=-frame["noise"]), "y", "run", settings={"warm_start": "run"}, quiet=True)
     logged = sorted(tmp_path.rglob("MLmodel"), key=os.path.getmtime)
     assert len(logged) == 2  # The update was logged as its run was.
     scorer = mlflow.pyfunc.spark_udf(spark, str(logged[-1].parent), result_type="double")
     found = spark.createDataFrame(frame).coalesce(1).select(scorer("age", "noise")).toPandas().iloc[:, 0]
     np.testing.assert_allclose(found, model.predict(frame))
+
+    served = mlflow.pyfunc.load_model("models:/risk/1")
+    np.testing.assert_allclose(served.predict({"age": 40})["probability"], first.predict({"age": 40, "noise": None}))
+    with pytest.raises(mlflow.MlflowException, match="missing inputs"):
+        served.predict({"agee": 40, "noise": 1.0})
+    registered = tracking.load_registered("models:/risk/2")
+    assert registered.metrics == model.metrics and (registered.predict(frame) == model.predict(frame)).all()
+    with pytest.raises(tnt.InputError, match="models:/risk/3"):
+        tracking.load_registered("models:/risk/3")
+
+
+def test_a_scored_stream_keeps_its_watermark(spark, runs, tmp_path):
+    import tnt.spark
+
+    model, frame = tnt.load(runs("binary")), mixed_table(200).astype({"shop": int})
+    frame["seen"] = pd.Timestamp("2024-01-01", tz="UTC") + pd.to_timedelta(np.arange(200), "min")
+    (tmp_path / "rows").mkdir()
+    schema = on_spark(spark, frame, tmp_path / "rows/0.parquet").schema
+    rows = spark.readStream.schema(schema).parquet(str(tmp_path / "rows")).withWatermark("seen", "10 minutes")
+    scored = tnt.spark.score(model, rows)
+    hours = scored.groupBy(functions.window("seen", "1 hour")).agg(functions.avg("probability").alias("mean"))
+    sink = hours.writeStream.format("memory").queryName("hours").option("checkpointLocation", str(tmp_path / "kept"))
+    sink.outputMode("append").trigger(availableNow=True).start().awaitTermination()
+    # The fourth hour is still open.
+    found = [row["mean"] for row in spark.table("hours").orderBy("window").collect()]
+    np.testing.assert_allclose(found, model.predict(frame)[:180].reshape(3, 60).mean(axis=1))
 
 
 def test_bad_input_in_a_task_arrives_as_one_message(spark, tmp_path):

@@ -9,11 +9,13 @@ Arrow parses every cell, but by itself it would misread these without a word, an
 Python's own reader has the last fault too, and pandas fills a row that is too short with missing values.
 """
 
+import contextlib
+import itertools
 import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,6 +25,7 @@ from tnt.errors import InputError
 MAX_ROW_BYTES = 16 * 2**20
 # A block has this many bytes for each so many columns, since every column of every block has a cost of its own.
 _BLOCK_BYTES, _BLOCK_COLUMNS = 4 * 2**20, 500
+_MOST_GUESSES = 50
 _SPARKS_NAME = re.compile(r"/part-\d+-[^/]*[.-]c\d{3}\.csv[^/]*$")
 # A quoted cell up to its closing quote. Usually a quote in it is doubled. Spark writes \" for one, and \\ for \.
 _READINGS = {"usual": r'"(?:[^"]++|"")*+', "escaped": r'"(?:[^"\\]++|\\["\\])*+'}
@@ -37,6 +40,24 @@ def count_lines(text: bytes, stop: int | None = None) -> int:
 
 def line_start(text: bytes, place: int) -> int:
     return 1 + max(text.rfind(b"\n", 0, place), text.rfind(b"\r", 0, place))
+
+
+def _last_line_start(text: bytes) -> int:
+    """A carriage return at the very end may be the first half of a line break."""
+    return line_start(text, len(text) - text.endswith(b"\r"))
+
+
+def block_bytes(columns: int) -> int:
+    return _BLOCK_BYTES * math.ceil(columns / _BLOCK_COLUMNS)
+
+
+class Place(NamedTuple):
+    """All that a cutter knows between two blocks. From here, another one would cut the very same blocks."""
+
+    row: int  # The byte at which the next block's first row starts.
+    read: int  # The byte up to which the text has been looked at. That row does not end before it.
+    line: int
+    is_escaped: bool = False  # Whether the text so far has shown a need for Spark's reading.
 
 
 @dataclass(frozen=True)
@@ -64,30 +85,44 @@ class Cutter:
     """
 
     def __init__(self, path: str, separator: bytes) -> None:
-        self._path, self._is_escaped = path, bool(_SPARKS_NAME.search(path))
+        self._path, self._is_escaped = path, False
         self._ends = ends = rf"\x{separator[0]:02x}\r\n"
         self._padding = "" if separator == b" " else " *"
         # A plain cell, with the separator or line break after it, is one that Arrow reads rightly as it is.
         quoted, unquoted = rf'(?:"[^"\r\n\\]*")+(?:[^"{ends}][^{ends}]*)?', f'{self._padding}(?:[^" {ends}][^{ends}]*)?'
         self._plain_cell = f"(?:(?:{quoted}|{unquoted})[{ends}])"
 
-    def blocks(self, stream: BinaryIO, first_line: int, columns: int = 1) -> Iterator[Block]:
-        rest = b""  # The start of a row whose end has not been read yet.
-        while more := stream.read(_BLOCK_BYTES * math.ceil(columns / _BLOCK_COLUMNS)):
+    def blocks(self, stream: BinaryIO, at: Place, columns: int = 1) -> Iterator[tuple[Block, Place]]:
+        """Each block, which may have no rows, and the place after it. `stream` must be at the byte `at.row`."""
+        self._is_escaped = at.is_escaped or bool(_SPARKS_NAME.search(self._path))
+        rest = stream.read(at.read - at.row)  # The start of a row whose end has not been read yet.
+        while more := stream.read(block_bytes(columns)):
             text = rest + more
-            # A carriage return at the very end may be the first half of a line break.
-            stop = line_start(text, len(text) - text.endswith(b"\r"))
-            block = self._whole_rows(text[:stop], first_line, is_last=False)
-            rest, first_line = text[len(block.source) :], block.line_at(len(block.source))
+            block = self._whole_rows(text[: _last_line_start(text)], at.line, is_last=False)
+            done = len(block.source)
+            rest, at = text[done:], Place(at.row + done, at.read + len(more), block.line_at(done), self._is_escaped)
             if len(rest) > MAX_ROW_BYTES:
                 raise InputError(
-                    f"The row on line {first_line} of {self._path} is longer than the limit of "
+                    f"The row on line {at.line} of {self._path} is longer than the limit of "
                     f"{MAX_ROW_BYTES // 2**20} MB. Shorten its cells, or close the quote that it leaves open."
                 )
-            if block.text:
-                yield block
+            yield block, at
         if rest:
-            yield self._whole_rows(rest + b"\n", first_line, is_last=True)
+            yield self._whole_rows(rest + b"\n", at.line, is_last=True), at._replace(row=at.read)
+
+    def guess(self, before: bytes, read: int) -> Place:
+        """The likely place at the byte `read`, from some bytes just `before` it. Its line is 0.
+
+        A line may start inside a quoted cell. Read from there, the quotes soon fail to pair up, or pair up as they do
+        in the whole file.
+        """
+        stop, is_named = _last_line_start(before), bool(_SPARKS_NAME.search(self._path))
+        for line_break in itertools.islice(re.finditer(rb"[\r\n]+", before[:stop]), _MOST_GUESSES):
+            with contextlib.suppress(InputError):
+                self._is_escaped, start = is_named, line_break.end()
+                stop = start + len(self._whole_rows(before[start:stop], 0, is_last=False).source)
+                break
+        return Place(read - len(before) + stop, read, 0, is_named)
 
     def _other_cells(self, text: bytes, is_last: bool) -> list[re.Match[bytes]]:
         """The cells that are not plain. The name of a match's last group says how its cell reads.

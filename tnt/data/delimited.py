@@ -1,15 +1,16 @@
 """CSV and its kin, parsed by Arrow. Cells stay text, exactly as the file has them."""
 
 import codecs
+import contextlib
 import csv
 import io
 import itertools
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,9 +19,9 @@ import pyarrow.csv
 
 from tnt import settings
 from tnt.data import layouts
-from tnt.data.csv_blocks import MAX_ROW_BYTES, Block, Cutter, count_lines, line_start
+from tnt.data.csv_blocks import MAX_ROW_BYTES, Block, Cutter, Place, count_lines, line_start
 from tnt.errors import InputError, InputWarning
-from tnt.runtime import storage
+from tnt.runtime.sources import Source
 
 _HEAD_BYTES = 2**19
 _HEAD_LINES = 200
@@ -43,11 +44,26 @@ class Layout:
 CRITEO = Layout(CRITEO_COLUMNS, "\t")
 
 
-def open_text(path: str, encoding: str) -> Any:
+class Span(NamedTuple):
+    """Some of a file's blocks. It ends with the one that has been read up to the byte `stop`, or with the file."""
+
+    start: Place
+    stop: int | None
+
+
+def compression(path: str) -> str | None:
+    return {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}.get(path.lower().rpartition(".")[2])
+
+
+def open_text(source: Source, encoding: str) -> Any:
     """A stream of the file's text as UTF-8, unpacked if its name says so."""
-    system, inner = storage.locate(path)
-    codec = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}.get(path.lower().rpartition(".")[2])
-    return pa.transcoding_input_stream(system.open_input_stream(inner, compression=codec), encoding, "utf-8")
+    stream, codec = source.open(), compression(source.path)
+    return pa.transcoding_input_stream(pa.CompressedInputStream(stream, codec) if codec else stream, encoding, "utf-8")
+
+
+def first_place(stream: Any, layout: Layout) -> Place:
+    """Read the stream up to its first row."""
+    return Place(layout.header_bytes, layout.header_bytes, count_lines(stream.read(layout.header_bytes)) + 1)
 
 
 def _parse(text: bytes, separator: str, width: int, on_ragged: Any) -> pa.Table:
@@ -79,12 +95,12 @@ def _header(lines: list[bytes], separator: bytes) -> tuple[float, int]:
     return (alike - 2 * ragged if width > 1 else -2 * len(lines) - (separator != b",")), at
 
 
-def _head(path: str, encoding: str) -> tuple[bytes, list[int], list[bytes]]:
+def _head(source: Source, encoding: str) -> tuple[bytes, list[int], list[bytes]]:
     """A file's first bytes, the place in them where each of its first lines starts or the last ends, and those lines.
 
     In the lines, quoted cells are blanked out, so that the separators and line breaks in them do not count.
     """
-    with open_text(path, encoding) as stream:
+    with open_text(source, encoding) as stream:
         head = stream.read(_HEAD_BYTES)
         # A wide table needs more, or its header would be all there is to go by.
         while count_lines(head) < 20 and len(head) < 64 * _HEAD_BYTES and (more := stream.read(len(head))):
@@ -97,8 +113,8 @@ def _head(path: str, encoding: str) -> tuple[bytes, list[int], list[bytes]]:
     return head, list(itertools.accumulate(map(len, lines), initial=mark)), [line.rstrip(b"\r\n") for line in lines]
 
 
-def find_layout(path: str, config: settings.Input) -> Layout:
-    head, starts, lines = _head(path, config.encoding)
+def find_layout(source: Source, config: settings.Input) -> Layout:
+    path, (head, starts, lines) = source.path, _head(source, config.encoding)
     choices = [config.separator.encode()] if config.separator else _SEPARATORS
     separator = max(choices, key=lambda each: _header(lines, each)[0])
     fit, at = _header(lines, separator)
@@ -134,7 +150,7 @@ def find_layout(path: str, config: settings.Input) -> Layout:
 
 
 def _names(path: str, header: bytes, separator: bytes, line: int) -> list[str]:
-    text = b"".join(block.text for block in Cutter(path, separator).blocks(io.BytesIO(header), line))
+    text = b"".join(block.text for block, _ in Cutter(path, separator).blocks(io.BytesIO(header), Place(0, 0, line)))
     options = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1)
     table = pyarrow.csv.read_csv(pa.py_buffer(text), options, pyarrow.csv.ParseOptions(delimiter=separator.decode()))
     return [name.strip() for name in table.column_names]
@@ -182,7 +198,7 @@ def _refuse_swallowed_rows(path: str, layout: Layout, block: Block, table: pa.Ta
 
 def line_of_row(path: str, layout: Layout, row: int) -> int:
     """The line on which a row ends. Rows are counted from 0, without those that have no cell filled."""
-    with open_text(path, layout.encoding) as stream:
+    with open_text(Source(path), layout.encoding) as stream:
         above = count_lines(stream.read(layout.header_bytes))
         csv.field_size_limit(MAX_ROW_BYTES)
         rows = csv.reader(io.TextIOWrapper(stream, "utf-8", newline=""), delimiter=layout.separator)
@@ -199,7 +215,17 @@ def _is_filled(table: pa.Table) -> np.ndarray:
     return filled
 
 
-def read(path: str, layout: Layout, wanted: list[str], empty_rows: bool) -> Iterator[pa.Table]:
+def _blocks(source: Source, layout: Layout, span: Span | None) -> Generator[tuple[Block, bool], None, None]:
+    """The blocks from the span's start to the file's end, and whether each is the span's last or lies beyond it."""
+    with open_text(source, layout.encoding) as stream:
+        if span:
+            stream.seek(span.start.row)
+        at, stop = span or (first_place(stream, layout), None)
+        for block, after in Cutter(source.path, layout.separator.encode()).blocks(stream, at, len(layout.names)):
+            yield block, stop is not None and after.read >= stop
+
+
+def read(source: Source, layout: Layout, wanted: list[str], empty_rows: bool, span: Span | None) -> Iterator[pa.Table]:
     """The wanted columns. An empty line is never a row.
 
     A row of separators alone is left out, unless `empty_rows` asks for it. It then stands for a row with every cell
@@ -208,25 +234,34 @@ def read(path: str, layout: Layout, wanted: list[str], empty_rows: bool) -> Iter
     places = {name: str(i) for i, name in enumerate(layout.names)}
     separator = re.escape(layout.separator.encode())
     empty_line = rb'[ "]*(?:%b[ "]*){%d}' % (separator, len(layout.names) - 1) if len(layout.names) > 1 else rb'[ "]+'
-    first_empty, empties, waiting = 0, 0, 0
-    with open_text(path, layout.encoding) as stream:
-        first_line = count_lines(stream.read(layout.header_bytes)) + 1
-        for block in Cutter(path, layout.separator.encode()).blocks(stream, first_line, len(layout.names)):
-            table = _rows(path, layout, block)
-            _refuse_swallowed_rows(path, layout, block, table)
-            filled = _is_filled(table)
-            table = table.select([places[name] for name in wanted]).rename_columns(wanted)
-            if filled.all() and not waiting:
-                yield table
-            elif not empty_rows:
-                yield table.filter(filled)
-            else:
-                first_empty, empties = first_empty or block.line_of(empty_line), empties + int((~filled).sum())
-                end = int(np.flatnonzero(filled)[-1]) + 1 if filled.any() else 0
-                if end:
-                    yield pa.table([pa.nulls(waiting, pa.large_string())] * len(wanted), wanted)
-                    yield table[:end]
-                waiting = len(table) - end + (0 if end else waiting)
+    path, first_empty, empties, waiting = source.path, 0, 0, 0
+
+    def missing_rows() -> pa.Table:
+        return pa.table([pa.nulls(waiting, pa.large_string())] * len(wanted), wanted)
+
+    with contextlib.closing(_blocks(source, layout, span)) as blocks:
+        for block, is_last in blocks:
+            if block.text:
+                table = _rows(path, layout, block)
+                _refuse_swallowed_rows(path, layout, block, table)
+                filled = _is_filled(table)
+                table = table.select([places[name] for name in wanted]).rename_columns(wanted)
+                if filled.all() and not waiting:
+                    yield table
+                elif not empty_rows:
+                    yield table.filter(filled)
+                else:
+                    first_empty, empties = first_empty or block.line_of(empty_line), empties + int((~filled).sum())
+                    end = int(np.flatnonzero(filled)[-1]) + 1 if filled.any() else 0
+                    if end:
+                        yield from (missing_rows(), table[:end])
+                    waiting = len(table) - end + (0 if end else waiting)
+            if is_last:
+                break
+        # Only the rest of the file can say whether the empty rows at a span's end are the file's last.
+        if waiting and any(_is_filled(_rows(path, layout, block)).any() for block, _ in blocks if block.text):
+            yield missing_rows()
+            waiting = 0
     if empties:
         warnings.warn(
             f"Line {first_empty} of {path} has no cell filled. Of {empties:,} such rows, {empties - waiting:,} are "

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -13,15 +13,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tnt import settings
-from tnt.data import delimited, json_lines, listing
-from tnt.errors import InputError, shown
+from tnt.data import csv_spans, delimited, json_lines, listing
+from tnt.errors import InputError, StoreError, shown
 from tnt.features.values import blank_missing, loose_name
 from tnt.runtime import storage
+from tnt.runtime.engine import Engine
+from tnt.runtime.remote import RefusedError
+from tnt.runtime.sources import FILES_AT_ONCE, ParquetSource, ReadAhead, Source
 
 BATCH_ROWS = 32_768
 _BATCH_CELLS = 4_000_000
 _FEWEST_BATCH_ROWS = 1024  # With fewer, each column's own cost would outweigh that of its cells.
-_FILES_AT_ONCE = 16  # Reading a footer is mostly waiting for the store.
 _PIECE_CELLS = 4_000_000
 
 
@@ -52,6 +54,7 @@ class Piece(NamedTuple):
     path: str
     # In a folder of images, these are the numbers of its files.
     row_groups: list[int] | None = None
+    span: delimited.Span | None = None
 
 
 class Contents(NamedTuple):
@@ -72,6 +75,12 @@ def _parquet_contents(path: str, file: pq.ParquetFile) -> Contents:
             pieces.append(Piece(path, groups))
             groups, cells = [], 0
     return Contents(file.schema_arrow, pieces, footer.num_rows)
+
+
+def _parquet_batches(file: ParquetSource, piece: Piece, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+    for part in _parquet_contents(piece.path, file).pieces if piece.row_groups is None else [piece]:
+        file.fetch(names, part.row_groups)
+        yield from file.iter_batches(rows, part.row_groups, names, use_threads=False)
 
 
 def _joined(files: Iterable[Contents]) -> Contents:
@@ -106,6 +115,7 @@ class Files:
     respellings: Mapping[str, Callable[[pa.Array], pa.Array]] = field(default_factory=dict)
     # It takes every file to find the columns. Kept here, they go along to each copy and each task.
     found: list[Contents] = field(default_factory=list, compare=False, repr=False)
+    ahead: ReadAhead = field(default_factory=ReadAhead, compare=False, repr=False)
 
     @classmethod
     def find(cls, path: str, format: str | None, config: settings.Input) -> "Files":
@@ -124,42 +134,56 @@ class Files:
             raise InputError(
                 f"{path} is not {self.config.encoding} text. Set input.encoding, for example to cp1252 or utf-16."
             ) from None
+        except (FileNotFoundError, PermissionError, RefusedError) as error:
+            raise InputError(f"Cannot read {path}: {str(error)[:300]}") from None
         except (pa.ArrowException, OSError) as error:
+            # A parser's errors have no number, and a disk's do. The parser of ORC keeps only the text of a store's.
+            if getattr(error, "errno", None) or "The store that holds" in str(error):
+                raise StoreError(f"Reading {path} failed. Run the command again. {str(error)[:300]}") from None
             raise InputError(
                 f"Cannot read {path} as {self.format}; is it damaged or cut short? {str(error)[:200]}"
             ) from None
 
-    def _layout(self, path: str) -> delimited.Layout:
-        with self._reading(path):
-            return delimited.CRITEO if self.format == "criteo" else delimited.find_layout(path, self.config)
+    def _layout(self, source: Source) -> delimited.Layout:
+        with self._reading(source.path):
+            return delimited.CRITEO if self.format == "criteo" else delimited.find_layout(source, self.config)
 
     def has_semicolons(self, path: str) -> bool:
         """Where semicolons separate the cells, commas usually mark the decimals."""
-        return self.is_delimited and self._layout(path).separator == ";"
+        return self.is_delimited and self._layout(self._source(path)).separator == ";"
+
+    def _source(self, path: str) -> Source:
+        with self._reading(path):
+            return self.ahead.source(path, self.paths)
 
     def _partition(self, path: str) -> dict[str, str | None]:
         """The columns that Hive-style folder names stand for."""
         pairs = re.findall(r"/([^/=]+)=([^/]*)(?=/)", path[len(self.root) :])
         return {unquote(k): None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
 
-    def _own(self, path: str) -> Contents:
+    def _own(self, source: Source) -> Contents:
+        whole = [Piece(source.path)]
         if self.is_delimited:
-            return Contents(pa.schema([(name, pa.large_string()) for name in self._layout(path).names]), [Piece(path)])
-        with self._reading(path):
+            return Contents(pa.schema([(name, pa.large_string()) for name in self._layout(source).names]), whole)
+        with self._reading(source.path):
             if self.format == "json":
-                return Contents(json_lines.schema(path, self.config.encoding), [Piece(path)])
-            with storage.open_file(path) as stream:
-                if self.format == "parquet":
-                    return _parquet_contents(path, pq.ParquetFile(stream, coerce_int96_timestamp_unit="us"))
-                from pyarrow import orc
+                return Contents(json_lines.schema(source, self.config.encoding), whole)
+            if self.format == "parquet":
+                with ParquetSource(source, coerce_int96_timestamp_unit="us") as file:
+                    return _parquet_contents(source.path, file)
+            from pyarrow import orc
 
-                return Contents(orc.ORCFile(stream).schema, [Piece(path)])
+            with source.open() as stream:
+                return Contents(orc.ORCFile(stream).schema, whole)
 
     @property
     def _contents(self) -> Contents:
         if not self.found:
-            with ThreadPoolExecutor(1 if self.format == "json" else _FILES_AT_ONCE) as pool:
-                files = _joined(pool.map(self._own, self.paths))
+            if self.format == "json":  # Python parses it, one file at a time.
+                files = _joined(map(self._own, map(self._source, self.paths)))
+            else:
+                with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
+                    files = _joined(pool.map(self._own, map(Source, self.paths)))
             folders = [name for path in self.paths[:1] for name in self._partition(path)]
             added = [pa.field(name, pa.large_string()) for name in folders if name not in files.schema.names]
             self.found.append(files._replace(schema=pa.schema([*files.schema, *added])))
@@ -176,7 +200,7 @@ class Files:
 
     @property
     def notes(self) -> list[str]:
-        notes = [*self.listing_notes, *(self._layout(self.paths[0]).notes if self.is_delimited else ())]
+        notes = [*self.listing_notes, *(self._layout(Source(self.paths[0])).notes if self.is_delimited else ())]
         # JSON writers leave out the keys of missing values, so there it is no news.
         partial = [name for name in self.schema.names if name in self._contents.partial]
         if partial and self.format in ("parquet", "orc"):
@@ -186,6 +210,17 @@ class Files:
     def pieces(self) -> list[Piece]:
         """The table in order, cut up for tasks to share."""
         return self._contents.pieces
+
+    def cut_for(self, engine: Engine) -> "Files":
+        """The same table, in which a text file that is more than one slot's share has several pieces."""
+        if not self.is_delimited or engine.slots == 1:
+            return self
+        sizes, pieces = storage.sizes(self.root), []
+        share = sum(sizes[path] for path in self.paths) / engine.slots
+        for path in self.paths:
+            spans = csv_spans.cut(engine, path, sizes[path], self._layout(Source(path))) if sizes[path] > share else []
+            pieces += [Piece(path, span=span) for span in spans] or [Piece(path)]
+        return replace(self, found=[self._contents._replace(pieces=pieces)])
 
     def row_count(self) -> int:
         """Of Parquet files, from their footers."""
@@ -203,33 +238,31 @@ class Files:
 
     def _stored(self, piece: Piece, wanted: list[str], empty_rows: bool) -> Iterator[pa.RecordBatch]:
         """A column that the file lacks is missing in its rows. In CSV that is more likely a slip, and is refused."""
-        rows = batch_rows(len(wanted))
+        rows, source = batch_rows(len(wanted)), self._source(piece.path)
         tables: Iterable[pa.Table | pa.RecordBatch]
         with contextlib.ExitStack() as stack:
             if self.is_delimited:
-                layout = self._layout(piece.path)
+                layout = self._layout(source)
                 own = self._spellings(wanted, layout.names)
                 for name in (name for name in wanted if name not in own):
                     raise InputError(
                         f"Column {shown(name)} is in other files, but not in {piece.path}. Add it, or ignore it."
                     )
-                tables = delimited.read(piece.path, layout, [*own.values()], empty_rows)
+                tables = delimited.read(source, layout, [*own.values()], empty_rows, piece.span)
             elif self.format == "json":
-                fields = {each.name: each for each in (self._own(piece.path) if self.paths[1:] else self).schema}
+                fields = {each.name: each for each in (self._own(source) if self.paths[1:] else self).schema}
                 own = self._spellings(wanted, [*fields])
                 asked = [fields[name] for name in own.values()] or [pa.field(wanted[0], pa.null())]
-                tables = json_lines.read(piece.path, self.config.encoding, asked)
+                tables = json_lines.read(source, self.config.encoding, asked)
             elif self.format == "parquet":
-                stream = stack.enter_context(storage.open_file(piece.path))
-                # Pre-buffering would hold every row group that is asked for.
-                file = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", buffer_size=2**16, pre_buffer=False)
+                file = stack.enter_context(ParquetSource(source, coerce_int96_timestamp_unit="us", buffer_size=2**16))
                 own = self._spellings(wanted, file.schema_arrow.names)
                 names = [*own.values()] or file.schema_arrow.names[:1]
-                tables = file.iter_batches(rows, piece.row_groups, names, use_threads=False)
+                tables = _parquet_batches(file, piece, names, rows)
             else:
                 from pyarrow import orc
 
-                stripes = orc.ORCFile(stack.enter_context(storage.open_file(piece.path)))
+                stripes = orc.ORCFile(stack.enter_context(source.open()))
                 own = self._spellings(wanted, stripes.schema.names)
                 names = [*own.values()] or stripes.schema.names[:1]
                 tables = (stripes.read_stripe(stripe, names) for stripe in range(stripes.nstripes))
@@ -246,7 +279,7 @@ class Files:
         for path in self.paths if self.is_delimited else ():
             size = sum(map(len, self.cells(Piece(path), self.schema.names[:1])))
             if row < size:
-                return f"Line {delimited.line_of_row(path, self._layout(path), row)} of {path}"
+                return f"Line {delimited.line_of_row(path, self._layout(Source(path)), row)} of {path}"
             row -= size
         return f"Row {row + 1:,} of {self.root}"
 

@@ -17,6 +17,7 @@ import pyarrow as pa
 from tnt.data.csv_blocks import MAX_ROW_BYTES
 from tnt.data.delimited import open_text
 from tnt.errors import InputError, shown
+from tnt.runtime.sources import Source
 
 NESTED = pa.struct([])  # Stands for the type of a column of lists or objects, until that column is asked for.
 _BATCH_BYTES, _BATCH_COLUMNS = 8 * 2**20, 500  # So many bytes for each so many columns.
@@ -24,13 +25,13 @@ _MOST_KEYS, _MOST_DEPTH = 200, 32  # Within the cells of one column.
 _EXACT_IN_FLOAT = 2**53
 
 
-def _objects(path: str, encoding: str) -> Iterator[tuple[dict[str, Any], int]]:
+def _objects(source: Source, encoding: str) -> Iterator[tuple[dict[str, Any], int]]:
     """Each object, with the length of its line."""
-    with io.BufferedReader(open_text(path, encoding), 2**20) as stream:
+    with io.BufferedReader(open_text(source, encoding), 2**20) as stream:
         for number, line in enumerate(iter(lambda: stream.readline(MAX_ROW_BYTES + 1), b""), 1):
             if len(line) > MAX_ROW_BYTES:
                 raise InputError(
-                    f"Line {number} of {path} is longer than the limit of {MAX_ROW_BYTES // 2**20} MB. "
+                    f"Line {number} of {source.path} is longer than the limit of {MAX_ROW_BYTES // 2**20} MB. "
                     "Shorten its cells, and write one object a line."
                 )
             if not (text := line.removeprefix(codecs.BOM_UTF8).decode().strip()):
@@ -41,13 +42,13 @@ def _objects(path: str, encoding: str) -> Iterator[tuple[dict[str, Any], int]]:
                 found = None
             except RecursionError:
                 raise InputError(
-                    f"Line {number} of {path} has over {_MOST_DEPTH} levels nested in a cell, which is the limit. "
-                    "Turn that cell into plain columns."
+                    f"Line {number} of {source.path} has over {_MOST_DEPTH} levels nested in a cell, "
+                    "which is the limit. Turn that cell into plain columns."
                 ) from None
             if not isinstance(found, dict):
                 raise InputError(
-                    f"Line {number} of {path} is not a whole JSON object. Correct that line. TNT reads one object a "
-                    "line, as pandas writes with orient='records' and lines=True."
+                    f"Line {number} of {source.path} is not a whole JSON object. Correct that line. "
+                    "TNT reads one object a line, as pandas writes with orient='records' and lines=True."
                 )
             yield found, len(line)
 
@@ -65,11 +66,11 @@ def _column_type(kinds: set[type], least: int, greatest: int) -> pa.DataType:
     return pa.large_string() if kinds else pa.null()
 
 
-def schema(path: str, encoding: str) -> pa.Schema:
+def schema(source: Source, encoding: str) -> pa.Schema:
     """A key may first appear on any line, so this reads the whole file."""
     kinds: dict[str, set[type]] = defaultdict(set)
     ends: dict[str, tuple[int, int]] = {}
-    for row, _ in _objects(path, encoding):
+    for row, _ in _objects(source, encoding):
         for key, value in row.items():
             kinds[key].add(kind := type(value))
             if kind is int and abs(value) > _EXACT_IN_FLOAT:
@@ -78,10 +79,10 @@ def schema(path: str, encoding: str) -> pa.Schema:
     return pa.schema({key: _column_type(found - {type(None)}, *ends.get(key, (0, 0))) for key, found in kinds.items()})
 
 
-def _cells(path: str, encoding: str, names: list[str]) -> Iterator[list[list[Any]]]:
+def _cells(source: Source, encoding: str, names: list[str]) -> Iterator[list[list[Any]]]:
     """Batches of rows of the named values. An absent key is a missing value."""
     rows, size = [], 0
-    for row, length in _objects(path, encoding):
+    for row, length in _objects(source, encoding):
         rows.append([*map(row.get, names)])
         if (size := size + length + 8 * len(names)) >= _BATCH_BYTES * max(len(names) / _BATCH_COLUMNS, 1):
             yield rows
@@ -90,7 +91,7 @@ def _cells(path: str, encoding: str, names: list[str]) -> Iterator[list[list[Any
         yield rows
 
 
-def _nested_type(path: str, encoding: str, name: str) -> pa.DataType:
+def _nested_type(source: Source, encoding: str, name: str) -> pa.DataType:
     keys: set[tuple[str, ...]] = set()
 
     def check(value: Any, place: tuple[str, ...]) -> None:
@@ -99,7 +100,7 @@ def _nested_type(path: str, encoding: str, name: str) -> pa.DataType:
         if len(keys) > _MOST_KEYS or len(place) > _MOST_DEPTH:
             what = f"over {_MOST_KEYS} different keys" if len(keys) > _MOST_KEYS else f"over {_MOST_DEPTH} levels"
             raise InputError(
-                f"Column {shown(name)} of {path} has {what} nested in its cells, which is the limit. "
+                f"Column {shown(name)} of {source.path} has {what} nested in its cells, which is the limit. "
                 "Turn it into a list of items or into plain columns, or list it in columns.ignore."
             )
         for key, inner in value.items() if isinstance(value, dict) else (("", each) for each in value):
@@ -114,20 +115,20 @@ def _nested_type(path: str, encoding: str, name: str) -> pa.DataType:
         return pa.table({name: [row[0] for row in rows]}).schema
 
     try:
-        found = map(schema_of, _cells(path, encoding, [name]))
+        found = map(schema_of, _cells(source, encoding, [name]))
         return pa.unify_schemas(list(found), promote_options="permissive").field(name).type
     except (pa.ArrowException, OverflowError):
-        raise InputError(f"Column {shown(name)} of {path} mixes lists or objects with other values.") from None
+        raise InputError(f"Column {shown(name)} of {source.path} mixes lists or objects with other values.") from None
 
 
-def read(path: str, encoding: str, fields: list[pa.Field]) -> Iterator[pa.Table]:
+def read(source: Source, encoding: str, fields: list[pa.Field]) -> Iterator[pa.Table]:
     names = [each.name for each in fields]
-    types = [_nested_type(path, encoding, each.name) if each.type == NESTED else each.type for each in fields]
+    types = [_nested_type(source, encoding, each.name) if each.type == NESTED else each.type for each in fields]
 
     def column(cells: tuple[Any, ...], dtype: pa.DataType) -> pa.Array:
         if dtype == pa.large_string():
             return pa.array([cell if cell is None or type(cell) is str else json.dumps(cell) for cell in cells], dtype)
         return pa.array(cells, dtype)
 
-    for rows in _cells(path, encoding, names):
+    for rows in _cells(source, encoding, names):
         yield pa.table(list(map(column, zip(*rows, strict=True), types)), names)

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import itertools
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,9 +12,10 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from tnt.data.destinations import MARK, earlier_parts, is_one_file, mark_for, record_path
-from tnt.errors import InputError, shown
+from tnt.errors import InputError, StoreError, shown
 from tnt.features.values import NUMBER, is_text, plain
 from tnt.runtime import storage
+from tnt.runtime.sources import ParquetSource, Source
 
 Tables = Iterable[pa.Table | pa.RecordBatch]
 
@@ -97,10 +98,16 @@ def gather(parts: str, out: str, empty: pa.Table, rows: int) -> None:
     if (found := sum(map(_row_count, paths))) != rows:
         raise InputError(f"Only {found:,} of {rows:,} rows arrived, so none were published. {unshared(out)}")
     if is_one_file(out) or not paths:
-        files = (pq.ParquetFile(storage.open_file(path), pre_buffer=False) for path in paths)
-        write(out, (batch for file in files for batch in file.iter_batches()), empty)
+        write(out, (batch for path in paths for batch in _batches(path)), empty)
         return
     _replace_parts(paths, out)
+
+
+def _batches(path: str) -> Iterator[pa.RecordBatch]:
+    with ParquetSource(Source(path)) as file:
+        for group in range(file.num_row_groups):
+            file.fetch(file.schema_arrow.names, [group])
+            yield from file.iter_batches(row_groups=[group], use_threads=False)
 
 
 def _replace_parts(paths: list[str], out: str) -> None:
@@ -113,7 +120,7 @@ def _replace_parts(paths: list[str], out: str) -> None:
             storage.move(path, target)
     except BaseException:
         for target in targets:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, StoreError):
                 storage.remove(target)
         raise
     for path in earlier:

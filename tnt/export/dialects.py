@@ -19,12 +19,12 @@ class Spark:
     first = 0  # of an array's positions
     string = "STRING"
     wall_time = "TIMESTAMP_NTZ"
-    without = "EXCEPT"
     float64 = "DOUBLE"
     explode = "explode"  # In a SELECT, it gives a row for each item of an array.
     length = "size"  # of an array
     has_lambdas = True
     reads_parquet = True
+    _rows = "*, struct(*) AS tnt_own"
 
     def name(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
@@ -134,13 +134,17 @@ class Spark:
 
     def query(self, table: str, listed: Step, steps: list[tuple[Step, str]], outputs: Step) -> str:
         """The table's columns and then the outputs. `listed` has named queries. Only its own step sees a join."""
-        source, named = self.table(table), dict(listed)
+        source, named = "tnt_rows", {"tnt_rows": f"SELECT {self._rows} FROM {self.table(table)}"} | listed
         for number, (step, joins) in enumerate(steps):
             added = "".join(f",\n  {expression} AS {name}" for name, expression in step.items())
             named[f"tnt_step_{number}"] = f"SELECT tnt_in.*{added}\nFROM {source} AS tnt_in{joins}"
             source = f"tnt_step_{number}"
-        scratch = ", ".join(name for step, _ in steps for name in step)
-        return f"{_with(named)}\nSELECT * {self.without} ({scratch}){self._final(outputs)}\nFROM {source}\n"
+        own = self._without([name for step, _ in steps for name in step])
+        return f"{_with(named)}\nSELECT {own}{self._final(outputs)}\nFROM {source}\n"
+
+    def _without(self, scratch: list[str]) -> str:
+        """The table's own columns. Spark 3.5 has no `* EXCEPT`, so they are carried along in a struct."""
+        return "tnt_own.*"
 
     def _final(self, outputs: Step) -> str:
         return "".join(f",\n  {expression} AS {self.name(name)}" for name, expression in outputs.items())
@@ -154,9 +158,12 @@ class DuckDB(Spark):
     first = 1
     string = "VARCHAR"
     wall_time = "TIMESTAMP"
-    without = "EXCLUDE"
     explode = "unnest"
     length = "len"
+    _rows = "*"
+
+    def _without(self, scratch: list[str]) -> str:
+        return f"* EXCLUDE ({', '.join(scratch)})"
 
     def name(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'

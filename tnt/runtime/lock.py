@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 
-from tnt.errors import InputError
+from tnt.errors import InputError, StoreError
 from tnt.runtime import ownership, storage
 
 BEAT_SECONDS = 3.0
@@ -59,7 +59,7 @@ def _leased(out: str) -> Iterator[Callable[[], None]]:
     def beat() -> None:
         while not finished.wait(BEAT_SECONDS):
             # One failed request does not end the lease.
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, StoreError):
                 if not current().startswith(me):
                     return
                 sign()

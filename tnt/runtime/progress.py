@@ -17,7 +17,8 @@ from tnt.errors import InputWarning, printable
 
 Update = Callable[[float, str], None]
 _SECONDS_BETWEEN_LINES = 10
-_MODELS = "forest", "teacher", "student", "distilled", "undistilled", "without_pairs", "before_refit", "incumbent"
+_STAGES = "baseline", "forest", "teacher", "student"
+_MODELS = *_STAGES, "distilled", "undistilled", "without_pairs", "before_refit", "incumbent"
 HEADINGS = {
     "auc": "AUC",
     "pr_auc": "PR-AUC",
@@ -25,6 +26,7 @@ HEADINGS = {
     "accuracy": "accuracy",
     "deviance": "deviance",
     "pinball": "pinball loss",
+    "band_coverage": "band coverage",
     "ndcg": "NDCG@10",
     "rmse": "RMSE",
     "mae": "MAE",

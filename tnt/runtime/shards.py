@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from tnt.kernels.compiled import spans
 from tnt.runtime import storage
+from tnt.runtime.sources import ParquetSource, Source
 
 SPLITS = ("train", "validation", "test")
 Arrays = dict[str, np.ndarray]
@@ -80,9 +81,10 @@ def write_table(path: str, table: pa.Table) -> None:
 
 def read_table(path: str, columns: Iterable[str] | None = None, coded: list[str] | None = None) -> pa.Table:
     """The text columns named in `coded` come as dictionary arrays, so that work on a value need be done only once."""
-    with storage.open_file(path) as stream:
-        file = pq.ParquetFile(stream, read_dictionary=coded)
-        return file.read(None if columns is None else list(columns), use_threads=False)
+    with ParquetSource(Source(path), read_dictionary=coded) as file:
+        names = None if columns is None else list(columns)
+        file.fetch(file.schema_arrow.names if names is None else names)
+        return file.read(names, use_threads=False)
 
 
 def write(path: str, arrays: Mapping[str, np.ndarray]) -> None:
@@ -96,11 +98,11 @@ def write(path: str, arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def read_file(path: str, columns: Iterable[str] | None = None) -> Arrays:
-    with storage.open_file(path) as stream:
-        file = pq.ParquetFile(stream)
+    with ParquetSource(Source(path)) as file:
         stored = file.schema_arrow.names
         wanted = dict.fromkeys(stored if columns is None else columns)
         apart = [name for name in stored if APART in name and name.partition(APART)[0] in wanted]
+        file.fetch([*wanted, *apart])
         table = file.read(list(dict.fromkeys([*wanted, *apart])), use_threads=False)
     return rejoined({name: to_numpy(table[name]) for name in table.column_names})
 

@@ -8,17 +8,19 @@ import shutil
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import cache
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 from urllib.parse import urlsplit
 
 import pyarrow as pa
 from pyarrow import fs
 
 from tnt.errors import InputError, shown
+from tnt.runtime.remote import RemoteFile, retried
 
+Answer = TypeVar("Answer")
 _AZURE, _HADOOP = ("abfs", "abfss"), ("hdfs", "viewfs")
 _GOOGLE = ("gs://", "gcs://")
 _SCHEMES = ("s3", "s3a", "gs", "gcs", *_AZURE, *_HADOOP)
@@ -49,7 +51,7 @@ def absolute(path: str | os.PathLike[str]) -> str:
             f"TNT cannot open {shown(text)}: it knows the schemes {', '.join((*_SCHEMES, 'dbfs', 'file'))}. "
             "Use one of those, or a path that every node has mounted."
         )
-    if slashes != "//" and scheme != "hdfs":
+    if slashes != "//" and scheme not in _HADOOP:
         raise InputError(f"{shown(text)} needs two slashes before its bucket or container: {scheme}://{rest}")
     return f"{scheme}://{'' if slashes == '//' else '/'}{rest}".rstrip("/")
 
@@ -78,18 +80,27 @@ def locate(path: str) -> tuple[fs.FileSystem, str]:
 def _connect(scheme: str, host: str, process: int) -> tuple[fs.FileSystem, str]:
     """Once for each bucket, since it costs a request; and for each process, since a fork cannot share a client."""
     try:
+        if scheme in _HADOOP and not host:
+            # Arrow would take "hdfs://" for the server's name. This asks for fs.defaultFS of core-site.xml.
+            return fs.HadoopFileSystem("default", 0), ""
         if scheme in _AZURE and (secrets := os.environ.get("AZURE_STORAGE_CONNECTION_STRING")):
-            return _azure(secrets), host.partition("@")[0]
-        return fs.FileSystem.from_uri(f"{scheme}://{host}/")
+            container, _, server = host.partition("@")
+            return _azure(secrets, server.partition(".")[0]), container
+        return retried(f"{scheme}://{host}", lambda: fs.FileSystem.from_uri(f"{scheme}://{host}/"))
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"Cannot open {scheme}://{host}: {error}") from None
 
 
-def _azure(connection_string: str) -> fs.FileSystem:
+def _azure(connection_string: str, account: str) -> fs.FileSystem:
     """Arrow finds Azure's identities by itself, but not an account's key or another endpoint."""
     parts = dict(part.partition("=")[::2] for part in connection_string.split(";"))
     if "AccountName" not in parts or "AccountKey" not in parts:
         raise InputError("AZURE_STORAGE_CONNECTION_STRING needs AccountName and AccountKey. Add them, or unset it.")
+    if account and account.lower() != parts["AccountName"].lower():
+        raise InputError(
+            f"The URI names the Azure account {shown(account)}, but AZURE_STORAGE_CONNECTION_STRING is for "
+            f"{shown(parts['AccountName'])}. Correct one of them, or unset it to use Azure's default identity."
+        )
     endpoint = urlsplit(parts.get("BlobEndpoint", ""))
     options: dict[str, str] = {}
     for service in ("blob", "dfs") if endpoint.netloc and not endpoint.netloc.endswith(".windows.net") else ():
@@ -97,24 +108,33 @@ def _azure(connection_string: str) -> fs.FileSystem:
     return fs.AzureFileSystem(parts["AccountName"], account_key=parts["AccountKey"], **options)
 
 
-def exists(path: str) -> bool:
+def _ask(path: str, request: Callable[[fs.FileSystem, str], Answer]) -> Answer:
     system, inner = locate(path)
-    return bool(system.get_file_info(inner).type != fs.FileType.NotFound)
+    return request(system, inner) if is_local(path) else retried(path, lambda: request(system, inner))
+
+
+def _info(path: str) -> fs.FileInfo:
+    return _ask(path, lambda system, inner: system.get_file_info(inner))
+
+
+def _listed(folder: str, recursive: bool) -> list[fs.FileInfo]:
+    return _ask(folder, lambda system, inner: list(system.get_file_info(fs.FileSelector(inner, True, recursive))))
+
+
+def exists(path: str) -> bool:
+    return bool(_info(path).type != fs.FileType.NotFound)
 
 
 def is_file(path: str) -> bool:
-    system, inner = locate(path)
-    return bool(system.get_file_info(inner).is_file)
+    return bool(_info(path).is_file)
 
 
 def size(path: str) -> int:
-    system, inner = locate(path)
-    return int(system.get_file_info(inner).size)
+    return int(_info(path).size)
 
 
 def modified(path: str) -> datetime:
-    system, inner = locate(path)
-    moment: datetime = system.get_file_info(inner).mtime
+    moment: datetime = _info(path).mtime
     return moment
 
 
@@ -139,31 +159,36 @@ def entries(folder: str) -> list[str]:
     """The names of the files and folders directly in a folder."""
     if folder.startswith(_GOOGLE):  # Arrow lists a folder there only if it has a marker, so the files are asked.
         return sorted({path[len(folder) + 1 :].partition("/")[0] for path in files(folder)} - {""})
-    system, inner = locate(folder or "/")
-    return sorted(info.base_name for info in system.get_file_info(fs.FileSelector(inner, allow_not_found=True)))
+    return sorted(info.base_name for info in _listed(folder or "/", recursive=False))
+
+
+def sizes(path: str) -> dict[str, int]:
+    """The bytes of the file itself, or of every file below the folder, in name order."""
+    if (own := _info(path)).is_file:
+        return {path: own.size}
+    skipped = len(locate(path)[1])
+    return dict(sorted((path + info.path[skipped:], info.size) for info in _listed(path, True) if info.is_file))
 
 
 def files(path: str) -> list[str]:
-    """The file itself, or every file below the folder, in name order."""
-    system, inner = locate(path)
-    if system.get_file_info(inner).is_file:
-        return [path]
-    found = system.get_file_info(fs.FileSelector(inner, recursive=True, allow_not_found=True))
-    return sorted(path + info.path[len(inner) :] for info in found if info.is_file)
+    return list(sizes(path))
 
 
 def remove(path: str) -> None:
     """Remove a file or folder if it is there."""
-    system, inner = locate(path)
-    kind = system.get_file_info(inner).type
-    if kind == fs.FileType.Directory:
-        # On Google's store a folder may be only a prefix of its files' names, and deleting it by name then fails.
-        if path.startswith(_GOOGLE):
-            system.delete_dir_contents(inner, missing_dir_ok=True)
-        if exists(path):
-            system.delete_dir(inner)
-    elif kind == fs.FileType.File:
-        system.delete_file(inner)
+
+    def delete(system: fs.FileSystem, inner: str) -> None:
+        kind = system.get_file_info(inner).type
+        if kind == fs.FileType.Directory:
+            # On Google's store a folder may be only a prefix of its files' names, and deleting it by name then fails.
+            if path.startswith(_GOOGLE):
+                system.delete_dir_contents(inner, missing_dir_ok=True)
+            if exists(path):
+                system.delete_dir(inner)
+        elif kind == fs.FileType.File:
+            system.delete_file(inner)
+
+    _ask(path, delete)
 
 
 def remove_empty_folders(path: str, up_to: str) -> None:
@@ -174,17 +199,20 @@ def remove_empty_folders(path: str, up_to: str) -> None:
 
 def move(source: str, target: str) -> None:
     """The target's folder must exist. Making it would ask a store for rights to every folder above."""
-    system, inner = locate(target)
     if is_posix(target):
-        system.move(source, target)
+        fs.LocalFileSystem().move(source, target)
     else:
-        system.copy_file(locate(source)[1], inner)
+        _ask(target, lambda system, inner: system.copy_file(locate(source)[1], inner))
         remove(source)
 
 
-def open_file(path: str) -> pa.NativeFile:
+def open_remote(path: str) -> RemoteFile:
     system, inner = locate(path)
-    return system.open_input_file(inner)
+    return RemoteFile(path, lambda: system.open_input_file(inner))
+
+
+def open_file(path: str) -> pa.NativeFile:
+    return fs.LocalFileSystem().open_input_file(path) if is_local(path) else pa.PythonFile(open_remote(path), "r")
 
 
 def is_draft(path: str) -> bool:
@@ -199,16 +227,21 @@ def _draft_of(path: str) -> str:
 
 def _upload(content: IO[bytes], path: str) -> None:
     """S3 and Google show a file only once it is closed. Azure and HDFS empty it when it is opened, so need a draft."""
-    system, inner = locate(path)
-    first = _draft_of(inner) if path.partition("://")[0] in (*_AZURE, *_HADOOP) else inner
-    with system.open_output_stream(first, compression=None) as upload:
-        shutil.copyfileobj(content, upload, 2**22)
-    if first != inner:
-        try:
-            system.move(first, inner)
-        except pa.ArrowNotImplementedError:  # An account without a hierarchical namespace can only copy.
-            system.copy_file(first, inner)
-            system.delete_file(first)
+    target = locate(path)[1]
+    first = _draft_of(target) if path.partition("://")[0] in (*_AZURE, *_HADOOP) else target
+
+    def send(system: fs.FileSystem, inner: str) -> None:
+        content.seek(0)
+        with system.open_output_stream(first, compression=None) as upload:
+            shutil.copyfileobj(content, upload, 2**22)
+        if first != inner:
+            try:
+                system.move(first, inner)
+            except pa.ArrowNotImplementedError:  # An account without a hierarchical namespace can only copy.
+                system.copy_file(first, inner)
+                system.delete_file(first)
+
+    _ask(path, send)
 
 
 @contextlib.contextmanager

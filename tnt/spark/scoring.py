@@ -16,9 +16,9 @@ from tnt.spark.faults import explained
 from tnt.spark.frames import positional
 
 
-def score(model: Model, frame: DataFrame, reasons: int = 0) -> DataFrame:
+def score(model: Model, frame: DataFrame, reasons: int = 0, prefix: str = "") -> DataFrame:
     """`frame` with the columns that `tnt score` writes. Spark sends the model to each executor once."""
-    return scored(Scorer.of(model, frame.columns, frame.columns, reasons), frame)
+    return scored(Scorer.of(model, frame.columns, frame.columns, reasons, prefix=prefix), frame)
 
 
 def unchecked(scorer: Scorer) -> list[str]:
@@ -30,6 +30,11 @@ def by_sequence(scorer: Scorer, frame: DataFrame) -> DataFrame:
     """For a model of sequences, with each entity's rows in one partition."""
     if not scorer.model.parts.preprocessor.spans_rows:
         return frame
+    if frame.isStreaming:
+        raise InputError(
+            "A model of sequences needs each entity's rows together, and a stream hands them over in parts. "
+            "Write the stream to a table, and score that."
+        )
     return frame.repartition(frame["`" + scorer.reads[0].replace("`", "``") + "`"])
 
 
@@ -37,9 +42,12 @@ def scored(scorer: Scorer, frame: DataFrame) -> DataFrame:
     source = positional(by_sequence(scorer, frame), scorer.reads, unchecked(scorer))
     added = scorer.added
     stored = dict(zip(scorer.reads, source.schema.fields, strict=True))
-    kinds = [stored[name].dataType for name in scorer.keep]
-    kinds += [from_arrow_type(field.type) for field in added]
-    schema = types.StructType([types.StructField(f"o{i}", kind) for i, kind in enumerate(kinds)])
+    # A stream's watermark is in its column's metadata, and so are comments and the attributes of Spark ML.
+    kinds = [(stored[name].dataType, stored[name].metadata) for name in scorer.keep]
+    kinds += [(from_arrow_type(field.type), {}) for field in added]
+    schema = types.StructType(
+        [types.StructField(f"o{i}", kind, metadata=metadata) for i, (kind, metadata) in enumerate(kinds)]
+    )
 
     def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for table in scorer(pa.record_batch(batch.columns, scorer.reads) for batch in batches):

@@ -34,6 +34,19 @@ def test_other_schemes_never_become_folders(given, cause):
         storage.absolute(given)
 
 
+def test_a_connection_string_serves_only_its_own_account(monkeypatch):
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", "AccountName=ours;AccountKey=dGVzdA==")
+    with pytest.raises(InputError, match=r"account 'theirs', but .* is for 'ours'"):
+        storage.locate("abfss://data@theirs.dfs.core.windows.net/rows")
+
+
+def test_hdfs_without_a_host_is_hadoops_default(monkeypatch):
+    monkeypatch.setattr(storage.fs, "HadoopFileSystem", lambda *place: place)
+    monkeypatch.setattr(storage, "_connect", storage._connect.__wrapped__)
+    assert storage.absolute("hdfs:/a/b") == storage.absolute("hdfs:///a/b/") == "hdfs:///a/b"
+    assert storage.locate("hdfs:///a/b") == (("default", 0), "/a/b")
+
+
 def test_a_killed_tasks_draft_is_no_shard(tmp_path, monkeypatch):
     from tnt.pipeline.preparation import landing
 
