@@ -1,5 +1,6 @@
 """Scoring a Spark frame."""
 
+import dataclasses
 import uuid
 from collections.abc import Iterable, Iterator
 
@@ -9,9 +10,13 @@ from pyspark.sql import DataFrame, types
 from pyspark.sql.pandas.types import from_arrow_type
 
 from tnt.data.destinations import mark_for
+from tnt.data.files import Piece
 from tnt.errors import InputError
+from tnt.features.values import blank_missing, to_numbers, to_timestamps
+from tnt.model.file_rows import FileRows
 from tnt.model.model import Model
 from tnt.model.scorer import Scorer
+from tnt.runtime.engine import Engine
 from tnt.spark.faults import explained
 from tnt.spark.frames import positional
 
@@ -54,6 +59,29 @@ def scored(scorer: Scorer, frame: DataFrame) -> DataFrame:
             yield from table.rename_columns(schema.names).to_batches()
 
     return source.mapInArrow(task, schema).toDF(*scorer.keep, *added.names)
+
+
+def shared_out(rows: FileRows, engine: Engine) -> FileRows:
+    """With a large text file cut into pieces, if its numbers and dates are all spelled plainly.
+
+    Any other spelling is read by the clues of the whole file, so that must stay with one task.
+    """
+    spelled = {name: column for column, name in zip(rows.columns, rows.stored_names, strict=True) if column.is_ordered}
+    files, marks = rows.files.cut_for(engine), {rows.files.config.decimal, *(c.reading.decimal for c in rows.columns)}
+    pieces = [piece for piece in files.pieces() if piece.span]
+    if "," in marks or any(map(files.has_semicolons, {piece.path for piece in pieces})):
+        return rows
+
+    def is_plain(piece: Piece) -> bool:
+        try:
+            for batch in files.read(piece, list(spelled)):
+                for name, cells in zip(spelled, blank_missing(batch, rows.missing).columns, strict=True):
+                    (to_numbers if spelled[name].kind == "number" else to_timestamps)(name, cells)
+        except InputError:
+            return False
+        return True
+
+    return dataclasses.replace(rows, files=files) if not spelled or all(engine.map(is_plain, pieces)) else rows
 
 
 def _mark(name: str, columns: list[str]) -> str:
