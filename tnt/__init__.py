@@ -11,11 +11,24 @@ from tnt.errors import ClusterError, GateError, InputError, InputWarning
 
 if TYPE_CHECKING:
     from tnt.api import compare, distill, load, train
+    from tnt.backtesting.replay import backtest
     from tnt.model.model import Model
 
 __version__ = "0.1.0"
-__all__ = ["ClusterError", "GateError", "InputError", "InputWarning", "Model", "compare", "distill", "load", "train"]
-_HOMES = {"Model": "tnt.model.model"} | dict.fromkeys(("compare", "distill", "load", "train"), "tnt.api")
+__all__ = [
+    "ClusterError",
+    "GateError",
+    "InputError",
+    "InputWarning",
+    "Model",
+    "backtest",
+    "compare",
+    "distill",
+    "load",
+    "train",
+]
+_HOMES = {"Model": "tnt.model.model", "backtest": "tnt.backtesting.replay"}
+_HOMES |= dict.fromkeys(("compare", "distill", "load", "train"), "tnt.api")
 
 
 def __getattr__(name: str) -> Any:

@@ -35,6 +35,8 @@ def load(path: str | os.PathLike[str]) -> Model:
 
     Only a neural network needs torch.
     """
+    if str(path).startswith(("models:/", "runs:/")):
+        return tracking.load_registered(str(path))
     return store.load(storage.absolute(path))
 
 
@@ -139,10 +141,10 @@ def compare(
     master: str | None = None,
     quiet: bool = False,
 ) -> "pd.DataFrame":
-    """Train several pipelines on one split, and give each one's test metrics as a row. Other arguments are `train`'s.
+    """Train several pipelines on one split, and give each one's test and `validation_` metrics as a row.
 
     `pipelines` lists their names, or maps names of your own to the settings that differ. Stages that several have in
-    common run once. Each model is saved in the folder `out/NAME`. No gate applies.
+    common run once. Each model is saved in the folder `out/NAME`. No gate applies. Other arguments are `train`'s.
     """
     require("train", "Training", *_TRAINING_MODULES)
     from tnt.pipeline import comparison

@@ -115,9 +115,8 @@ class TNTClassifier(ClassifierMixin, _Estimator):
         return np.argsort(np.array(found)) if {*found} == {*range(len(found))} else np.array(target.classes)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        predicted = self._predict(X)
-        by_model = predicted if predicted.ndim == 2 else np.column_stack([1 - predicted, predicted])
-        return by_model[:, np.argsort(self._positions())]
+        check_is_fitted(self, "model_")
+        return self.model_.predict_proba(self._frame(X, reset=False))[:, np.argsort(self._positions())]
 
     def predict(self, X: Any) -> np.ndarray:
         predicted = self._predict(X)

@@ -118,7 +118,9 @@ def test_released_commands_take_the_same_flags(interfaces):
     for name, before in released.items():
         now = current[name]
         assert now["arguments"] == before["arguments"], name
-        assert before["flags"].items() <= now["flags"].items(), name
+        # A flag that was required may gain a default, since every earlier call gave it.
+        assert all(default in ("required", now["flags"][flag]) for flag, default in before["flags"].items()), name
+        assert before["flags"].keys() <= now["flags"].keys(), name
         assert all(now["flags"][added] != "required" for added in now["flags"].keys() - before["flags"].keys()), name
         assert all(set(choices) <= set(now["choices"][flag]) for flag, choices in before["choices"].items()), name
 

@@ -1,4 +1,4 @@
-"""`tnt score` and `tnt embed`: a table through the model, a batch at a time."""
+"""`tnt score`, `tnt embed` and `tnt explain --out`: a table through the model, a batch at a time."""
 
 import contextlib
 import dataclasses
@@ -11,7 +11,7 @@ from tnt import api
 from tnt.cli.tables import file_rows, open_files, scoring_settings
 from tnt.data import destinations, writers
 from tnt.data.datasets import Featurizer, numbered
-from tnt.data.files import BATCH_ROWS, Piece
+from tnt.data.files import BATCH_ROWS, Files, Piece
 from tnt.errors import InputError, caught_warnings, warn_of
 from tnt.features.values import bind_each
 from tnt.model.file_rows import FileRows
@@ -43,8 +43,9 @@ def apply(
     master: str | None,
     reasons: int | None,
     overwrite: bool,
+    **options: Any,
 ) -> None:
-    """`reasons` is None to embed."""
+    """`reasons` is None to embed. `options` are the scorer's."""
     model, out = api.load(run), storage.absolute(out)
     config = scoring_settings(model, given)
     model = Model(model.parts.decided(config.decision))
@@ -54,31 +55,39 @@ def apply(
     if reasons is None and out.lower().endswith(".csv"):
         raise InputError("Embeddings are lists, which CSV cannot hold. End --out in .parquet.")
     files = None if api.needs_spark(format) else open_files(model, data, format, config)
-    root = storage.absolute(data)
-    inputs = files.paths if files else [] if format == "table" else storage.files(root)
-    destinations.check(out, root, inputs, overwrite)
+    check_destination(out, data, format, files, overwrite)
     with contextlib.ExitStack() as stack:
         spark = stack.enter_context(api.spark_session(master, None)) if on_spark else None
         if files:
             names = files.schema.names
             rows = file_rows(model, files)
-            scorer = Scorer.of(model, [*{*names, *rows.stored_names}], bind_each(keep, names), reasons, config)
+            scorer = Scorer.of(
+                model, [*{*names, *rows.stored_names}], bind_each(keep, names), reasons, config, **options
+            )
             written = _score_files(scorer, rows, out, spark)
         else:
             frame = api.open_table(data, format, config, spark)
-            scorer = Scorer.of(model, frame.columns, bind_each(keep, frame.columns), reasons, config)
+            scorer = Scorer.of(model, frame.columns, bind_each(keep, frame.columns), reasons, config, **options)
             written = _score_frame(scorer, frame, out)
     with contextlib.suppress(OSError):  # The scores are published, and stay so whether or not this is allowed.
         destinations.remove_leftovers(out)
     print(f"Wrote {written:,} rows to {out}")
 
 
+def check_destination(out: str, data: str, format: str | None, files: Files | None, overwrite: bool) -> None:
+    root = storage.absolute(data)
+    inputs = files.paths if files else [] if format == "table" else storage.files(root)
+    destinations.check(out, root, inputs, overwrite)
+
+
 def _score_files(scorer: Scorer, rows: FileRows, out: str, spark: "SparkSession | None") -> int:
     engine: Engine = LocalEngine()
     if spark:
         from tnt.spark.engine import SparkEngine
+        from tnt.spark.scoring import shared_out
 
         engine = SparkEngine(spark)
+        rows = shared_out(rows, engine)
     preprocessor, pieces = scorer.model.parts.preprocessor, rows.files.pieces()
     # A row with no cell filled belongs to no sequence.
     rows = dataclasses.replace(rows, keep=tuple(scorer.keep), empty_rows=not preprocessor.spans_rows)
@@ -93,7 +102,7 @@ def _score_files(scorer: Scorer, rows: FileRows, out: str, spark: "SparkSession 
             return _by_sequence(engine, rows, preprocessor.featurizer, write, staging)
         return engine.map(lambda job: write(job[0], rows.read(job[1])), list(enumerate(pieces)))
 
-    return _staged(scorer, score_pieces, out, empty)
+    return staged(scorer, score_pieces, out, empty)
 
 
 def _by_sequence(engine: Engine, rows: FileRows, featurizer: Featurizer, write: Any, staging: str) -> list[_Part]:
@@ -116,10 +125,12 @@ def _score_frame(scorer: Scorer, frame: Any, out: str) -> int:
     def score_partitions(write: Callable[..., _Part], staging: str) -> list[_Part]:
         return each_partition(by_sequence(scorer, frame), scorer.reads, write, unchecked(scorer))
 
-    return _staged(scorer, score_partitions, out, scorer.empty(None))
+    return staged(scorer, score_partitions, out, scorer.empty(None))
 
 
-def _staged(scorer: Scorer, job: Callable[[Any, str], list[_Part]], out: str, empty: pa.Table) -> int:
+def staged(
+    scorer: Callable[[Any], writers.Tables], job: Callable[[Any, str], list[_Part]], out: str, empty: pa.Table
+) -> int:
     """Tasks write to a hidden folder, and only a finished job whose rows have all arrived becomes the output."""
     staging = destinations.staging_folder(out)
     token, existed = f"{staging}/_shared", storage.exists(out)
@@ -155,6 +166,7 @@ def score_to_table(
     master: str | None,
     reasons: int,
     overwrite: bool,
+    **options: Any,
 ) -> None:
     model = api.load(run)
     config = scoring_settings(model, given)
@@ -168,5 +180,5 @@ def score_to_table(
         from tnt.spark.scoring import replace_table
 
         frame = read(spark, data, format)
-        scorer = Scorer.of(model, frame.columns, bind_each(keep, frame.columns), reasons, config)
+        scorer = Scorer.of(model, frame.columns, bind_each(keep, frame.columns), reasons, config, **options)
         print(f"Wrote {replace_table(scorer, frame, table, overwrite):,} rows to the table {table}")

@@ -1,8 +1,6 @@
-"""`tnt explain`, `tnt report` and `tnt drift`."""
+"""`tnt explain` and `tnt report`."""
 
-import dataclasses
 import hashlib
-import json
 from typing import Any
 
 import numpy as np
@@ -12,8 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from tnt import api
-from tnt.cli.tables import file_rows, open_files, scoring_settings
-from tnt.errors import GateError, InputError, printable, require
+from tnt.cli.sources import Data
+from tnt.errors import InputError, printable, require
 from tnt.explain import phrases
 from tnt.features.encoder import Rows
 from tnt.model import versions
@@ -26,24 +24,10 @@ _COLUMNS_SHOWN = 12
 _BAR_WIDTH = 24
 
 
-def explain_row(run: str, data: str, row: int, format: str | None, given: dict[str, Any]) -> None:
-    model, seen = api.load(run), 0
-    rows = file_rows(model, open_files(model, data, format, scoring_settings(model, given)))
-    # Rows are counted as `tnt score` writes them.
-    rows = dataclasses.replace(rows, empty_rows=not model.parts.preprocessor.spans_rows)
-    for batch in model.parts.preprocessor.independent(rows):
-        if seen <= row < seen + len(batch):
-            return show_row(model, _ending_at(model, batch, row - seen), row, console())
-        seen += len(batch)
-    raise InputError(f"--row {row} is out of range: the data has {seen:,} rows, counted from 0.")
-
-
-def _ending_at(model: Model, batch: Any, row: int) -> Any:
-    """The raw rows whose last example is the one that this row belongs to."""
-    featurizer = model.parts.featurizer
-    if featurizer and featurizer.spans_rows:
-        return batch.take(featurizer.history(batch, row))
-    return batch.slice(row, 1)
+def explain_row(run: str, data: Data, row: int) -> None:
+    model = api.load(run)
+    with data.opened(model) as source:
+        show_row(model, source.example(row), row, console())
 
 
 def show_row(model: Model, frame: Any, number: int, out: Console) -> None:
@@ -105,11 +89,10 @@ def _waterfall(model: Model, table: Any, rows: Rows, output: int, ascii_only: bo
 
 def write_report(
     run: str,
-    data: str | None,
+    data: Data | None,
     segment: str | None,
     compare: str | None,
-    format: str | None,
-    given: dict[str, Any],
+    by: str | None,
     out: str | None,
     overwrite: bool,
 ) -> None:
@@ -122,8 +105,8 @@ def write_report(
     folder, record = model.origin[0], versions.record_of(*model.origin)
     if record is None:
         raise InputError(f"{run} has a model but no run.json, which the report is made from.")
-    if data is None and (segment or compare):
-        raise InputError("--segment and --compare name columns of --data, which is not given.")
+    if data is None and (segment or compare or by):
+        raise InputError("--segment, --compare and --by name columns of --data, which is not given.")
     if data is not None and not model.parts.is_labelled:
         raise InputError("This model was distilled without a label, so there is none to measure it by on --data.")
     path, measured = storage.absolute(out or f"{folder}/report.html"), None
@@ -132,8 +115,8 @@ def write_report(
     if not (out or data or overwrite):
         ownership.check_report(folder)
     if data is not None:
-        rows = file_rows(model, open_files(model, data, format, scoring_settings(model, given)))
-        measured = review(model, rows, segment, compare)
+        with data.opened(model) as source:
+            measured = review(model, source, segment, compare, by)
     page = render(model, record, measured).encode()
     if data is not None and not out:  # With its content in its name, it can replace no other report.
         path = f"{folder}/report-{hashlib.sha256(page).hexdigest()[:8]}.html"
@@ -142,27 +125,3 @@ def write_report(
         with alone_in(folder):
             versions.mend(folder)
     print(f"Wrote {path}")
-
-
-def show_drift(
-    run: str, data: str, threshold: float | None, as_json: bool, format: str | None, given: dict[str, Any]
-) -> None:
-    model = api.load(run)
-    result = model.parts.drift(file_rows(model, open_files(model, data, format, scoring_settings(model, given))))
-    ranked = [("(score)", result["score"]), *sorted(result["columns"].items(), key=lambda item: -item[1]["psi"])]
-    if as_json:
-        print(json.dumps(result, indent=1))
-    else:
-        headings = "column", "PSI", "", "unseen", "unseen in validation"
-        table = Table(*headings, title=f"{result['rows']:,} rows", box=box.SIMPLE_HEAD)
-        for name, found in ranked:
-            rates = (
-                f"{found[key]:.1%}" if key in found else "" for key in ("unseen_rate", "unseen_rate_in_validation")
-            )
-            table.add_row(printable(name), f"{found['psi']:.3f}", "shifted" * found["shifted"], *rates)
-        console().print(table)
-    over = [
-        f"{name} ({found['psi']:.3f})" for name, found in ranked if threshold is not None and found["psi"] > threshold
-    ]
-    if over:
-        raise GateError(f"PSI is above --threshold {threshold:g} for {', '.join(over[:10])}.")

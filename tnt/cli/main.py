@@ -44,6 +44,14 @@ Until = Annotated[
 ]
 Keep = Annotated[list[str] | None, typer.Option(metavar="COL", help="An input column to copy to the output.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace --out even if TNT did not write it.")]
+ToTable = Annotated[bool, typer.Option("--to-table", help="--out names a catalog table, to be replaced.")]
+Reasons = Annotated[int, typer.Option(metavar="K", min=0, max=100, help="Add the K strongest reasons.")]
+Prefix = Annotated[str, typer.Option(metavar="TEXT", help="Start the name of each output column with this.")]
+By = Annotated[
+    str | None, typer.Option(metavar="COL", help="Give figures for each value of this column, such as a day.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+SavedTo = Annotated[str | None, typer.Option(metavar="RUN", help="Where to save it. Default: RUN itself.")]
 Dialect = Annotated[Literal["spark", "duckdb", "postgresql"], typer.Option(help="For SQL.")]
 QueryTable = Annotated[str, typer.Option(metavar="NAME", help="For SQL: the table that the query reads.")]
 _EXIT_CODES = {InputError: 2, OSError: 2, GateError: 3, ClusterError: 1}
@@ -55,6 +63,12 @@ def _settings(config: str | None, assignments: list[str] | None) -> dict[str, An
     return settings.flatten(settings.read_config(config) if config else {}) | settings.parse_assignments(
         assignments or []
     )
+
+
+def _data(path: str, format: str | None, assignments: list[str] | None, master: str | None) -> Any:
+    from tnt.cli.sources import Data
+
+    return Data(path, format, _settings(None, assignments), master)
 
 
 @contextlib.contextmanager
@@ -152,7 +166,7 @@ def compare(
     engine: Engine = None,
     master: Master = None,
 ) -> None:
-    """Train several pipelines on one split, sharing stages, and print one table."""
+    """Train several pipelines on one split, sharing stages, and print their test and validation metrics."""
     from tnt.cli.compare import compare_pipelines
 
     given = _settings(config, assignments)
@@ -168,6 +182,32 @@ def compare(
             format=format,
             engine=engine,
             master=master,
+        )
+
+
+@app.command()
+def backtest(
+    data: Data,
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder for backtest.csv and its plot.")],
+    periods: Annotated[int, typer.Option(metavar="N", min=1, help="How many of the last periods to replay.")],
+    label: Label = None,
+    every: Annotated[
+        str | None, typer.Option(metavar="LENGTH", help="hour, day, week, month, or a number. Default: by the data.")
+    ] = None,
+    delay: Annotated[int, typer.Option(metavar="N", min=0, help="Labels arrive this many periods late.")] = 0,
+    format: Format = None,
+    config: Config = None,
+    assignments: Set = None,
+    engine: Engine = None,
+    master: Master = None,
+) -> None:
+    """Replay the nightly job by columns.time: train on the past, score the next period, update."""
+    from tnt.backtesting.replay import backtest
+
+    given = _settings(config, assignments)
+    with _errors_logged(given.get("log")):
+        backtest(
+            data, label, out, periods, given, every=every, delay=delay, format=format, engine=engine, master=master
         )
 
 
@@ -213,8 +253,9 @@ def score(
     data: Data,
     out: Out,
     keep: Keep = None,
-    to_table: Annotated[bool, typer.Option("--to-table", help="--out names a catalog table, to be replaced.")] = False,
-    reasons: Annotated[int, typer.Option(metavar="K", min=0, max=100, help="Add the K strongest reasons.")] = 0,
+    to_table: ToTable = False,
+    reasons: Reasons = 0,
+    prefix: Prefix = "",
     format: Format = None,
     assignments: Set = None,
     engine: Engine = None,
@@ -226,8 +267,8 @@ def score(
 
     given = _settings(None, assignments)
     if to_table:
-        return score_to_table(run, data, out, keep or [], format, given, master, reasons, overwrite)
-    apply(run, data, out, keep or [], format, given, engine, master, reasons, overwrite)
+        return score_to_table(run, data, out, keep or [], format, given, master, reasons, overwrite, prefix=prefix)
+    apply(run, data, out, keep or [], format, given, engine, master, reasons, overwrite, prefix=prefix)
 
 
 @app.command()
@@ -249,17 +290,69 @@ def embed(
 
 
 @app.command()
+def recommend(
+    run: Run,
+    rows: Annotated[str, typer.Argument(metavar="ROWS", help="Those to choose for, such as users with their context.")],
+    candidates: Annotated[str, typer.Argument(metavar="CANDIDATES", help="Those to choose from, such as items.")],
+    out: Out,
+    k: Annotated[int, typer.Option("--k", "-k", metavar="K", min=1, help="How many to choose for each row.")] = 10,
+    exclude: Annotated[str | None, typer.Option(metavar="DATA", help="Pairs to leave out.")] = None,
+    reasons: Reasons = 0,
+    prefix: Prefix = "",
+    format: Format = None,
+    assignments: Set = None,
+    master: Master = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write each row's best candidates."""
+    from tnt.cli.recommend import recommend
+
+    paths, given = (rows, candidates, exclude), _settings(None, assignments)
+    recommend(run, paths, out, format, given, master, overwrite, k=k, reasons=reasons, prefix=prefix)
+
+
+@app.command()
 def explain(
     run: Run,
     data: Data,
-    row: Annotated[int, typer.Option(metavar="N", help="The row, counted from 0.")],
+    row: Annotated[int | None, typer.Option(metavar="N", help="The row to show, counted from 0.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="PATH", help="Where to write all rows' contributions.")] = None,
+    keep: Keep = None,
+    to_table: ToTable = False,
     format: Format = None,
     assignments: Set = None,
+    engine: Engine = None,
+    master: Master = None,
+    overwrite: Overwrite = False,
 ) -> None:
-    """Show why one row got its score."""
+    """Show why one row got its score, or write every row's contributions."""
+    from tnt.cli.apply import apply, score_to_table
     from tnt.cli.inspect import explain_row
 
-    explain_row(run, data, row, format, _settings(None, assignments))
+    given = _settings(None, assignments)
+    if row is not None and out is None:
+        return explain_row(run, _data(data, format, assignments, master), row)
+    if row is not None or out is None:
+        raise InputError("Give either --row, to show one row, or --out, to write the contributions of all.")
+    if to_table:
+        return score_to_table(run, data, out, keep or [], format, given, master, 0, overwrite, explains=True)
+    apply(run, data, out, keep or [], format, given, engine, master, 0, overwrite, explains=True)
+
+
+@app.command()
+def evaluate(
+    run: Run,
+    data: Data,
+    by: By = None,
+    as_json: AsJson = False,
+    format: Format = None,
+    assignments: Set = None,
+    master: Master = None,
+) -> None:
+    """Measure the model on new rows. Those without a label are counted and left out."""
+    from tnt.cli.monitor import show_metrics
+
+    show_metrics(run, _data(data, format, assignments, master), by, as_json)
 
 
 @app.command()
@@ -272,15 +365,18 @@ def report(
         str | None, typer.Option(metavar="COL", help="Give metrics for each value of this column.")
     ] = None,
     compare: Annotated[str | None, typer.Option(metavar="COL", help="A column of another model's scores.")] = None,
+    by: By = None,
     format: Format = None,
     assignments: Set = None,
+    master: Master = None,
     out: Annotated[str | None, typer.Option(metavar="FILE", help="Where to write it.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write RUN/report.html again or, with --data, a new report beside it."""
     from tnt.cli.inspect import write_report
 
-    write_report(run, data, segment, compare, format, _settings(None, assignments), out, overwrite)
+    rows = None if data is None else _data(data, format, assignments, master)
+    write_report(run, rows, segment, compare, by, out, overwrite)
 
 
 @app.command()
@@ -290,14 +386,16 @@ def drift(
     threshold: Annotated[
         float | None, typer.Option(metavar="PSI", help="Exit with 3 if any PSI is above this.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    by: By = None,
+    as_json: AsJson = False,
     format: Format = None,
     assignments: Set = None,
+    master: Master = None,
 ) -> None:
     """Compare new rows with the training rows."""
-    from tnt.cli.inspect import show_drift
+    from tnt.cli.monitor import show_drift
 
-    show_drift(run, data, threshold, as_json, format, _settings(None, assignments))
+    show_drift(run, _data(data, format, assignments, master), by, threshold, as_json)
 
 
 @app.command()
@@ -334,7 +432,8 @@ def points(
     from tnt.cli.review import write_points
 
     scale = base_score, base_odds, points_to_double
-    write_points(run, out, scale, (dialect, table), data, format, _settings(None, assignments), overwrite)
+    rows = None if data is None else _data(data, format, assignments, None)
+    write_points(run, out, scale, (dialect, table), rows, overwrite)
 
 
 @app.command()
@@ -344,14 +443,29 @@ def edit(
     drop: Annotated[list[str] | None, typer.Option(metavar="COL[,COL]", help="Drop a column, or a pair.")] = None,
     flatten: Annotated[list[str] | None, typer.Option(metavar="COL=LOW..HIGH", help="Either end may be open.")] = None,
     monotone: Annotated[list[str] | None, typer.Option(metavar="COL=up|down", help="Make a curve monotone.")] = None,
-    out: Annotated[str | None, typer.Option(metavar="RUN", help="Where to save it. Default: RUN itself.")] = None,
+    out: SavedTo = None,
     format: Format = None,
     assignments: Set = None,
 ) -> None:
     """Change a glass box's terms by hand, and save the result as a new version."""
     from tnt.cli.review import edit_model
 
-    edit_model(run, data, drop or [], flatten or [], monotone or [], out, format, _settings(None, assignments))
+    edit_model(run, _data(data, format, assignments, None), drop or [], flatten or [], monotone or [], out)
+
+
+@app.command()
+def calibrate(
+    run: Run,
+    data: Annotated[str, typer.Argument(metavar="DATA", help="Recent labelled rows that training did not see.")],
+    out: SavedTo = None,
+    format: Format = None,
+    assignments: Set = None,
+    master: Master = None,
+) -> None:
+    """Refit the level and the scale of the score, and save the result as a new version."""
+    from tnt.cli.review import calibrate_model
+
+    calibrate_model(run, _data(data, format, assignments, master), out)
 
 
 @app.command()

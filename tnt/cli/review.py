@@ -1,13 +1,13 @@
-"""`tnt points`, `tnt edit`, `tnt versions` and `tnt rollback`: taking a model past its reviewer."""
+"""`tnt points`, `tnt edit`, `tnt calibrate`, `tnt versions` and `tnt rollback`: reviewing and changing a model."""
 
-from typing import Any
+import itertools
 
 import pyarrow as pa
 from rich import box
 from rich.table import Table
 
 from tnt import api, tasks
-from tnt.cli.tables import file_rows, open_files, scoring_settings
+from tnt.cli.sources import Data
 from tnt.errors import InputError, printable, shown
 from tnt.export import export_points
 from tnt.glassbox import points
@@ -20,10 +20,10 @@ from tnt.runtime.progress import HEADINGS, console, metrics_table
 _DIRECTIONS = {"up": 1, "1": 1, "down": -1, "-1": -1}
 
 
-def _labelled_rows(model: Model, data: str, format: str | None, given: dict[str, Any]) -> pa.Table:
-    rows = file_rows(model, open_files(model, data, format, scoring_settings(model, given)))
-    columns = evaluation.truth_columns(model.parts, model.measurements.get("columns", {}), rows.files.schema.names)
-    return rows.also(list(columns.values())).whole()
+def _labelled_rows(model: Model, data: Data) -> pa.Table:
+    with data.opened(model) as source:
+        columns = evaluation.truth_columns(model.parts, model.measurements.get("columns", {}), source.names)
+        return source.in_memory(list(columns.values()))
 
 
 def write_points(
@@ -31,9 +31,7 @@ def write_points(
     out: str,
     scale: tuple[float, float, float],
     query: tuple[str, str],
-    data: str | None,
-    format: str | None,
-    given: dict[str, Any],
+    data: Data | None,
     overwrite: bool,
 ) -> None:
     """`query` has the dialect and the table, for SQL."""
@@ -41,10 +39,10 @@ def write_points(
     table = model.points(*scale)
     aucs = model.measurements.get("points") if scale[2] == points.Scale.points_to_double else None
     if data is not None:
-        rows = _labelled_rows(model, data, format, given)
+        rows = _labelled_rows(model, data)
         truth = evaluation.truth_of(model.parts, model.measurements.get("columns", {}), rows)
         aucs = evaluation.cost_of_points(
-            model.parts, model.parts.preprocessor.rows(rows), truth.labels, truth.weights, table.scale
+            model.parts, model.parts.preprocessor.rows(rows).take(truth.known), truth.labels, truth.weights, table.scale
         )
     wrote = export_points(model.parts, table, out, *query, overwrite)
     print(f"{'. '.join(wrote)}. {points.describe_cost(aucs)}" + " Give them with --data." * (aucs is None))
@@ -59,13 +57,11 @@ def _assignment(flag: str, text: str, form: str) -> tuple[str, str]:
 
 def edit_model(
     run: str,
-    data: str,
+    data: Data,
     drop: list[str],
     flatten: list[str],
     monotone: list[str],
     out: str | None,
-    format: str | None,
-    given: dict[str, Any],
 ) -> None:
     model, ranges, directions = api.load(run), [], {}
     for text in flatten:
@@ -81,14 +77,22 @@ def edit_model(
     if len(dict(ranges)) < len(ranges):
         raise InputError("--flatten names one column twice. Flatten its second range with another `tnt edit`.")
     terms = [[text] if text in model.columns else [name.strip() for name in text.split(",")] for text in drop]
-    edited = model.edit(
-        _labelled_rows(model, data, format, given), drop=terms, flatten=dict(ranges), monotone=directions
-    )
+    edited = model.edit(_labelled_rows(model, data), drop=terms, flatten=dict(ranges), monotone=directions)
+    _save(edited, run, out, edited.edits[len(model.edits) :])
+
+
+def calibrate_model(run: str, data: Data, out: str | None) -> None:
+    model = api.load(run)
+    calibrated = model.calibrate(_labelled_rows(model, data))
+    _save(calibrated, run, out, calibrated.calibrations[-1:])
+
+
+def _save(changed: Model, run: str, out: str | None, changes: list[str]) -> None:
     folder = storage.absolute(out) if out else folders.model_folder(storage.absolute(run)).removesuffix("/model")
-    edited.save(folder)
-    found = edited.metrics["validation"]
+    changed.save(folder)
+    found = changed.metrics["validation"]
     console().print(metrics_table("these rows", {"before": found["before_edit"], "after": found["student"]}))
-    print(printable(f"{'. '.join(edited.edits[len(model.edits) :])}. Saved in {folder}; `tnt rollback` undoes it."))
+    print(printable(f"{'. '.join(changes)}. Saved in {folder}; `tnt rollback` undoes it."))
 
 
 def show_versions(run: str) -> None:
@@ -105,8 +109,9 @@ def show_versions(run: str) -> None:
         table.add_row("*" * version.is_current, version.name, f"{version.saved_at:%Y-%m-%d %H:%M}", rows, *figures)
     console().print(table)
     print("* is the current one.")
-    for version in (each for each in found if each.measurements.get("edits")):
-        print(printable(f"{version.name} has edits: {'; '.join(version.measurements['edits'])}."))
+    for version, kind in itertools.product(found, ("edits", "calibrations")):
+        if changes := version.measurements.get(kind):
+            print(printable(f"{version.name} has {kind}: {'; '.join(changes)}."))
 
 
 def roll_back(run: str, version: str | None) -> None:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from tnt.errors import InputError
 from tnt.explain import summary
 from tnt.features.encoder import Encoder, Rows
 
@@ -36,20 +35,21 @@ def _compared(expected: list[float], expected_rows: float, counts: np.ndarray) -
     return {"psi": index, "shifted": index > SHIFTED_ABOVE, "raw_psi": raw}
 
 
-def drift(encoder: Encoder, reference: dict[str, Any], batches: Iterable[tuple[Rows, np.ndarray]]) -> dict[str, Any]:
-    """Each batch comes with what `summary.score_of` makes of its scores."""
-    size = 0
-    counts = [np.zeros(len(about["shares"])) for about in (*reference["columns"], reference["score"])]
-    unseen = dict.fromkeys(encoder.categories, 0)
-    for rows, scores in batches:
-        size += rows.numbers.shape[1]
-        for i, about in enumerate(reference["columns"]):
-            counts[i] += summary.count_column(encoder, rows, i, about)
-        for i in unseen:
-            unseen[i] += summary.count_unseen(encoder, rows, i)
-        counts[-1] += summary.count_numbers(scores, reference["score"]["edges"])
-    if not size:
-        raise InputError("The data has no rows.")
+def counted(encoder: Encoder, reference: dict[str, Any], rows: Rows, scores: np.ndarray) -> np.ndarray:
+    """The rows in each column's bands and in the score's, and each category's unseen ones, end to end. These add up.
+
+    `scores` is what `summary.score_of` gives.
+    """
+    bands = [summary.count_column(encoder, rows, i, about) for i, about in enumerate(reference["columns"])]
+    unseen = np.array([summary.count_unseen(encoder, rows, i) for i in encoder.categories], np.int64)
+    return np.concatenate([*bands, summary.count_numbers(scores, reference["score"]["edges"]), unseen])
+
+
+def compared(encoder: Encoder, reference: dict[str, Any], all_counts: np.ndarray) -> dict[str, Any]:
+    """From what `counted` gives for at least one row."""
+    sizes = [len(about["shares"]) for about in (*reference["columns"], reference["score"])]
+    *counts, last = np.split(all_counts, np.cumsum(sizes))
+    size, unseen = int(counts[-1].sum()), dict(zip(encoder.categories, last.tolist(), strict=True))
     trained, columns = reference["rows"], {}
     for i, (name, about) in enumerate(zip(encoder.names, reference["columns"], strict=True)):
         columns[name] = _compared(about["shares"], trained, counts[i])

@@ -178,3 +178,10 @@ def condition(
     if about.kind == "mean":
         return f"{column.name} has a value with {means[about.part - 1]} {sign} {bound(threshold, beside)}"
     return f"{about.kind} of {column.name} {sign} {math.floor(threshold)}"
+
+
+def period(value: object) -> str:
+    """A value that rows were grouped by. A time at midnight stands for its day."""
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
+    return "(missing)" if value is None else str(value).removesuffix(" 00:00:00")

@@ -55,17 +55,17 @@ class Editor:
     @classmethod
     def of(cls, explainer: Explainer, rows: Rows, weights: np.ndarray) -> "Editor":
         sample = np.random.default_rng(0).permutation(len(weights))[:_BACKGROUND_ROWS]
-        return cls(explainer, rows.take(sample), weights[sample] + 1e-12)._with(explainer.bias, explainer.terms)
+        return cls(explainer, rows.take(sample), weights[sample] + 1e-12).of_terms(explainer.bias, explainer.terms)
 
     @property
     def _encoder(self) -> Encoder:
         return self.explainer.encoder
 
-    def _with(self, bias: np.ndarray, terms: tuple[Term, ...]) -> "Editor":
+    def of_terms(self, bias: np.ndarray, terms: tuple[Term, ...]) -> "Editor":
         return replace(self, explainer=Explainer.against(bias, terms, self._encoder, self.rows, self.weights))
 
     def _shifted(self, by: np.ndarray) -> "Editor":
-        return self._with(self.explainer.bias + by, self.explainer.terms)
+        return self.of_terms(self.explainer.bias + by, self.explainer.terms)
 
     def _recorded(self, text: str) -> "Editor":
         return replace(self, edits=(*self.edits, text))
@@ -84,7 +84,7 @@ class Editor:
         for column, added in by_slot:
             amounts = amounts.plus(self._encoder.position[column], added)
         by_kind = {term.kind: term for term in (*kept, TreeSum(trees), amounts)}
-        return self._with(self.explainer.bias + constant, tuple(by_kind.values()))
+        return self.of_terms(self.explainer.bias + constant, tuple(by_kind.values()))
 
     def _columns(self, names: list[str]) -> Columns:
         known = self._encoder.names
@@ -117,7 +117,7 @@ class Editor:
             raise InputError(f"A term of the kind {shown(term.kind)} could not be loaded. Add it to registry.TERMS.")
         if any(term.kind == each.kind for each in self.explainer.terms):
             raise InputError(f"The model has a term of the kind {shown(term.kind)} already, and can have only one.")
-        return self._with(self.explainer.bias, (*self.explainer.terms, term))._recorded(f"Added {term.describe()}")
+        return self.of_terms(self.explainer.bias, (*self.explainer.terms, term))._recorded(f"Added {term.describe()}")
 
     def drop(self, names: list[str]) -> "Editor":
         """A pair's map, or a column's curve with all of its maps. The mean score stays."""

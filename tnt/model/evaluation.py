@@ -12,6 +12,7 @@ from tnt.features.columns import Column
 from tnt.features.encoder import Rows
 from tnt.features.hashing import hash_rows
 from tnt.features.spelling.applying import Speller
+from tnt.features.target import Target
 from tnt.features.values import blank_missing, canonical, loose_name
 from tnt.glassbox.points import Scale
 from tnt.model.parts import Parts
@@ -19,9 +20,12 @@ from tnt.tasks.metrics import Tally
 
 
 class Truth(NamedTuple):
+    """Of the rows that have a label."""
+
     labels: np.ndarray  # (n, outputs), in the user's units.
     weights: np.ndarray  # (n,)
-    queries: np.ndarray | None  # (n,) A hash of each row's query, for a ranking.
+    queries: np.ndarray  # (n,) A hash of each row's query. Only a ranking has more than one.
+    known: np.ndarray  # (n,) Their positions among all rows.
 
 
 def truth_columns(parts: Parts, roles: dict[str, str | None], available: list[str]) -> dict[str, Column]:
@@ -45,13 +49,15 @@ def finite_numbers(table: pa.Table, name: str) -> np.ndarray:
     return values
 
 
-def truth_in(parts: Parts, columns: dict[str, Column], table: pa.Table) -> Truth:
-    """`table` has the columns under their own names, with any spelled numbers parsed."""
-    name, queries = parts.target.name, None
-    labels = parts.target.encode(table[name]) if parts.is_labelled else finite_numbers(table, name)
-    if np.isnan(labels).any():
-        raise InputError(f"Label {shown(name)} is null in some rows. Remove them.")
-    weights = finite_numbers(table, columns["weight"].name) if "weight" in columns else np.ones(len(labels))
+def truth_in(parts: Parts, columns: dict[str, Column], frame: Any, config: settings.Input) -> Truth:
+    """A row whose label is missing, perhaps because it has not arrived yet, is left out."""
+    table = frames.to_table(frame, list(dict.fromkeys(each.name for each in columns.values())))
+    table = Speller(columns.values(), config)(blank_missing(table, (*parts.preprocessor.missing, *config.missing)))
+    target = parts.target if parts.is_labelled else Target(parts.target.name, tasks.REGRESSION)
+    labels = target.encode(table[target.name])
+    known = np.flatnonzero(~np.isnan(labels))
+    table, queries = table.take(known), np.zeros(len(known), np.uint64)
+    weights = finite_numbers(table, columns["weight"].name) if "weight" in columns else np.ones(len(known))
     if (weights < 0).any():
         raise InputError(f"Column {shown(columns['weight'].name)} has a negative weight. Weights must be zero or more.")
     if query := columns.get("query"):
@@ -59,27 +65,43 @@ def truth_in(parts: Parts, columns: dict[str, Column], table: pa.Table) -> Truth
         if "" in pa.array(cells).unique().to_pylist():
             raise InputError(f"Column {shown(query.name)}, the query, has missing values. Fill them in.")
         queries = hash_rows([cells], [0])
-    return Truth(parts.target.matrix(labels), weights, queries)
+    return Truth(parts.target.matrix(labels[known]), weights, queries, known)
 
 
 def truth_of(parts: Parts, roles: dict[str, str | None], frame: Any) -> Truth:
-    columns = truth_columns(parts, roles, frames.column_names(frame))
-    table = blank_missing(frames.to_table(frame, [each.name for each in columns.values()]), parts.preprocessor.missing)
-    if not len(table):
-        raise InputError("The data has no rows.")
-    return truth_in(parts, columns, Speller(columns.values(), settings.Input())(table))
+    truth = truth_in(parts, truth_columns(parts, roles, frames.column_names(frame)), frame, settings.Input())
+    require_labels(parts, len(truth.known))
+    return truth
+
+
+def require_labels(parts: Parts, labelled_rows: int) -> None:
+    if not labelled_rows:
+        raise InputError(f"The data has no rows with a label in {shown(parts.target.name)}.")
+
+
+def units(parts: Parts) -> tuple[float, float]:
+    """The centre and scale of the labels in a tally. They come from the model, so that all its tallies add up."""
+    if center_and_scale := parts.summary.get("training", {}).get("units"):
+        return center_and_scale[0], center_and_scale[1]
+    # A model of an earlier release has only the spread of its scores to go by.
+    usual = parts.task.predictions(np.array(parts.summary["score"]["edges"])[:, None])[:, 0]
+    center, scale = parts.task.label_units(float(usual.mean()), float(usual.std()), usual)
+    return center, scale or 1.0
+
+
+def tally(parts: Parts, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, queries: np.ndarray) -> Tally:
+    """In the model's `units`. A model that never saw a label is held to its teacher."""
+    task, (center, scale) = parts.task, units(parts)
+    if not parts.is_labelled:
+        task, scores = tasks.REGRESSION, task.predictions(scores)
+    score_center, score_scale = task.score_units(center, scale)
+    return Tally.of(task, (scores - score_center) / score_scale, (labels - center) / scale, weights, queries)
 
 
 def measure(parts: Parts, scores: np.ndarray, truth: Truth) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The metrics, and the details that the report shows. A model that never saw a label is held to its teacher."""
-    task = parts.task
-    if not parts.is_labelled:
-        task, scores = tasks.REGRESSION, task.predictions(scores)
-    center, scale = task.label_units(float(truth.labels.mean()), float(truth.labels.std()), truth.labels[:, 0])
-    score_center, score_scale = task.score_units(center, scale := scale or 1.0)
-    standard = (scores - score_center) / score_scale, (truth.labels - center) / scale
-    tally = Tally.of(task, *standard, truth.weights, truth.queries)
-    return tally.metrics(scale), tally.details(center, scale)
+    """The metrics, and the details that the report shows. `scores` are those of the labelled rows."""
+    found, (center, scale) = tally(parts, scores, truth.labels, truth.weights, truth.queries), units(parts)
+    return found.metrics(scale), found.details(center, scale)
 
 
 def cost_of_points(
@@ -94,12 +116,11 @@ def cost_of_points(
 
 
 def after_edit(before: Parts, after: Parts, rows: Rows, truth: Truth) -> dict[str, Any]:
-    """An edited model's measurements. Whoever edits has these rows in view, so they count as validation rows."""
+    """The measurements of an edited or calibrated model. It was made with these rows, so they are validation rows."""
     metrics, details = measure(after, after.scores(rows), truth)
     both = {"student": metrics, "before_edit": measure(before, before.scores(rows), truth)[0]}
     return {
         "results": {"validation": {"metrics": both, **details, "fidelity": None}},
         "saved": "student",
         "points": cost_of_points(after, rows, truth.labels, truth.weights),
-        "edits": after.summary["edits"],
-    }
+    } | {name: after.summary[name] for name in ("edits", "calibrations") if name in after.summary}

@@ -17,6 +17,11 @@ KEPT = "tnt kept:"  # This starts the name of a column that is copied to the out
 _INTEGER = r"^(0|-?[1-9][0-9]{0,18}|)$"
 
 
+def as_stored(batch: pa.Table | pa.RecordBatch, name: str) -> pa.Array | pa.ChunkedArray:
+    """Rows from files come with their inputs parsed, and with untouched copies of the kept columns."""
+    return batch[KEPT + name if KEPT + name in batch.schema.names else name]
+
+
 @dataclass(frozen=True)
 class FileRows:
     """Gives batches of `columns`, with numbers and dates parsed, followed by untouched copies of the `keep` columns."""

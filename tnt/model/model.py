@@ -5,7 +5,7 @@ import importlib.util
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
@@ -18,12 +18,12 @@ from tnt.explain import perturbation, summary
 from tnt.explain.explainer import Explainer
 from tnt.explain.paths import Path
 from tnt.explain.results import Explanation, ShapeFunction
+from tnt.features.encoder import Rows
 from tnt.features.values import bind
 from tnt.glassbox.edits import Editor
 from tnt.glassbox.points import PointsTable, Scale
-from tnt.model import effects, evaluation, outputs, versions
+from tnt.model import calibration, effects, evaluation, monitoring, outputs, recommending, versions
 from tnt.model.additive import Additive
-from tnt.model.parts import Parts
 from tnt.model.record import metrics_in
 from tnt.model.saved import SavedModel
 from tnt.runtime import storage
@@ -71,13 +71,52 @@ class Model(SavedModel):
         """
         return metrics_in(self.measurements)
 
-    def _truth(self, frame: Any) -> evaluation.Truth:
-        return evaluation.truth_of(self.parts, self.measurements.get("columns", {}), frame)
+    def _labelled(self, frame: Any) -> tuple[Rows, evaluation.Truth]:
+        truth = evaluation.truth_of(self.parts, self.measurements.get("columns", {}), frame)
+        return self.parts.preprocessor.rows(frame).take(truth.known), truth
 
-    def evaluate(self, frame: Any) -> dict[str, Any]:
-        """Its metrics on labelled rows, such as `["auc"]`. Training's weight column counts if the frame has it."""
-        truth = self._truth(frame)
-        return evaluation.measure(self.parts, self.parts.frame_scores(frame), truth)[0]
+    @overload
+    def evaluate(self, frame: Any, by: None = None) -> dict[str, Any]: ...
+
+    @overload
+    def evaluate(self, frame: Any, by: str) -> pd.DataFrame: ...
+
+    def evaluate(self, frame: Any, by: str | None = None) -> dict[str, Any] | pd.DataFrame:
+        """Its metrics, such as `["auc"]`, or with `by` a frame that has them for each value of that column.
+
+        Rows without a label are left out, and counted as `unlabelled`. Training's weights count if the frame has them.
+        """
+        if by is not None:
+            watch = monitoring.Watch.of(self, frames.column_names(frame), by, measures=True)
+            return monitoring.in_memory(watch, self.parts, frame)
+        truth = evaluation.truth_of(self.parts, self.measurements.get("columns", {}), frame)
+        scores = self.parts.frame_scores(frame)
+        metrics = evaluation.measure(self.parts, scores[truth.known], truth)[0]
+        return metrics | {"unlabelled": len(scores) - len(truth.known)}
+
+    def drift(self, frame: Any, by: str | None = None) -> pd.DataFrame:
+        """The PSI of the score and of each column against training: one row, or one for each value of `by`."""
+        watch = monitoring.Watch.of(self, frames.column_names(frame), by, drifts=True)
+        return monitoring.in_memory(watch, self.parts, frame)
+
+    def calibrate(self, frame: Any) -> "Model":
+        """A new model whose score is a level plus a multiple of this one's, both fitted to these labelled rows.
+
+        The rows measure the new model, and are the background of its explanations. Nothing is stored until it is saved.
+        """
+        rows, truth = self._labelled(frame)
+        editor, done = calibration.calibrated(self.parts, rows, truth)
+        return self._changed(editor, rows, truth, {"calibrations": [*self.calibrations, done]})
+
+    def recommend(
+        self, rows: Any, candidates: Any, k: int = 10, exclude: Any = None, reasons: int = 0, prefix: str = ""
+    ) -> pd.DataFrame:
+        """Each row's best `k` candidates: the columns of both, `rank` from 1, and the columns of `score`.
+
+        Each column that the model reads is in one of the two frames. `exclude` has pairs to leave out, which are
+        matched by all of its columns that are in `rows` or in `candidates`. Of equal candidates the earlier one wins.
+        """
+        return recommending.in_memory(self.parts, rows, candidates, k, exclude, reasons, prefix)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Make it the current model of a run's folder, for `tnt.load`. Versions that are there already are kept."""
@@ -87,12 +126,21 @@ class Model(SavedModel):
         """P(positive) as (n,), class probabilities as (n, classes), several quantiles as (n, levels), or values."""
         return self.parts.target.squeezed(self.parts.predictions(self.parts.frame_scores(frame)))
 
-    def score(self, frame: Any, reasons: int = 0) -> pd.DataFrame:
-        """The columns that `tnt score` writes: `prediction`, `probability`, and `reason_1` onwards."""
+    def predict_proba(self, frame: Any) -> np.ndarray:
+        """The probability of each of `classes`, as (n, classes). As in scikit-learn, two classes get two columns."""
+        if not self.classes:
+            raise InputError(f"A {self.task} model has no classes, and so no probabilities. Use predict.")
+        predicted = self.predict(frame)
+        return predicted if predicted.ndim == 2 else np.column_stack([1 - predicted, predicted])
+
+    def score(self, frame: Any, reasons: int = 0, prefix: str = "") -> pd.DataFrame:
+        """The columns that `tnt score` writes: `prediction`, `probability` and `reason_1` onwards, after `prefix`."""
         if quick := self.parts.preprocessor.one_row(frame):
-            return pd.DataFrame(outputs.scored_row(self.parts, *quick, reasons), pd.RangeIndex(1), copy=False)
+            columns = {prefix + name: each for name, each in outputs.scored_row(self.parts, *quick, reasons).items()}
+            return pd.DataFrame(columns, pd.RangeIndex(1), copy=False)
         dataset = self.parts.preprocessor.dataset(frame)
-        return self._indexed(outputs.scored(self.parts, dataset, reasons).to_pandas(), frame, dataset)
+        scored = outputs.prefixed(outputs.scored(self.parts, dataset, reasons), prefix)
+        return self._indexed(scored.to_pandas(), frame, dataset)
 
     def _indexed(self, result: pd.DataFrame, frame: Any, dataset: Dataset) -> pd.DataFrame:
         """With the frame's index or, if each entity has one result, with the entities."""
@@ -215,7 +263,7 @@ class Model(SavedModel):
         explainer = (
             self.parts.glass_box("can be edited") if drop or flatten or monotone else self.parts.exact_explainer()
         )
-        truth, rows = self._truth(frame), self.parts.preprocessor.rows(frame)
+        rows, truth = self._labelled(frame)
         editor = Editor.of(explainer, rows, truth.weights)
         for term in [drop] if isinstance(drop, str) else drop:
             editor = editor.drop([term] if isinstance(term, str) else list(term))
@@ -225,17 +273,16 @@ class Model(SavedModel):
             editor = editor.make_monotone(name, direction, self.parts.summary)
         for added in add:
             editor = editor.add(added)
-        parts = _edited(self.parts, editor)
-        edited = Model(parts, self.measurements | evaluation.after_edit(self.parts, parts, rows, truth))
-        edited.origin = self.origin
-        return edited
+        return self._changed(editor, rows, truth, {"edits": [*self.edits, *editor.edits]})
 
-
-def _edited(parts: Parts, editor: Editor) -> Parts:
-    """With the editor's model, and with what the summary says of scores and importance worked out again."""
-    explainer = editor.explainer
-    parts = dataclasses.replace(parts, predictor=Additive(explainer.bias, explainer.terms), explainer=explainer)
-    about = parts.summary | {"edits": [*parts.summary.get("edits", ()), *editor.edits]}
-    about |= summary.of_background(explainer, editor.rows, editor.weights, "of the editor's")
-    about |= summary.of_scores(summary.score_of(parts.task, parts.scores(editor.rows)))
-    return dataclasses.replace(parts, summary=about)
+    def _changed(self, editor: Editor, rows: Rows, truth: evaluation.Truth, changes: dict[str, Any]) -> "Model":
+        """The editor's model, with what the summary says of scores and importance worked out again."""
+        explainer = editor.explainer
+        predictor = Additive(explainer.bias, explainer.terms)
+        parts = dataclasses.replace(self.parts, predictor=predictor, explainer=explainer)
+        about = parts.summary | changes | summary.of_background(explainer, editor.rows, editor.weights, "later")
+        about |= summary.of_scores(summary.score_of(parts.task, parts.scores(editor.rows)))
+        parts = dataclasses.replace(parts, summary=about)
+        changed = Model(parts, self.measurements | evaluation.after_edit(self.parts, parts, rows, truth))
+        changed.origin = self.origin
+        return changed

@@ -1,18 +1,15 @@
 """What a trained model is made of. The report, the exports and the commands read a model through this."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tnt import settings
-from tnt.data.datasets import Featurizer, numbered
+from tnt.data.datasets import Featurizer
 from tnt.errors import InputError
-from tnt.explain import drift
 from tnt.explain.explainer import Explainer
 from tnt.explain.paths import Path
-from tnt.explain.summary import score_of
 from tnt.features.encoder import Encoder, Rows
 from tnt.features.target import Target
 from tnt.forest.forest import Forest
@@ -126,8 +123,3 @@ class Parts:
         return self.predictor.paths(
             self, row, signal, int(self.task.explained_outputs(self.scores(row, signal))[0]), count
         )
-
-    def drift(self, batches: Iterable[Any]) -> dict[str, Any]:
-        inputs = numbered(self.preprocessor.inputs, self.preprocessor.independent(batches))
-        watched = ((rows, score_of(self.task, self.scores(rows, signal))) for rows, signal in inputs)
-        return drift.drift(self.encoder, self.summary, watched)

@@ -111,11 +111,15 @@ class Preprocessor:
     def rows(self, frame: Any) -> Rows:
         return self.inputs(frame)[0]
 
-    def partial_rows(self, frame: Any, names: list[str]) -> Rows:
-        """Rows of which only some of the encoder's columns matter, and only those need be in the frame."""
+    def partial(self, frame: Any, names: list[str], config: settings.Input = _NO_SETTINGS) -> tuple[pa.Table, Rows]:
+        """Parsed cells and rows of which only some of the encoder's columns matter. Only those need be in the frame."""
         table = frames.to_table(frame, names or frames.column_names(frame)[:1], self.lists)
         only = [self.encoder.names.index(name) for name in names]
-        return self.table_rows(self._parsed(table, [self.encoder.columns[i] for i in only]), only)
+        table = self._parsed(table, [self.encoder.columns[i] for i in only], config)
+        return table, self.table_rows(table, only)
+
+    def partial_rows(self, frame: Any, names: list[str]) -> Rows:
+        return self.partial(frame, names)[1]
 
     def table_rows(self, table: pa.Table, only: list[int] | None = None) -> Rows:
         rows = self.encoder.read(table, only)

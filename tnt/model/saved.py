@@ -27,6 +27,11 @@ class SavedModel:
         """What `edit` has done to it since it was trained, in order."""
         return list(self.parts.summary.get("edits", ()))
 
+    @property
+    def calibrations(self) -> list[str]:
+        """What `calibrate` has done to it since it was trained or updated, in order."""
+        return list(self.parts.summary.get("calibrations", ()))
+
     @classmethod
     def _from_files(cls, files: Files, where: str) -> Self:
         """`where` names the model in messages. Pickles name this method, so it must keep its name and arguments."""

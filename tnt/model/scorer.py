@@ -28,25 +28,28 @@ def _received(digest: str, files: dict[str, bytes]) -> Model:
     return _latest[digest]
 
 
-def _rebuilt(kind: type["ModelJob"], digest: str, files: dict[str, bytes], *rest: Any) -> "ModelJob":
-    return kind(_received(digest, files), *rest)
+class _Files:
+    """It unpickles as the model."""
+
+    def __init__(self, model: Model) -> None:
+        self.files = saved.to_files(model)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _received, (hashlib.sha256(b"".join(self.files.values())).hexdigest(), self.files)
 
 
 @dataclass(frozen=True)
-class ModelJob:
-    """Work with a model that may be sent to tasks. There the model is built once, and has no measurements."""
+class ForTasks:
+    """Holds a model that may be sent to tasks. There it is built once, and has no measurements."""
 
     model: Model
 
     def __reduce__(self) -> tuple[Any, ...]:
-        files = saved.to_files(self.model)
-        digest = hashlib.sha256(b"".join(files.values())).hexdigest()
-        rest = [getattr(self, field.name) for field in dataclasses.fields(self)[1:]]
-        return _rebuilt, (type(self), digest, files, *rest)
+        return type(self), (_Files(self.model), *(getattr(self, each.name) for each in dataclasses.fields(self)[1:]))
 
 
 @dataclass(frozen=True)
-class Scorer(ModelJob):
+class Scorer(ForTasks):
     reads: list[str]
     keep: list[str]
     reasons: int | None  # None to embed

@@ -133,21 +133,22 @@ def publish(
 
 
 def _check_base(model: SavedModel, run: str) -> None:
-    """An edit replaces the version that it was made from, or one whose edits it includes."""
+    """An edit or a calibration replaces the version that it was made from, or one whose changes it includes."""
     if not model.origin or storage.identity(model.origin[0]) != storage.identity(run) or not current(run):
         return
-    if not model.edits or folders.name_of(model) in (model.origin[1], current(run)):
+    if not (model.edits or model.calibrations) or folders.name_of(model) in (model.origin[1], current(run)):
         return  # Saving a stored version again is a way to go back to it.
     now = folders.read_measurements(f"{run}/model", str(current(run)))
-    theirs = now.get("edits", [])
-    if not (theirs and now.get("parent") == model.origin[1] and model.edits[: len(theirs)] == theirs):
-        require_current(run, model.origin[1], "edit")
+    theirs = {name: now[name] for name in ("edits", "calibrations") if now.get(name)}
+    has_theirs = all(getattr(model, name)[: len(changes)] == changes for name, changes in theirs.items())
+    if not (theirs and has_theirs and now.get("parent") == model.origin[1]):
+        require_current(run, model.origin[1], "edit" if model.edits else "calibration")
 
 
 def publish_copy(model: SavedModel, run: str) -> None:
     """Publish a loaded or edited model, with what can still be found of the run that it came from."""
     record, learned = (record_of(*model.origin), learned_rows(*model.origin)) if model.origin else (None, None)
-    if record and model.edits:
+    if record and (model.edits or model.calibrations):
         kept = [{model.parts.encoder.names[i] for i in each} for each in model.parts.exact_explainer().interacting]
         record |= {name: model.measurements[name] for name in ("results", "points")}
         record |= {"shipped": model.measurements["saved"], "examples": []}

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from tnt.errors import InputError, shown, warn_of
+from tnt.model.record import measurements_of, metrics_in
 from tnt.pipeline import configuration, unread_settings
 from tnt.pipeline.resuming import changed_after_prepare
 from tnt.pipeline_spec import PipelineSpec
@@ -60,14 +61,23 @@ def in_sharing_order(configs: dict[str, Settings]) -> list[str]:
 
 
 def table(runs: dict[str, str]) -> pd.DataFrame:
-    """Each saved model's metrics, on the rows that `attrs["split"]` names, its stages' seconds, and its folder."""
+    """Each saved model's metrics, its stages' seconds, and its folder.
+
+    The metrics are of the rows that `attrs["split"]` names, and then again as `validation_auc` and so on.
+    `attrs["baseline"]` has those of a model that reads no input, for each split.
+    """
+
+    def single(metrics: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+        return {prefix + key: value for key, value in metrics.items() if not key.endswith("_interval")}
+
     rows = {}
     for name, folder in runs.items():
         record = storage.read_json(f"{folder}/run.json")
-        split = "test" if "test" in record["results"] else "validation"
-        metrics = record["results"][split]["metrics"][PipelineSpec.parse(record["settings"]["pipeline"]).last]
-        rows[name] = {key: value for key, value in metrics.items() if not key.endswith("_interval")}
+        found = metrics_in(measurements_of(record))
+        split, saved = found["split"], PipelineSpec.parse(record["settings"]["pipeline"]).last
+        rows[name] = single(found[split][saved]) | single(found["validation"][saved], "validation_")
         rows[name] |= {"seconds": sum(record["seconds"].values()), "run": folder}
-    found = pd.DataFrame.from_dict(rows, orient="index").rename_axis("pipeline")
-    found.attrs["split"] = split
-    return found
+    baseline = {each: single(found[each]["baseline"]) for each in ("validation", split) if "baseline" in found[each]}
+    frame = pd.DataFrame.from_dict(rows, orient="index").rename_axis("pipeline")
+    frame.attrs = {"split": split, "baseline": baseline}
+    return frame

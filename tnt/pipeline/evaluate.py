@@ -65,6 +65,7 @@ def evaluate(
         forest_task,
         settings.negative_rate,
         settings.decision,
+        settings.student.conformal,
         incumbent and (incumbent.version, [(bool(each.learned), each.are_new) for each in incumbent.seen]),
     )
 
@@ -95,6 +96,7 @@ def _measure(
     # Fidelity compares the saved model with its teacher. Without one it is not reported.
     followed = models.last, "teacher" if distilled else models.last
     rival = incumbent and Shared.write(f"{folder}/_incumbent.safetensors", incumbent)
+    constant = _baseline(run, encoded) + np.log(rate)
 
     def sums_of(shard: Shard) -> _Sums:
         encoding = encoded.encoding.get()
@@ -116,6 +118,7 @@ def _measure(
             if id(predictor) not in own:
                 own[id(predictor)] = labels.standard(predictor.scores(encoding.encoder, rows, signal))
             scores[name] = own[id(predictor)]
+        scores["baseline"] = np.broadcast_to(constant, truth.shape)
         if "offset" in table.column_names:
             offsets = table["offset"].to_numpy()[:, None] / labels.score_units[1]
             scores = {name: values + offsets for name, values in scores.items()}
@@ -165,6 +168,17 @@ def _measure(
     if configuration.has_out_of_bag(run.settings):
         found["out_of_bag"] = {"metrics": {"forest": _out_of_bag(run, encoded)}}
     return found
+
+
+def _baseline(run: Run, encoded: Encoded) -> np.ndarray:
+    """The score (outputs,) that suits the training rows best without any input: their mean, or their quantiles."""
+    labels = encoded.labels
+    table = shards.read_table(encoded.split("train")[0].path(f"{run.work}/split"), labels.columns)
+    # Training may start quantiles nearer to the middle than they are, which would make a weak baseline.
+    weights, truth = labels.observed(table)
+    start = np.broadcast_to(labels.prior, truth.shape)
+    start = start + table["offset"].to_numpy()[:, None] / labels.score_units[1] if "offset" in labels.columns else start
+    return np.asarray(labels.prior + labels.target.task.conformal_shifts(start, truth, weights + 1e-12))
 
 
 def _compare(run: Run, incumbent: Incumbent, task: Task, results: dict[str, dict[str, Any]]) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tnt.model import versions
 from tnt.model.model import Model
-from tnt.pipeline import configuration, evaluate, forgetting, gate, publish, recipe, reruns
+from tnt.pipeline import configuration, conformal, evaluate, forgetting, gate, publish, recipe, reruns
 from tnt.pipeline.catch_up import catch_up
 from tnt.pipeline.planning.observing import plan_run
 from tnt.pipeline.prepare import Prepared
@@ -33,6 +33,8 @@ def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
         return None
 
     predictors = recipe.predictors(run, prepared, trained)
+    if run.settings.student.conformal:
+        predictors = conformal.corrected(prepared.encoded, predictors, run.settings.models.last)
     saved = predictors[run.settings.models.last]
     prepared = forgetting.without_needless_values(run, prepared, predictors.get(BEFORE_REFIT, saved))
     results = evaluate.evaluate(run, prepared, predictors, trained.first_stage, incumbent)

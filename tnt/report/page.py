@@ -15,11 +15,12 @@ from tnt.model.effects import on_grid
 from tnt.model.model import Model
 from tnt.model.saved import SavedModel
 from tnt.pipeline_spec import PipelineSpec
-from tnt.report import plots
+from tnt.report import over_time, plots
 from tnt.tasks import Task
 
 _MOST_TERMS = 200  # keeps the file under 5 MB
 _MODELS = {
+    "baseline": "Baseline, which reads no input",
     "forest": "Forest",
     "network": "Teacher's networks alone",
     "teacher": "Teacher",
@@ -28,7 +29,7 @@ _MODELS = {
     "undistilled": "Student, undistilled",
     "without_pairs": "Student, without its pair terms",
     "before_refit": "Student, before it learned from the validation rows",
-    "before_edit": "Before the latest edit",
+    "before_edit": "Before the latest change",
     "incumbent": "The model to beat",
 }
 
@@ -187,6 +188,9 @@ def render(saved: SavedModel, record: dict[str, Any], review: dict[str, Any] | N
     with plots.style():
         figures = _effects(model, record, unit) | {
             "quality": _quality(measured, result["bands"], deciles),
+            "over_time": review
+            and review["over_time"]
+            and over_time.section(model.parts, review["over_time"], model.metrics),
             "importance": len(importance)
             and plots.bars(list(importance.index[:30]), importance[:30], f"mean {moved} ({unit})"),
             "interactions": pairs

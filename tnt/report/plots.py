@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import io
+import itertools
 import textwrap
 import warnings
 from collections.abc import Iterator
@@ -43,6 +44,9 @@ def style() -> Iterator[None]:
         yield
 
 
+_COLORS = BLUE, RED, "#2e8b57", "#b8860b", "#6a4fa3"
+
+
 def _short(text: object, most: int = 28) -> str:
     text = "".join(c if c.isprintable() else " " for c in str(text))  # XML forbids control characters
     return text if len(text) <= most else text[: most - 1] + "…"
@@ -72,14 +76,56 @@ def lines(
     axes = _axes()
     if guide:
         axes.plot(*guide, color=GREY, linewidth=0.8, linestyle="--")
-    for (name, points), color in zip(
-        series.items(), [BLUE, RED, "#2e8b57", "#b8860b", "#6a4fa3"] * len(series), strict=False
-    ):
+    for (name, points), color in zip(series.items(), itertools.cycle(_COLORS)):
         axes.plot(*points, color=color, label=name, marker="o" if dots else None, markersize=4)
     if len(series) > 1:
         axes.legend()
     axes.set(xlabel=x, ylabel=y)
     return _uri(axes)
+
+
+def _draw_periods(axes: Axes, periods: list[str], series: dict[str, Any], x: str, y: str) -> None:
+    """Periods are evenly spaced. A value that is None leaves a gap."""
+    for (name, values), color in zip(series.items(), itertools.cycle(_COLORS)):
+        # A legend leaves out a label that starts with an underscore.
+        label = name and " " + _short(name, 24)
+        axes.plot(
+            np.array(values, float), color=color, label=label, marker="o", markersize=3 if len(periods) < 60 else 1
+        )
+    at = range(0, len(periods), -(-len(periods) // 6))
+    axes.set_xticks(at, [_short(periods[i], 16) for i in at], rotation=25, ha="right")
+    axes.set(xlabel=_short(x, 45), ylabel=_short(y, 30), xlim=(-0.5, len(periods) - 0.5))
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(fontsize=8, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0.1, columnspacing=1)
+
+
+def over_periods(
+    periods: list[str],
+    series: dict[str, Any],
+    x: str,
+    y: str,
+    level: tuple[str, float | None] = ("", None),
+    band: tuple[Any, Any] | None = None,
+) -> str:
+    """`level` is a named height to compare with, and `band` has the ends of the first series' intervals."""
+    axes = Figure((5.2, 3.1)).add_axes((0.15, 0.24, 0.82, 0.62))
+    if level[1] is not None:
+        axes.axhline(level[1], color=GREY, linewidth=0.8, linestyle="--", label=level[0])
+    if band:
+        axes.fill_between(range(len(periods)), *np.array(band, float), color=BLUE, alpha=0.15, linewidth=0)
+    _draw_periods(axes, periods, series, x, y)
+    return _uri(axes)
+
+
+def as_png(periods: list[str], panels: dict[str, dict[str, Any]], x: str, mark: str) -> bytes:
+    """Series over periods, side by side, as a file of its own. `mark` goes into its first bytes."""
+    out = io.BytesIO()
+    with style():
+        figure = Figure((5.2 * len(panels), 3.4), layout="constrained")
+        for axes, (y, series) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
+            _draw_periods(axes, periods, series, x, y)
+        figure.savefig(out, format="png", dpi=130, metadata={"Software": mark})
+    return out.getvalue()
 
 
 def bars(names: list[str], values: Any, x: str, width: float = 5.3) -> str:

@@ -206,6 +206,7 @@ class Student(_Section):
     pair_cells: Count = 1_000_000  # pairs of values with an amount of their own, over all terms
     undistilled: bool = True  # also train without the teacher, and keep whichever validates better
     refit: bool = True  # on a small table, choose by folds and then learn from the validation rows too
+    conformal: bool = True  # correct each quantile's level on the validation rows
     learning_rate: Positive = 0.02
     batch_size: Count | None = None
     epochs: Count | None = None

@@ -9,9 +9,17 @@ import numpy as np
 import pyarrow as pa
 from pyspark import ml
 from pyspark.ml.functions import array_to_vector, vector_to_array
-from pyspark.ml.linalg import VectorUDT
+from pyspark.ml.linalg import DenseVector, VectorUDT
 from pyspark.ml.param import Param, Params, TypeConverters
-from pyspark.ml.param.shared import HasLabelCol, HasPredictionCol, HasProbabilityCol, HasRawPredictionCol, HasWeightCol
+from pyspark.ml.param.shared import (
+    HasFeaturesCol,
+    HasLabelCol,
+    HasPredictionCol,
+    HasProbabilityCol,
+    HasRawPredictionCol,
+    HasValidationIndicatorCol,
+    HasWeightCol,
+)
 from pyspark.ml.util import (
     DefaultParamsReadable,
     DefaultParamsReader,
@@ -54,11 +62,34 @@ def _expanded(frame: DataFrame, sizes: dict[str, int]) -> list[Column]:
 class _Columns(
     HasLabelCol, HasPredictionCol, HasProbabilityCol, HasRawPredictionCol, DefaultParamsReadable, DefaultParamsWritable
 ):
+    quantilePrefix: Param[str] = Param(
+        Params._dummy(),
+        "quantilePrefix",
+        "what the name of each quantile's column starts with",
+        TypeConverters.toString,
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._setDefault(quantilePrefix="quantile_")
+
     def setParams(self, **values: Any) -> Any:
         return self._set(**values)
 
+    def setLabelCol(self, value: str) -> Any:
+        return self._set(labelCol=value)
 
-class _Estimator(ml.Estimator, _Columns, HasWeightCol):
+    def setPredictionCol(self, value: str) -> Any:
+        return self._set(predictionCol=value)
+
+    def setProbabilityCol(self, value: str) -> Any:
+        return self._set(probabilityCol=value)
+
+    def setRawPredictionCol(self, value: str) -> Any:
+        return self._set(rawPredictionCol=value)
+
+
+class _Estimator(ml.Estimator, _Columns, HasFeaturesCol, HasValidationIndicatorCol, HasWeightCol):
     """Takes its parameters as keywords. Inputs may be raw columns, ML vectors, or both.
 
     Each of TNT's settings is a parameter too, for a grid: `stage.getParam("student.trees")`.
@@ -67,7 +98,7 @@ class _Estimator(ml.Estimator, _Columns, HasWeightCol):
     inputCols: Param[list[str]] = Param(
         Params._dummy(),
         "inputCols",
-        "the columns to learn from; by default `features` if there is such a vector, else all",
+        "the columns to learn from, beside any featuresCol; by default `features` if there is such a vector, else all",
         TypeConverters.toListString,
     )
     settings: Param[dict[str, Any]] = Param(Params._dummy(), "settings", "a dict of TNT's dotted settings")
@@ -83,6 +114,25 @@ class _Estimator(ml.Estimator, _Columns, HasWeightCol):
         self._setDefault(inputCols=[], settings={}, out="")
         self._set(**values)
 
+    def setFeaturesCol(self, value: str) -> Any:
+        return self._set(featuresCol=value)
+
+    def setWeightCol(self, value: str) -> Any:
+        return self._set(weightCol=value)
+
+    def setValidationIndicatorCol(self, value: str) -> Any:
+        return self._set(validationIndicatorCol=value)
+
+    def _split(self, dataset: DataFrame) -> tuple[DataFrame, DataFrame | None]:
+        """The training rows and, if a column marks them, the validation rows. Neither has that column."""
+        if not self.isSet(self.validationIndicatorCol):
+            return dataset, None
+        name = bind(self.getValidationIndicatorCol(), dataset.columns, "validationIndicatorCol")
+        if not isinstance(dataset.schema[name].dataType, types.BooleanType | types.IntegralType):
+            raise InputError(f"validationIndicatorCol {shown(name)} must be true for validation rows, and else false.")
+        validates = _column(name).cast("boolean").eqNullSafe(True)
+        return dataset.where(~validates).drop(name), dataset.where(validates).drop(name)
+
     def _fit(self, dataset: DataFrame) -> "TNTModel":
         from tnt import api
 
@@ -91,13 +141,16 @@ class _Estimator(ml.Estimator, _Columns, HasWeightCol):
         settings.require_plain_table(given)
         if self.isSet(self.weightCol):
             given["columns.weight"] = self.getWeightCol()
+        dataset, validation = self._split(dataset)
         vectors = {field.name for field in dataset.schema.fields if isinstance(field.dataType, VectorUDT)}
-        inputs = self.getOrDefault(self.inputCols) or (["features"] if "features" in vectors else dataset.columns)
+        inputs = [*self.getOrDefault(self.inputCols), *[self.getFeaturesCol()] * self.isSet(self.featuresCol)]
+        inputs = inputs or (["features"] if "features" in vectors else dataset.columns)
         roles = [given[f"columns.{role}"] for role in _ROLES if given.get(f"columns.{role}")]
         names = list(dict.fromkeys(bind_each([*inputs, label, *roles], dataset.columns)))
         first = {name: dataset.select(_column(name).alias("v")).dropna().first() for name in names if name in vectors}
         sizes = {name: len(row[0]) for name, row in first.items() if row}
-        frame = dataset.select(*(_column(name) for name in names if name not in vectors), *_expanded(dataset, sizes))
+        columns = [*(_column(name) for name in names if name not in vectors), *_expanded(dataset, sizes)]
+        frame, validation = dataset.select(*columns), None if validation is None else validation.select(*columns)
         if isinstance(self, TNTRegressor):
             given["task"] = settings.estimator_task(given, tasks.REGRESSION)
         elif "task" not in given:
@@ -106,7 +159,8 @@ class _Estimator(ml.Estimator, _Columns, HasWeightCol):
         with tempfile.TemporaryDirectory() as scratch:
             # CrossValidator fits several at once, and holds out its own rows.
             out = f"{self.getOrDefault(self.out) or scratch}/{self.uid}-{uuid.uuid4().hex[:8]}"
-            model = TNTModel(api.train(frame, label, out, settings={"split.test": 0, **given}, quiet=True))
+            given = {"split.test": 0, **given}
+            model = TNTModel(api.train(frame, label, out, settings=given, validation=validation, quiet=True))
         return self._copyValues(model._set(vectorSizes=sizes))._resetUid(self.uid)
 
 
@@ -146,6 +200,13 @@ class TNTModel(ml.Model, _Columns):
         self._setDefault(vectorSizes={})
         self.model = model
 
+    @property
+    def featureImportances(self) -> DenseVector:
+        """Each input's share of `model.importance()`, in the order of `model.columns`. They add up to 1."""
+        assert self.model is not None
+        importance = self.model.importance()[self.model.columns].to_numpy()
+        return DenseVector(importance / (importance.sum() or 1))
+
     def _transform(self, dataset: DataFrame) -> DataFrame:
         assert self.model is not None
         classes, names = self.model.classes, dataset.columns
@@ -154,7 +215,7 @@ class TNTModel(ml.Model, _Columns):
             *([self.getProbabilityCol(), self.getRawPredictionCol()] if classes else []),
         ]
         levels = self.model.parts.task.parameters.get("levels", ())
-        outputs += [f"quantile_{level}" for level in levels]
+        outputs += [f"{self.getOrDefault(self.quantilePrefix)}{level}" for level in levels]
         for name in set(outputs) & set(names):
             raise InputError(f"Column {shown(name)} clashes with an output column of that name. Rename one of them.")
         frame = dataset.select("*", *_expanded(dataset, self.getOrDefault(self.vectorSizes)))
@@ -181,7 +242,9 @@ class TNTModel(ml.Model, _Columns):
 
         scored = source.mapInArrow(task, schema)
         vectors = [array_to_vector(scored[f"o{i}"]) if classes else scored[f"o{i}"] for i in range(1, len(outputs))]
-        return scored.select(*schema.names[: len(names) + 1], *vectors).toDF(*names, *outputs)
+        # As in MLlib, a column whose name is empty is left out.
+        added = [column for name, column in zip(outputs, [scored["o0"], *vectors], strict=True) if name]
+        return scored.select(*schema.names[: len(names)], *added).toDF(*names, *filter(None, outputs))
 
     def write(self) -> MLWriter:
         return _Writer(self)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession, types
+from pyspark.sql.pandas.types import to_arrow_schema
 
 from tnt.errors import DISK_FULL, InputError, shown
 from tnt.spark.faults import explained
@@ -106,6 +107,10 @@ def each_partition(
             positional(frame, names, unchecked).mapInArrow(lambda batches: as_batches(pairs(batches)), RESULTS)
         ).values()
     )
+
+
+def empty_table(frame: DataFrame) -> pa.Table:
+    return to_arrow_schema(frame.schema).empty_table()
 
 
 def head(frame: DataFrame, names: list[str], rows: int) -> list[pa.RecordBatch]:

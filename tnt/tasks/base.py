@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pyarrow as pa
 
+from tnt.tasks import calibration
 from tnt.tasks.means import Means
 
 if TYPE_CHECKING:
@@ -116,6 +117,16 @@ class Task(ABC):
     def best_constant(self, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The score (outputs,) of a model that knows nothing."""
         return np.asarray(self.scores(np.average(labels, axis=0, weights=weights)[None])[0])
+
+    def conformal_shifts(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """For a task whose outputs promise a coverage: what to add to each, so that it has that on rows like these."""
+        return np.zeros(scores.shape[1])
+
+    def calibration(
+        self, scores: np.ndarray, offsets: np.ndarray, labels: np.ndarray, weights: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """The levels (outputs,) and the scale at which `levels + scale * scores + offsets` has the least loss."""
+        return calibration.by_newton(self, scores, offsets, labels, weights)
 
     def ordered(self, scores: np.ndarray) -> np.ndarray:
         """Scores as users get them, for a task whose outputs must keep an order that training does not hold them to."""

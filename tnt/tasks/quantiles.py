@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from tnt.tasks import calibration
 from tnt.tasks.base import Label
 from tnt.tasks.means import Means
 from tnt.tasks.regression import Regression
@@ -53,7 +54,9 @@ class Quantile(Regression):
 
     @property
     def report_metrics(self) -> dict[str, str]:  # type: ignore[override]
-        return {"pinball": "Pinball loss"} | {f"coverage_{level}": f"Share up to {level}" for level in self.levels}
+        band = {"band_coverage": f"Share from {self.levels[0]} to {self.levels[-1]}"} if len(self.levels) > 1 else {}
+        shares = {f"coverage_{level}": f"Share up to {level}" for level in self.levels}
+        return {"pinball": "Pinball loss"} | band | shares
 
     def output_names(self, classes: Sequence[Label]) -> Sequence[Label]:
         return self.levels if len(self.levels) > 1 else ()
@@ -84,6 +87,29 @@ class Quantile(Regression):
         leave them with errors of that size."""
         found = [weighted_quantile(labels[:, k], weights, level) for k, level in enumerate(self.levels)]
         return np.clip(found, -_UNDAMPED, _UNDAMPED)
+
+    def conformal_shifts(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Split conformal prediction, one level at a time. Of n errors, an upper level takes that of the rank
+        ceil(level * (n + 1)), and a lower one its mirror image. A level that is too far out for so few rows stays."""
+        rows, shifts = weights.sum() ** 2 / (weights @ weights), []
+        for level, errors in zip(self.levels, (labels - scores).T, strict=True):
+            sign, share = (1, level) if level >= 0.5 else (-1, 1 - level)
+            share = share * (rows + 1) / rows - 1e-12
+            shifts.append(sign * weighted_quantile(sign * errors, weights, share) if share <= 1 else 0.0)
+        return np.array(shifts)
+
+    def calibration(
+        self, scores: np.ndarray, offsets: np.ndarray, labels: np.ndarray, weights: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """The loss has no curvature for Newton's method, but at any scale the best levels are quantiles of errors."""
+        mean = np.average(scores, axis=0, weights=weights)
+
+        def levels(scale: float) -> np.ndarray:
+            kept = (1 - scale) * mean
+            return np.asarray(kept + self.conformal_shifts(kept + scale * scores + offsets, labels, weights))
+
+        scale = calibration.least(lambda at: weights @ self._pinball(levels(at) + at * scores + offsets, labels))
+        return levels(scale), scale
 
     def ordered(self, scores: np.ndarray) -> np.ndarray:
         return np.sort(scores, axis=1)
@@ -135,13 +161,14 @@ class Quantile(Regression):
         return 0.1 * ((_damped(scores) - _damped(teacher_scores)).square() + 0.04).sqrt().mean(dim=1)
 
     def row_measures(self, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Whether each quantile covers the label."""
-        return np.asarray(labels <= scores)
+        """Whether each quantile covers the label, and then whether the band from the lowest to the highest does."""
+        return np.column_stack([labels <= scores, (scores[:, 0] <= labels[:, 0]) & (labels[:, 0] <= scores[:, -1])])
 
     def metrics(self, means: Means) -> dict[str, Any]:
         pinball = {"pinball": means.scale * means.loss, "pinball_interval": means.scale * np.array(means.loss_interval)}
-        coverage = {f"coverage_{level}": share for level, share in zip(self.levels, means.measures, strict=True)}
-        return pinball | coverage | {"calibration_error": np.abs(means.measures - self.levels).max()}
+        shares, band = means.measures[:-1], {"band_coverage": means.measures[-1]} if len(self.levels) > 1 else {}
+        coverage = {f"coverage_{level}": share for level, share in zip(self.levels, shares, strict=True)}
+        return pinball | band | coverage | {"calibration_error": np.abs(shares - self.levels).max()}
 
     def output_columns(self, scores: np.ndarray, classes: pa.Array) -> dict[str, Any]:
         return {f"quantile_{level}": values for level, values in zip(self.levels, self.ordered(scores).T, strict=True)}

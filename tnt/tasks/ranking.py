@@ -51,6 +51,11 @@ class Ranking(Regression):
         varies = deviations > 1e-9 * (1 + gains.max(initial=0))
         return centered * varies / np.where(varies, deviations, 1), weights * varies
 
+    def calibration(
+        self, scores: np.ndarray, offsets: np.ndarray, labels: np.ndarray, weights: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        raise InputError("A ranking has nothing to calibrate, since only the order of its scores counts. Update it.")
+
     def measured(
         self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, queries: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -98,8 +98,8 @@ def tied_table(rows, seed):
 def test_drift_sees_a_move_off_a_tied_value_and_allows_for_small_samples(cli, tmp_path):
     model = tnt.train(tied_table(300, 0), "y", tmp_path, settings=BRIEF, quiet=True)
     for seed in range(1, 21):
-        found = model.parts.drift([tied_table((40, 300, 3000)[seed % 3], seed).astype({"limit": "float32"})])
-        assert not any(each["shifted"] for each in (found["score"], *found["columns"].values()))
+        found = model.drift(tied_table((40, 300, 3000)[seed % 3], seed).astype({"limit": "float32"})).iloc[0]
+        assert max(found["score_psi"], found["max_psi"]) <= 0.1
     tied_table(300, 30).assign(limit=50.0, fixed=4.0).to_parquet(tmp_path / "moved.parquet")
     code, printed, _ = cli("drift", tmp_path, tmp_path / "moved.parquet")
     assert code == 0 and {line.split()[0] for line in printed.splitlines() if "shifted" in line} == {"limit", "fixed"}

@@ -100,14 +100,15 @@ def test_a_saved_teacher_is_the_one_that_taught(compared):
         assert set(served) == {"forest", "teacher"}
 
 
-def test_compare_runs_a_shared_stage_once_and_prints_one_table(cli, tmp_path):
+def test_compare_runs_a_shared_stage_once_and_prints_both_splits(cli, tmp_path):
     mixed_table(400).to_csv(tmp_path / "data.csv", index=False)
     flags = "--label", "y", "--out", tmp_path, "--engine", "local", "--set", "report=false", *QUICK_FLAGS
     names = "JSDT-DNN-SDT,mlp", "--pipeline", "jsdt-mlp"
     code, out, log = cli("compare", tmp_path / "data.csv", *flags, "--pipeline", *names)
     assert code == 0 and [log.count(f"{stage}: done") for stage in ("encode", "forest", "teacher")] == [1, 1, 2]
-    assert out.index("JSDT-DNN-SDT") < out.index(" mlp ") < out.index("jsdt-mlp")
-    assert f"{metrics_of(tmp_path / 'mlp')['test']['teacher']['auc']:.4f}" in out
+    assert out.index("baseline") < out.index("JSDT-DNN-SDT") < out.index(" mlp ") < out.index("jsdt-mlp")
+    for split, table in zip(("test", "validation"), out.split("On validation"), strict=True):
+        assert f"{metrics_of(tmp_path / 'mlp')[split]['teacher']['auc']:.4f}" in table
 
 
 @pytest.mark.parametrize("name", ["cart", "jsdt-mlp", "jsdt-mlp-sdt", "sgbm", "deepforest", "cdt"])

@@ -52,7 +52,7 @@ def land(engine: Engine, data: Any, roles: Roles, folder: str, config: settings.
         return caught
 
     if isinstance(data, Files):
-        warn_of(text for texts in engine.map(land_piece, [*enumerate(data.pieces())]) for text in texts)
+        warn_of(text for texts in engine.map(land_piece, [*enumerate(data.cut_for(engine).pieces())]) for text in texts)
     elif frames.is_spark(data):
         from tnt.spark.frames import each_partition
 

@@ -1,0 +1,1 @@
+"""Replaying the nightly job on the past."""

@@ -1,0 +1,34 @@
+"""Correcting a model's levels on rows that it has not learned from, for a task that promises a coverage.
+
+Trees fit their own rows too well, so a band that covers 90% of those covers less of new ones.
+"""
+
+from dataclasses import replace
+
+from tnt.model.additive import Additive
+from tnt.model.predictor import Predictor
+from tnt.pipeline.preparation.encode import Encoded
+from tnt.pipeline.student import BEFORE_REFIT
+from tnt.runtime import shards
+
+_MOST_ROWS = 50_000  # These settle a share to about a fifth of a percent.
+
+
+def corrected(encoded: Encoded, predictors: dict[str, Predictor], last: str) -> dict[str, Predictor]:
+    """With the saved model corrected, under each of its names.
+
+    If it has learned from the validation rows, its errors there are too small, and those of the model that it was
+    before stand in for them.
+    """
+    saved, labels, encoding = predictors[last], encoded.labels, encoded.encoding.get()
+    if not isinstance(saved, Additive) or labels.target.task.predicts_mean:
+        return predictors
+    unseen = predictors.get(BEFORE_REFIT, saved)
+    table, rows = encoding.read(shards.heads(encoded.split("validation"), _MOST_ROWS)[0])
+    scores = encoding.encoder.with_offsets(unseen.scores(encoding.encoder, rows), rows)
+    weights, truth = labels.observed(table)
+    shifts = labels.score_units[1] * labels.target.task.conformal_shifts(
+        labels.standard(scores), truth, weights + 1e-12
+    )
+    moved = {id(each): replace(each, bias=each.bias + shifts) for each in (saved, unseen) if isinstance(each, Additive)}
+    return {name: moved.get(id(each), each) for name, each in predictors.items()}
