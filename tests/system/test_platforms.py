@@ -201,7 +201,8 @@ def test_the_notebooks_run(servers, tmp_path, monkeypatch):
         "SCHEMA": "spark_catalog.default",
     }.items():
         monkeypatch.setenv(f"TNT_{name}", str(value))
-    books = [nbformat.read(path, 4) for path in sorted(ROOT.glob("notebooks/*.ipynb"))]
+    # The notebook of the daily work needs real data, and has a test of its own.
+    books = [nbformat.read(path, 4) for path in sorted(ROOT.glob("notebooks/*.ipynb")) if path.stem != "daily-work"]
     book = nbformat.v4.new_notebook(
         cells=[
             nbformat.v4.new_code_cell(cell.source) for each in books for cell in each.cells if cell.cell_type == "code"
