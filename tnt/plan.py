@@ -74,9 +74,27 @@ class Teaching:
 
 
 @dataclass(frozen=True)
+class VectorSearch:
+    """James-Stein vectors, which learn from all training rows."""
+
+    trees: BoostingParams  # Of the quick trees whose errors they are fitted to.
+    boosted_rows: BoostedRows
+    screened_rows: int  # Of each id column's sample.
+    checked_rows: int  # At most this many validation rows stop the sweeps, and judge the result.
+    most_stars: int
+    rank: int  # At most.
+    most_numbers: int  # Over all vectors. A lower rank keeps them within this.
+    bucket_rows: int
+    is_in_one_task: bool  # Otherwise each step of a sweep is a job.
+    recounts: bool  # Whether the saved vectors learn from the validation rows too.
+
+
+@dataclass(frozen=True)
 class PairSearch:
     counted_rows: int  # Tables and vectors are made from this many rows.
     fitted_rows: int  # Pairs are screened and weighed on this many, and checked on as many validation rows.
+    most_cells: int  # Over all tables.
+    most_numbers: int  # Over the vectors of all SVDs, with those of the terms stage.
     tries_weak_pairs: bool
     recounts: bool  # Whether the chosen terms are made again with the validation rows too.
 
@@ -116,9 +134,20 @@ class Omission:
 
 
 @dataclass(frozen=True)
+class Limit:
+    """A limit that bound."""
+
+    what: str
+    setting: str  # The one that moves it, if any does.
+    share_of_rows: float  # Of the training rows, those that it touched.
+
+
+@dataclass(frozen=True)
 class TrainingPlan:
     pipeline: str  # A budget may have taken stages from the one that was asked for, and an update has no forest.
+    first_stage: settings.Forest
     network: settings.Teacher  # With the defaults for this table filled in, for any model that holds a network.
+    vectors: VectorSearch | None
     teacher: Teaching | None  # Its networks, and any trees. A column of scores or an earlier model may teach without.
     boosted_rows: BoostedRows
     students: tuple[Distillation, ...]  # They learn from the training rows, and the validation rows choose one.
@@ -129,6 +158,7 @@ class TrainingPlan:
     timetable: Timetable
     steps: tuple[Step, ...]  # All of the above in words.
     left_out: tuple[Omission, ...]
+    limits: tuple[Limit, ...]  # Those that are known to bind before anything is trained.
 
     def as_json(self) -> dict[str, Any]:
         """For run.json."""

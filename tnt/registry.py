@@ -271,4 +271,5 @@ TERMS = {
     "trees": "tnt.terms.trees:TreeSum",
     "amounts": "tnt.terms.amounts:Amounts",
     "pairs": "tnt.terms.pairs:PairTerms",
+    "factors": "tnt.terms.factors:Factors",
 }

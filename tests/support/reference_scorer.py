@@ -16,12 +16,23 @@ def shortened(text):
     return text.lower() if text.lower() in ("true", "false") else text
 
 
+def code(slot, value, edges):
+    return slot if slot is not None else 32 if value is None else int(sum(edge < value for edge in edges))
+
+
+def factors(a, slots, values):
+    a = {name.removeprefix("predictor.factors."): array for name, array in a.items()}
+    vectors = [
+        a["vectors"][a["starts"][side] + code(slots.get(column), values[column], a["edges"][side])].astype(float)
+        for side, column in enumerate(a.get("columns", ()))
+    ]
+    partners = [(side, hub) for side, hub in enumerate(a.get("hubs", ())) if side != hub]
+    return sum(vectors[side] @ vectors[hub] * a["directions"][side, 0] for side, hub in partners)
+
+
 def pair_term(a, t, slots, values):
     a = {name.removeprefix("predictor.pairs."): array for name, array in a.items()}
-    codes = [
-        slot if slot is not None else 32 if value is None else int(sum(edge < value for edge in edges))
-        for slot, value, edges in zip(slots, values, a["edges"][t], strict=True)
-    ]
+    codes = list(map(code, slots, values, a["edges"][t]))
     cells = slice(*a["key_starts"][t : t + 2])
     amount = dict(zip(a["keys"][cells].tolist(), a["amounts"][cells, 0], strict=True)).get(
         codes[0] * 2**32 + codes[1], 0
@@ -58,6 +69,7 @@ def predict(folder, row):
             value = datetime.fromisoformat(value).replace(tzinfo=UTC).timestamp()
         values.append(value)
 
+    score += factors(a, slots, values)
     for t, columns in enumerate(a.get("predictor.pairs.columns", ())):
         score += pair_term(a, t, [slots.get(i) for i in columns], [values[i] for i in columns])
 

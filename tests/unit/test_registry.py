@@ -18,7 +18,7 @@ def test_all_the_code_that_the_registry_names_is_there():
     names += [name for kind in registry.DATA_KINDS.values() for name in (kind.convert, kind.describe_signal)]
     assert all(callable(registry.load(name)) for name in names)
     for types in registry.PARTS.values():
-        assert [registry.load(part.code).part_type for part in types.values()] == list(types)
+        assert all(name.startswith(registry.load(part.code).part_type) for name, part in types.items())
 
 
 def trained_with(config):

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tnt.errors import InputError, shown
-from tnt.features import items, vectors
+from tnt.features import items, spark_vectors, vectors
 from tnt.features.hashing import text_buffers
 from tnt.kernels.compiled import kernel
 
@@ -33,6 +33,8 @@ _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """One chunk without dictionary encoding, with text of every layout, and pandas' intervals, as large_string."""
+    if spark_vectors.is_spark_vector(column.type):
+        return spark_vectors.as_lists(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column)
     if pa.types.is_dictionary(column.type) and is_interval(column.type.value_type):
         column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
         return _interval_names(column.dictionary).take(column.indices)
@@ -92,6 +94,8 @@ def declared_kind(name: str, dtype: pa.DataType) -> Kind | None:
         return "number"
     if types.is_timestamp(dtype) or types.is_date(dtype):
         return "date"
+    if spark_vectors.is_spark_vector(dtype):
+        return "vector"
     if is_list(dtype):
         item = dtype.value_type.value_type if types.is_dictionary(dtype.value_type) else dtype.value_type
         if is_text(item) or types.is_integer(item):

@@ -1,4 +1,4 @@
-"""The product of a sparse matrix and a dense one."""
+"""The two steps of subspace iteration on a sparse matrix."""
 
 import numpy as np
 
@@ -13,3 +13,10 @@ def multiply(targets: np.ndarray, sources: np.ndarray, entries: np.ndarray, dens
         for r in range(dense.shape[1]):
             out[targets[i], r] += entries[i] * dense[sources[i], r]
     return out
+
+
+def orthonormal(basis: np.ndarray) -> np.ndarray:
+    """An orthonormal basis of the same span, by way of the small Gram matrix, which is far quicker than QR."""
+    sizes, directions = np.linalg.eigh(basis.T @ basis)
+    kept = sizes > max(sizes[-1], 1e-300) * 1e-12
+    return np.asarray(basis @ (directions[:, kept] / np.sqrt(sizes[kept])))

@@ -9,6 +9,8 @@ from tnt.model.additive import Additive
 from tnt.model.predictor import Predictor
 from tnt.soft_trees.scoring import SoftTrees
 from tnt.terms.amounts import Amounts
+from tnt.terms.base import Term
+from tnt.terms.factors import Factors
 from tnt.terms.pairs import PairTerms
 from tnt.terms.trees import TreeSum
 
@@ -37,18 +39,16 @@ class FittedTrees(NamedTuple):
     def depth(self) -> int:
         return self.trees.depth
 
-    def additive(self, pairs: PairTerms | None = None) -> Additive:
-        terms = (self.amounts, TreeSum(self.trees))
-        return Additive(self.bias, (*terms, pairs) if pairs else terms)
+    def additive(self, *others: Term) -> Additive:
+        return Additive(self.bias, (self.amounts, TreeSum(self.trees), *others))
 
 
-def taken_apart(predictor: Predictor) -> tuple[FittedTrees, PairTerms | None]:
-    """The inverse of `FittedTrees.additive`. A model with any other term is refused, since training would lose it."""
+def taken_apart(predictor: Predictor) -> tuple[FittedTrees, tuple[Term, ...]]:
+    """The inverse of `FittedTrees.additive`. A model with a term that training would lose is refused."""
     match predictor:
-        case Additive(bias, (Amounts(starts, amounts), TreeSum(trees))):
-            return FittedTrees(*trees, bias, starts, amounts), None
-        case Additive(bias, (Amounts(starts, amounts), TreeSum(trees), PairTerms() as pairs)):
-            return FittedTrees(*trees, bias, starts, amounts), pairs
+        case Additive(bias, (Amounts(starts, amounts), TreeSum(trees), *others)):
+            if all(isinstance(term, PairTerms | Factors) for term in others):
+                return FittedTrees(*trees, bias, starts, amounts), tuple(others)
     raise InputError(
         f"Only soft trees and pair terms can be trained further, and this model is {predictor.describe()}."
     )

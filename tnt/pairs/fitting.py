@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tnt.kernels.compiled import spans
-from tnt.pairs import factors, tables
-from tnt.pairs.factors import Factors
+from tnt.pairs import svd, tables
 from tnt.pairs.rows import ScoredRows
+from tnt.pairs.svd import Svd
 from tnt.pairs.tables import CellSums
 from tnt.tasks import Task
 from tnt.terms.codes import lookup, pair_keys
@@ -26,24 +26,20 @@ class Candidate(NamedTuple):
     columns: tuple[int, int]
     edges: np.ndarray
     table: CellSums
-    factors: Factors | None
+    svd: Svd | None
 
     def training_features(self, task: Task) -> np.ndarray:
         """(n, outputs, features)."""
         found = tables.features(self.table.out_of_fold, task.typical_hessian)
-        return self._with_products(found, self.factors.out_of_fold) if self.factors else found
+        return np.concatenate([found, self.svd.out_of_fold[:, None]], axis=2) if self.svd else found
 
     def features(self, rows: ScoredRows) -> np.ndarray:
         """The same for rows that training did not see."""
         codes = [rows.codes[column] for column in self.columns]
         found = tables.features(lookup(self.table.keys, self.table.sums, pair_keys(*codes)), rows.task.typical_hessian)
-        if self.factors is None:
+        if self.svd is None:
             return found
-        return self._with_products(found, factors.features(self.factors.vectors, *codes))
-
-    def _with_products(self, found: np.ndarray, products: np.ndarray) -> np.ndarray:
-        assert self.factors
-        return np.concatenate([found, products[:, None] * self.factors.direction[:, None]], axis=2, dtype=found.dtype)
+        return np.concatenate([found, svd.features(self.svd.vectors, *codes)[:, None]], axis=2, dtype=found.dtype)
 
     def term(self, task: Task, weights: np.ndarray) -> PairTerm:
         """The features and their weights, folded into one amount for each cell and one vector for each code."""
@@ -52,22 +48,22 @@ class Candidate(NamedTuple):
             for start, stop in spans(len(self.table.keys), 2**16) or [(0, 0)]
         ]
         left = right = np.zeros((0, RANK))
-        direction = np.eye(amounts[0].shape[1])[0]
-        if self.factors:
-            (left, right), direction = self.factors.vectors, self.factors.direction
-            left = left * weights[tables.FEATURES :][factors.GROUPS]
-        return PairTerm(self.columns, self.edges, self.table.keys, np.concatenate(amounts), (left, right), direction)
+        if self.svd:
+            left, right = self.svd.vectors
+            left = left * weights[tables.FEATURES :][svd.GROUPS]
+        return PairTerm(self.columns, self.edges, self.table.keys, np.concatenate(amounts), (left, right))
 
 
 class PairFit(NamedTuple):
-    """The new score is `tree_factor` times the trees' score, plus `shift`, plus the terms."""
+    """The new score is the trees' and the vectors' parts of the old one times `factors`, plus `shift` and the terms."""
 
     terms: list[PairTerm]
     weights: list[np.ndarray]  # Of each term's features, which are already folded into it.
-    tree_factor: float
+    factors: np.ndarray  # (2,)
     shift: np.ndarray  # (outputs,)
     gain: float  # The share of the validation loss that the terms remove.
     losses: np.ndarray  # Each validation row's.
+    left_out: float  # The largest share of the rows that any term's table had no room for.
 
 
 def _regress(rows: ScoredRows, features: np.ndarray, offset: np.ndarray, ridge_rows: float) -> np.ndarray:
@@ -108,27 +104,28 @@ def _constants(rows: ScoredRows, count: int) -> np.ndarray:
 
 
 def _weights(train: ScoredRows, candidates: list[Candidate], ridge_rows: float) -> list[np.ndarray]:
-    """Each candidate's weights. A constant is fitted beside them, and later chosen again."""
+    """Each candidate's weights. A constant and the vectors' factor are fitted beside them, and later chosen again."""
     parts = [each.training_features(train.task) for each in candidates]
     stops = np.cumsum([part.shape[2] for part in parts])
-    features = np.concatenate([*parts, _constants(train, len(parts[0]))], axis=2)
+    others = train.parts[: len(parts[0]), :, 1:], _constants(train, len(parts[0]))
+    features = np.concatenate([*parts, *others], axis=2, dtype=np.float32)
     del parts
     return np.split(_regress(train, features, train.scores[: len(features)], ridge_rows), stops)[:-1]
 
 
-def _calibrated(validation: ScoredRows, added: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The factors for the trees and the terms, and the shifts, with each validation row's loss under them.
+def calibrated(validation: ScoredRows, added: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The factors for the trees, the vectors and `added`, and the shifts, with each validation row's loss under them.
 
     The trees look better on their own training rows than they are, so these cannot be chosen there.
     """
-    trees, offsets = validation.scores - validation.offsets, validation.offsets
-    features = np.concatenate([trees[..., None], added[..., None], _constants(validation, len(added))], axis=2)
-    found = _regress(validation, features, validation.scores, 1.0)
-    found[0] += 1
-    if found[0] < _LEAST_TREE_FACTOR:
-        rest = _regress(validation, features[..., 1:], _LEAST_TREE_FACTOR * trees + offsets, 1.0)
-        found = np.array([_LEAST_TREE_FACTOR, *rest])
-    return found, validation.weights * validation.task.losses(features @ found + offsets, validation.labels)
+    features = np.concatenate([validation.parts, added[..., None], _constants(validation, len(added))], axis=2)
+    changes = _regress(validation, features, validation.scores, 1.0)
+    if changes[0] < _LEAST_TREE_FACTOR - 1:
+        start = validation.scores + (_LEAST_TREE_FACTOR - 1) * features[..., 0]
+        changes = np.append(_LEAST_TREE_FACTOR - 1, _regress(validation, features[..., 1:], start, 1.0))
+    losses = validation.weights * validation.task.losses(validation.scores + features @ changes, validation.labels)
+    changes[:2] += 1
+    return changes, losses
 
 
 def is_clearly_lower(losses: np.ndarray, others: np.ndarray, least_z: float = _LEAST_Z) -> bool:
@@ -144,9 +141,9 @@ def _helpful(train: ScoredRows, validation: ScoredRows, candidates: list[Candida
     """Drop the terms one at a time, the least promising first, wherever the rest do as well without."""
     added = _outputs(validation, candidates, _weights(train, candidates, _RIDGE_ROWS))
     kept, total = list(range(len(candidates))), np.sum(added, axis=0)
-    least = _calibrated(validation, total)[1].sum()
+    least = calibrated(validation, total)[1].sum()
     for i in reversed(range(len(candidates))):
-        if (without := _calibrated(validation, total - added[i])[1].sum()) <= least:
+        if (without := calibrated(validation, total - added[i])[1].sum()) <= least:
             kept.remove(i)
             total, least = total - added[i], without
     return [candidates[i] for i in kept]
@@ -159,11 +156,20 @@ def fit(train: ScoredRows, validation: ScoredRows, candidates: list[Candidate], 
         return None
     weights = _weights(train, candidates, _WEAK_RIDGE_ROWS if are_weak else _RIDGE_ROWS)
     total = np.sum(_outputs(validation, candidates, weights), axis=0)
-    (tree_factor, term_factor, *shifts), losses = _calibrated(validation, total)
-    without = _calibrated(validation, np.zeros_like(total))[1]
+    (tree_factor, vector_factor, term_factor, *shifts), losses = calibrated(validation, total)
+    without = calibrated(validation, np.zeros_like(total))[1]
     if term_factor <= 0 or not is_clearly_lower(losses, without):
         return None
     weights = [term_factor * own for own in weights]
     terms = [each.term(train.task, own) for each, own in zip(candidates, weights, strict=True)]
     shift = _constants(validation, 1)[0] @ shifts
-    return PairFit(terms, weights, float(tree_factor), shift, float(1 - losses.sum() / without.sum()), losses)
+    left_out = max(each.table.left_out for each in candidates)
+    return PairFit(
+        terms,
+        weights,
+        np.array([tree_factor, vector_factor]),
+        shift,
+        float(1 - losses.sum() / without.sum()),
+        losses,
+        left_out,
+    )

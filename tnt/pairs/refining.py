@@ -12,8 +12,8 @@ import numpy as np
 
 from tnt.kernels.compiled import spans
 from tnt.kernels.sparse import multiply
-from tnt.pairs.factors import MOST_CODES, Vectors
 from tnt.pairs.rows import ScoredRows
+from tnt.pairs.svd import MOST_CODES, Vectors
 from tnt.terms.pairs import vectors_at
 
 _ROUNDS = 4
@@ -28,12 +28,10 @@ def _products(vectors: Vectors, codes: list[np.ndarray]) -> np.ndarray:
     return np.concatenate(list(parts))[:, None]
 
 
-def with_vectors(
-    rows: ScoredRows, columns: tuple[int, int], before: Vectors, after: Vectors, direction: np.ndarray
-) -> ScoredRows:
+def with_vectors(rows: ScoredRows, columns: tuple[int, int], before: Vectors, after: Vectors) -> ScoredRows:
     """The rows as they are scored once the vectors `before` are exchanged for those `after`."""
     codes = [rows.codes[column] for column in columns]
-    return replace(rows, scores=rows.scores + (_products(after, codes) - _products(before, codes)) * direction)
+    return replace(rows, scores=rows.scores + _products(after, codes) - _products(before, codes))
 
 
 def _directions(own: np.ndarray, counts: np.ndarray, other: np.ndarray, hessians: np.ndarray) -> np.ndarray:
@@ -47,7 +45,7 @@ def _directions(own: np.ndarray, counts: np.ndarray, other: np.ndarray, hessians
 
 
 def refined(rows: ScoredRows, columns: tuple[int, int], vectors: Vectors, earlier_counts: list[np.ndarray]) -> Vectors:
-    """The rows have one output, whose scores hold `vectors`. For each side, `earlier_counts` has how many earlier rows
+    """The rows' scores hold `vectors`. For each side, `earlier_counts` has how many earlier rows
     each code had."""
     codes = [rows.codes[column] for column in columns]
     used = (codes[0] < MOST_CODES) & (codes[1] < MOST_CODES)

@@ -6,7 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from tnt.tasks import REGRESSION, Task
+from tnt.tasks import Task
+
+
+def z_score(guesses: np.ndarray, residuals: np.ndarray) -> float:
+    """How clearly the residuals follow the guesses. It is about standard normal if they do not."""
+    products = (guesses - guesses.mean()) * residuals
+    return float(products.sum() / np.sqrt(products @ products + 1e-30))
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,12 @@ class ScoredRows:
     blocks: np.ndarray  # (n,) Each training row's fold or, if `is_ordered`, its stretch of time.
     is_ordered: bool
     offsets: np.ndarray | float = 0.0  # (n, outputs) The part of the scores that is not the trees'.
+    factored: np.ndarray | float = 0.0  # The part of the offsets that comes from vectors, and may be rescaled.
+
+    @property
+    def parts(self) -> np.ndarray:
+        """(n, outputs, 2): the trees' part of the scores, and the vectors'."""
+        return np.stack(np.broadcast_arrays(self.scores - self.offsets, self.factored), axis=2)
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -47,16 +59,9 @@ class ScoredRows:
     def hessians(self) -> np.ndarray:
         return self._own_newton_terms[1]
 
-    def along(self, direction: np.ndarray) -> "ScoredRows":
-        """The rows with one output, which is how far their scores move in this direction (outputs,).
-
-        A logistic loss stays as it is. Any other becomes the squared error that agrees with it to second order.
-        """
-        if self.task.link == "logistic":
-            return self
-        weights = self.hessians @ direction**2
-        steps = (self.residuals @ direction / np.maximum(weights, 1e-12))[:, None]
-        return ScoredRows(REGRESSION, self.codes, np.zeros_like(steps), steps, weights, self.blocks, self.is_ordered)
+    def held_out(self) -> np.ndarray:
+        """A mask of the last fifth of the blocks, on which a quick test tries what it has made of the others."""
+        return np.asarray(self.blocks >= np.quantile(self.blocks, 0.8))
 
     @property
     def losses(self) -> np.ndarray:

@@ -12,9 +12,8 @@ import numpy as np
 
 from tnt.features.hashing import mix
 from tnt.kernels.compiled import kernel
-from tnt.pairs import factors
-from tnt.pairs.factors import Matrix
-from tnt.pairs.rows import ScoredRows
+from tnt.pairs import svd
+from tnt.pairs.rows import ScoredRows, z_score
 
 LEAST_Z = 4.0  # Of a thousand pairs that say nothing, it is unlikely that any reaches this.
 _BUCKETS = 2**19  # Pairs of codes share these by a hash. A few that collide do a test no harm.
@@ -26,7 +25,7 @@ _PRIOR_ROWS = 20
 class Proposal(NamedTuple):
     columns: tuple[int, int]
     z: float = 0.0
-    matrix: Matrix | None = None  # What its vectors are made of, if it is to have any.
+    matrix: str | None = None  # What its vectors are made of, if it is to have any.
 
 
 @kernel
@@ -56,20 +55,10 @@ def _table_tests(first: np.ndarray, second: np.ndarray, residuals: np.ndarray, s
     return agreement / np.sqrt(variance + 1e-30), abs(products.sum()) / np.sqrt((products**2).sum() + 1e-30)
 
 
-def _vector_test(rows: ScoredRows, along: ScoredRows, columns: tuple[int, int], matrix: Matrix) -> tuple[float, Matrix]:
-    """Whether a few rough components from most of the rows follow the residuals of the others.
-
-    `along` is the rows in the matrix's direction. The matrix comes back with the direction that those others bear out.
-    """
-    held = rows.blocks >= np.quantile(rows.blocks, 0.8)
-    guesses = factors.rough_guesses(along, columns, matrix.holds, held)
-    guesses -= guesses.mean()
-    products = guesses * along.residuals[held, 0]
-    z = float(products.sum() / np.sqrt((products**2).sum() + 1e-30))
-    if z <= LEAST_Z or len(matrix.direction) == 1:
-        return z, matrix
-    steps = guesses @ rows.residuals[held] / rows.hessians[held].sum(axis=0)
-    return z, matrix._replace(direction=steps / np.abs(steps).max())
+def _vector_test(rows: ScoredRows, columns: tuple[int, int], matrix: str) -> tuple[float, str]:
+    """Whether a few rough components from most of the rows follow the residuals of the others."""
+    held = rows.held_out()
+    return z_score(svd.rough_guesses(rows, columns, matrix, held), rows.residuals[held, 0]), matrix
 
 
 def is_sparse(rows: ScoredRows, columns: tuple[int, int], distinct: dict[int, int]) -> bool:
@@ -86,12 +75,12 @@ def screen(
     outputs = np.argsort(-np.square(rows.residuals).sum(axis=0), kind="stable")[:3]
     residuals = [rows.residuals[:, output] - rows.residuals[:, output].mean() for output in outputs]
     distinct = {column: len(np.unique(codes)) for column, codes in rows.codes.items()}
-    matrices = [(matrix, rows.along(matrix.direction)) for matrix in factors.matrices(rows)]
+    matrices = svd.MATRICES if rows.task.has_positive_class else ()
     for columns in itertools.takewhile(lambda _: time.time() < deadline, pairs):
         codes = [rows.codes[column] for column in columns]
         table_z = max(max(_table_tests(codes[0], codes[1], each, sums)) for each in residuals)
-        tried = matrices if factored >= set(columns) and is_sparse(rows, columns, distinct) else []
-        tests = (_vector_test(rows, along, columns, matrix) for matrix, along in tried)
+        tried = matrices if factored >= set(columns) and is_sparse(rows, columns, distinct) else ()
+        tests = (_vector_test(rows, columns, matrix) for matrix in tried)
         vector_z, matrix = max(tests, key=lambda test: test[0], default=(0.0, None))
         if max(table_z, vector_z) > LEAST_Z:
             proposals.append(Proposal(columns, max(table_z, vector_z), matrix if vector_z > LEAST_Z else None))

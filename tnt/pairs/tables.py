@@ -24,6 +24,7 @@ class CellSums(NamedTuple):
     keys: np.ndarray  # (cells,)
     sums: np.ndarray  # (cells, 2 + 3 * outputs), over all training rows. `features` takes them.
     out_of_fold: np.ndarray  # The same (n, ...) for the first training rows, each without its own block.
+    left_out: float  # The share of the rows whose cells found no room.
 
 
 def count(rows: ScoredRows, columns: tuple[int, int], fitted_rows: int, most_cells: int) -> CellSums:
@@ -45,7 +46,8 @@ def count(rows: ScoredRows, columns: tuple[int, int], fitted_rows: int, most_cel
         sums = multiply(place_of[cells[own]], own, np.ones(len(own)), by_row, len(wanted) + 1)
         out_of_fold += sums[places] * may_see[:, None]
     is_kept = whole[:, 0] >= least
-    return CellSums(keys[is_kept], whole[is_kept], out_of_fold * (out_of_fold[:, :1] >= least))
+    left_out = float(whole[~is_kept, 0].sum() / len(rows))
+    return CellSums(keys[is_kept], whole[is_kept], out_of_fold * (out_of_fold[:, :1] >= least), left_out)
 
 
 def features(sums: np.ndarray, typical_hessian: float) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from tnt.pairs.fitting import is_clearly_lower
 from tnt.runtime import shards
 from tnt.runtime.shards import Arrays, Shard
 from tnt.tasks import Task
@@ -79,6 +80,16 @@ class HeldOut(NamedTuple):
     def joined(cls, parts: list["HeldOut"]) -> "HeldOut":
         scores, labels, weights = zip(*parts, strict=True)
         return cls(np.concatenate(scores, axis=1), np.concatenate(labels), np.concatenate(weights))
+
+
+def cautious_shares(task: Task, held: HeldOut) -> np.ndarray:
+    """As `best_shares`, but the first kind gets a share only where the blend with it is clearly the better one.
+
+    On an update's few rows a network can lead by chance, and each update that followed it would lose a little.
+    """
+    with_all, without = best_shares(task, held), np.append(0, best_shares(task, held._replace(scores=held.scores[1:])))
+    losses = (held.weights * task.losses(np.tensordot(own, held.scores, 1), held.labels) for own in (with_all, without))
+    return with_all if is_clearly_lower(next(losses), next(losses)) else without
 
 
 def best_shares(task: Task, held: HeldOut) -> np.ndarray:

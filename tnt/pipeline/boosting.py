@@ -21,6 +21,7 @@ from tnt.runtime.clock import share_until
 from tnt.runtime.run import Run
 from tnt.runtime.shards import Arrays, Shard
 from tnt.student.trees import ScaledTrees
+from tnt.tasks import Task
 from tnt.tasks.context import CONTEXT, in_context
 
 if TYPE_CHECKING:
@@ -62,12 +63,15 @@ class Booster:
     alpha: float = 0.0  # The teacher's share in the labels.
     earlier: ScaledTrees | None = None  # The new trees fit what these leave unexplained.
     deadline: float = math.inf
+    # If given, the trees fit the teacher's own predictions under this task's loss.
+    task_for_teacher: Task | None = None
+    hidden: tuple[int, ...] = ()  # No tree splits on these features.
 
     def read(self, parts: list[Shard], columns: tuple[str, ...], alpha: float = 0.0) -> Arrays:
         """Rows with these columns and all that a loss needs. The earlier trees' scores are part of their offsets."""
         task, kept = self.encoded.labels.target.task, [*columns, "label", "weight", *self.encoded.labels.context]
         # A mix of quantiles and labels would have other quantiles, so there the labels stay, and only tuning is taught.
-        is_taught = bool(alpha) and (task.predicts_mean or task.has_queries)
+        is_taught = bool(alpha) and (task.predicts_mean or task.has_queries or self.task_for_teacher)
         wanted = {*kept, *(["soft"] if is_taught else ()), *(self.earlier.reads if self.earlier else ())}
 
         def of_shard(shard: Shard) -> Arrays:
@@ -107,7 +111,9 @@ class Booster:
         if coarse:
             train, validation = coarse.of(train), coarse.of(validation)
         grower = Grower(train.bins, (coarse or encoded.bins).sizes, limits, all_reduce)
-        trees = boost(encoded.labels.target.task, grower, train, validation, params, self.seed, deadline)
+        trees = boost(
+            self.task_for_teacher or encoded.labels.target.task, grower, train, validation, params, self.seed, deadline
+        )
         return coarse.on_fine_bins(trees) if coarse else trees
 
     def _rate_until(self, deadline: float, params: BoostingParams, train: Sample) -> float:
@@ -127,6 +133,7 @@ class Booster:
         rank, size = (process_group.rank, process_group.size) if process_group else (0, 1)
         all_reduce = process_group.sum_arrays if process_group and size > 1 else None
         train = as_sample(self.read(parts[rank::size], ("bins",), self.alpha))
+        train.bins[:, list(self.hidden)] = 0
         held, at_once = as_sample(self.validation(("bins",), self.rows.validation)), size == 1 and threads() > 1
 
         def grown(number: int) -> Boosted:

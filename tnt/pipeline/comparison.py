@@ -39,7 +39,9 @@ def _unsuited(config: Settings) -> set[str]:
 
 def variant_settings(shared: Settings, variants: Mapping[str, Mapping[str, Any]]) -> dict[str, Settings]:
     """A shared setting is for the pipelines that it suits. If it suits none, it stays, to be obeyed or refused."""
-    configs = {name: changed_after_prepare(shared, changes) for name, changes in variants.items()}
+    for changes in variants.values():
+        changed_after_prepare(shared, changes)  # This refuses what cannot differ between them.
+    configs = {name: resolve(shared.as_given(), changes) for name, changes in variants.items()}
     unsuited = {name: _unsuited(config) for name, config in configs.items()}
     unsuited_to_all = set.intersection(*unsuited.values())
     for name, keys in unsuited.items():

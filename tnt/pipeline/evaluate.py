@@ -104,13 +104,13 @@ def _measure(
         weights, truth = labels.observed(table)
         if rate < 1 and not (given_test and shard.split == "test"):
             weights = weights / np.where(truth[:, 0], 1, rate)  # back to the true balance
-        earlier = {}
-        if models.first and models.teacher and task.predicts_mean and not labels.context:
+        earlier, terms_scores = {}, encoded.fixed_scores(work, shard)
+        if models.first and models.teacher and task.predicts_mean and not labels.context_of(table):
             earlier["forest"] = forest_task.scores(shards.read(work, shard, ["forest"])["forest"].astype(float))
         if models.teacher and models.student:
-            earlier["network"] = shards.read(work, shard, ["network"])["network"]
+            earlier["network"] = shards.read(work, shard, ["network"])["network"] + terms_scores
         if distilled:
-            earlier["teacher"] = shards.read(work, shard, ["soft"])["soft"]
+            earlier["teacher"] = shards.read(work, shard, ["soft"])["soft"] + terms_scores
         scores = {name: values + np.log(rate) for name, values in earlier.items()}
         signal, own = signal_of(table), {}
         for name, predictor in _unseen_by(shared.get(), models.last, shard.split).items():

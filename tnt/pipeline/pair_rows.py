@@ -1,20 +1,28 @@
 """The rows that pair terms are found on: samples of the table, with their codes and the trees' scores."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
+from tnt.factors.star import Star
+from tnt.features.vocabulary import UNSEEN
 from tnt.pairs.rows import ScoredRows
+from tnt.pipeline import configuration
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.plan import PairSearch
 from tnt.runtime import shards
 from tnt.runtime.run import Run, Shared
-from tnt.runtime.shards import Shard
+from tnt.runtime.shards import Arrays, Shard
 from tnt.student.trees import ScaledTrees
 from tnt.tasks import Task
 from tnt.tasks.context import in_context
-from tnt.terms.codes import column_codes
+from tnt.terms.codes import EDGES, MISSING_CODE, column_codes, number_feature
+
+ROWS_AT_ONCE = 1_000_000  # Of a shuffle.
+_ABOUT = "score", "label", "weight", "block", "offset", "factored"
 
 
 class Samples(NamedTuple):
@@ -40,40 +48,113 @@ class Store:
     folder: str
     task: Task
     is_ordered: bool
-    prior: np.ndarray | None = None  # If given, training rows have this score in place of the trees'.
+    blocks: int  # How many the training rows have.
+    prior: np.ndarray | None = None  # If given, training rows have this score in place of the trees' and the vectors'.
 
-    def read(self, parts: list[Shard], columns: list[int]) -> ScoredRows:
-        names = ["score", "offset", "label", "weight", "block", *map(str, columns)]
+    @classmethod
+    def of(cls, run: Run, encoded: Encoded, folder: str) -> "Store":
+        given = run.settings
+        return cls(folder, encoded.labels.target.task, given.columns.time is not None, given.features.folds)
+
+    def rows(self, arrays: Arrays, columns: Sequence[int]) -> ScoredRows:
+        codes = {column: arrays[str(column)] for column in columns}
+        scores, labels, weights, blocks, offsets, factored = (arrays[name] for name in _ABOUT)
+        return ScoredRows(self.task, codes, scores, labels, weights, blocks, self.is_ordered, offsets, factored)
+
+    def read(self, parts: list[Shard], columns: Sequence[int]) -> ScoredRows:
+        names = [*_ABOUT, *map(str, columns)]
         found = shards.concatenate(
             [shards.take(shards.read_file(shard.path(self.folder), names), slice(shard.rows)) for shard in parts]
         )
         if self.prior is not None and parts[0].split == "train":
-            found["score"] = self.prior + found["offset"]
-        codes = {column: found[str(column)] for column in columns}
-        scores, offsets, labels, weights, blocks = (found[name] for name in names[:5])
-        return ScoredRows(self.task, codes, scores, labels, weights, blocks, self.is_ordered, offsets)
+            found["score"] = self.prior + found["offset"] - found["factored"]
+        return self.rows(found, columns)
+
+    def table(self, shard: Shard, columns: Sequence[int]) -> pa.Table:
+        """For a shuffle. Each row also has its `shard` and `row`, and a `chance` from 0 to 1 by which it is sampled.
+
+        Only a training shard keeps its number. Any other gets a negative one.
+        """
+        table = shards.read_table(shard.path(self.folder), [*_ABOUT, *map(str, columns)])
+        rows = np.arange(len(table), dtype=np.int32)
+        number = np.full_like(rows, shard.number if shard.split == "train" else -1 - shard.number)
+        # A shard's rows are in the order of their hashes, so its first ones are a random sample.
+        chances = (rows / len(rows)).astype(np.float32)
+        return table.append_column("shard", [number]).append_column("row", [rows]).append_column("chance", [chances])
+
+
+def in_order(table: pa.Table, *names: str) -> pa.Table:
+    """Shuffled rows in an order that does not depend on how they came: by these columns, and then by their places."""
+    return table.sort_by([(name, "ascending") for name in (*names, "shard", "row")])
+
+
+def as_arrays(table: pa.Table) -> Arrays:
+    return {name: shards.to_numpy(table[name]) for name in table.column_names}
+
+
+def usable_columns(run: Run, encoded: Encoded) -> list[int]:
+    """A pair's effect follows no order, so it could undo that of a monotone column."""
+    columns = encoded.encoding.get().encoder.columns
+    monotone = configuration.monotone_columns(run.settings.student, columns, encoded.labels.target)
+    return [i for i, each in enumerate(columns) if each.role == "input" and i not in monotone]
+
+
+def edges_of(encoded: Encoded, columns: list[int]) -> dict[int, np.ndarray]:
+    """A number's edges are those of its bins, merged until few are left. A category has none."""
+    encoder, merged = encoded.encoding.get().encoder, encoded.bins.coarsen(EDGES + 2)[1]
+    by_feature = dict(zip(encoder.features, merged[:, :EDGES], strict=True))
+    edges = {column: by_feature.get(number_feature(encoder, column), np.full(EDGES, np.inf)) for column in columns}
+    for term in earlier.each() if (earlier := encoded.earlier_pairs()) else ():
+        edges |= {column: own for column, own in zip(term.columns, term.edges, strict=True) if column in edges}
+    return edges
+
+
+def code_counts(encoded: Encoded, column: int) -> np.ndarray:
+    """About how many training rows have each of a column's codes."""
+    encoder, rows = encoded.encoding.get().encoder, encoded.rows("train")
+    if column not in encoder.categories:
+        return np.full(MISSING_CODE + 1, rows / MISSING_CODE)
+    starts = encoder.vocabulary.starts[encoder.position[column] :]
+    counts = np.expm1(encoder.encodings[starts[0] : starts[1], 0].astype(float))
+    counts[UNSEEN] = max(rows - counts.sum(), 0)
+    return np.asarray(counts)
 
 
 def write_rows(
-    run: Run, encoded: Encoded, trees: ScaledTrees, edges: dict[int, np.ndarray], samples: Samples, folder: str
+    run: Run,
+    encoded: Encoded,
+    trees: ScaledTrees,
+    edges: dict[int, np.ndarray],
+    parts: list[Shard],
+    folder: str,
+    left_out: Star | None = None,
 ) -> None:
-    shared, labels, work = Shared.write(f"{folder}/_trees.safetensors", trees), encoded.labels, run.work
+    """If a star is `left_out`, its scores are taken from the rows' offsets."""
+    shared, labels, work = Shared.write(f"{folder}/_trees.safetensors", (trees, left_out)), encoded.labels, run.work
     # A student that follows another model's scores takes its pairs from those too.
-    alpha = run.plan.students[0].config.alpha if run.settings.columns.teacher else 0
+    alpha, task = run.plan.students[0].config.alpha if run.settings.columns.teacher else 0, labels.target.task
+
+    is_new = not run.settings.warm_start and encoded.stopping is None
 
     def write(shard: Shard) -> None:
-        encoding, trees = encoded.encoding.get(), shared.get()
+        encoding, (trees, star) = encoded.encoding.get(), shared.get()
         table, rows = encoding.read(shard)
         weights, truth = labels.of(table)
-        stored = shards.sample(work, [shard], [*trees.reads, *(["soft"] if alpha else ())], shard.rows)
+        stored = shards.sample(work, [shard], [*trees.reads, *labels.context], shard.rows)
         if alpha:
-            truth = alpha * labels.target.task.predictions(stored["soft"]) + (1 - alpha) * truth
+            given = labels.standard(task.scores(table["teacher"].to_numpy()[:, None]))
+            truth = alpha * task.predictions(given) + (1 - alpha) * truth
         # A list or a text is coded by its sum, which must not hold a training row's own label.
         coded = rows._replace(numbers=encoding.as_trained(shard, table, rows)[1].numbers) if encoding.bags else rows
-        columns = {str(column): column_codes(encoding.encoder, coded, column, own) for column, own in edges.items()}
-        scores, context = trees.scores(stored).astype(float), encoded.context_of(table, rows)
-        about = {"score": in_context(scores, weights, context), "label": truth, "weight": weights}
-        about["offset"] = in_context(np.zeros_like(scores), weights, context)
-        shards.write(shard.path(folder), columns | about | {"block": table["block"].to_numpy()})
+        codes = {column: column_codes(encoding.encoder, coded, column, own) for column, own in edges.items()}
+        if star:
+            stored["offset"] = stored["offset"] - star.scores(codes)
+        scores = trees.scores(stored).astype(float)
+        about = {"score": in_context(scores, weights, stored), "label": truth, "weight": weights}
+        about |= {"offset": in_context(np.zeros_like(scores), weights, stored), "block": table["block"].to_numpy()}
+        # In an update, the offsets hold the earlier model's terms, whose factors are settled.
+        factored = encoded.fixed_scores(work, shard)[: len(table)] if encoded.factors and is_new else 0 * scores
+        about["factored"] = in_context(factored, weights, {"query": stored["query"]} if task.has_queries else {})
+        shards.write(shard.path(folder), {str(column): own for column, own in codes.items()} | about)
 
-    run.engine.map(write, samples.counted + samples.validation)
+    run.engine.map(write, parts)

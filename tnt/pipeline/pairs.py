@@ -9,24 +9,23 @@ from typing import NamedTuple
 import numpy as np
 
 from tnt.features.encoder import Encoder
-from tnt.pairs import factors, fitting, screening, tables
+from tnt.pairs import fitting, screening, svd, tables
 from tnt.pairs.fitting import Candidate
 from tnt.pairs.screening import Proposal
 from tnt.pipeline import configuration
 from tnt.pipeline.boosting import Pairs
-from tnt.pipeline.pair_rows import Samples, Store, write_rows
+from tnt.pipeline.pair_rows import Samples, Store, code_counts, edges_of, usable_columns, write_rows
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.pipeline.prepare import Prepared
-from tnt.pipeline.warm import merging, pair_vectors
-from tnt.plan import Omission
+from tnt.pipeline.warm import merging
+from tnt.plan import Limit, Omission
 from tnt.runtime import shards, storage
 from tnt.runtime.clock import share_until
 from tnt.runtime.engine import Engine, deal
 from tnt.runtime.run import Run, Shared
 from tnt.runtime.shards import Shard
 from tnt.student.trees import ScaledTrees
-from tnt.terms.codes import EDGES, number_feature
-from tnt.terms.pairs import PairTerm, PairTerms
+from tnt.terms.pairs import RANK, PairTerm, PairTerms
 
 _FEWEST_WEAK_PAIRS = 6
 _FITTED_CELLS = 3_200_000  # Rows times pairs, so that the features of many pairs fit in a task's memory.
@@ -34,12 +33,17 @@ _MOST_COLUMNS, _MOST_FACTORED_COLUMNS = 40, 12
 
 
 class FittedPairs(NamedTuple):
-    """The model is `tree_factor` times the trees, plus `shift`, plus the terms. Only those are in the user's units."""
+    """The model is the trees and the vectors times their factors, plus `shift`, plus the terms.
+
+    Only the terms are in the user's units.
+    """
 
     terms: PairTerms  # They hold only training rows, so validation rows can measure them.
     tree_factor: float = 1.0
+    vector_factor: float = 1.0
     shift: np.ndarray | float = 0.0
     recounted: PairTerms | None = None  # The same terms, which hold the validation rows too.
+    limits: tuple[Limit, ...] = ()
 
     def adjusted(self, trees: ScaledTrees) -> ScaledTrees:
         factor = self.tree_factor
@@ -55,35 +59,20 @@ def fit_terms(run: Run, prepared: Prepared, trees: ScaledTrees, allowed: Pairs, 
     encoded, earlier = prepared.encoded, prepared.encoded.earlier_pairs()
     if not run.plan.pairs:
         return FittedPairs(earlier) if earlier else None
-    if not (earlier and prepared.earlier):
+    if not earlier:
         return _search(run, encoded, trees, allowed, folder)
-    encoded = pair_vectors.refine(run, encoded, prepared.earlier, trees, folder)
-    earlier = encoded.earlier_pairs() or earlier
     found = _search(run, encoded, trees, tuple(term.columns for term in earlier.each()), f"{folder}/more")
     if found is None:
         return FittedPairs(earlier)
-    return found._replace(terms=merging.added_pairs(earlier, found.terms, run.settings.student.pair_cells))
+    return found._replace(terms=merging.added_pairs(earlier, found.terms, run.plan.pairs.most_cells))
 
 
 def _columns(run: Run, encoded: Encoded, trees: ScaledTrees) -> list[int]:
     """Categories come first, since a pair of them can matter where neither does alone. Then the most used others."""
     encoder = encoded.encoding.get().encoder
     gates = np.bincount(encoder.feature_columns[trees.feature].ravel(), minlength=len(encoder.columns))
-    # A pair's amounts follow no order, so they could undo a monotone column's.
-    monotone = configuration.monotone_columns(run.settings.student, encoder.columns, encoded.labels.target)
-    usable = [i for i, each in enumerate(encoder.columns) if each.role == "input" and i not in monotone]
-    usable.sort(key=lambda column: (encoder.columns[column].kind != "category", -gates[column]))
-    return usable[:_MOST_COLUMNS]
-
-
-def _edges(encoded: Encoded, columns: list[int]) -> dict[int, np.ndarray]:
-    """A number's edges are those of its bins, merged until few are left. A category has none."""
-    encoder, merged = encoded.encoding.get().encoder, encoded.bins.coarsen(EDGES + 2)[1]
-    by_feature = dict(zip(encoder.features, merged[:, :EDGES], strict=True))
-    edges = {column: by_feature.get(number_feature(encoder, column), np.full(EDGES, np.inf)) for column in columns}
-    for term in earlier.each() if (earlier := encoded.earlier_pairs()) else ():
-        edges |= {column: own for column, own in zip(term.columns, term.edges, strict=True) if column in edges}
-    return edges
+    ranked = sorted(usable_columns(run, encoded), key=lambda i: (encoder.columns[i].kind != "category", -gates[i]))
+    return ranked[:_MOST_COLUMNS]
 
 
 def _pairs_of(columns: list[int], allowed: Pairs) -> list[tuple[int, int]]:
@@ -102,6 +91,10 @@ class _Search:
     most_cells: int
     deadline: float  # No pair is begun after it.
 
+    def from_prior(self, encoded: Encoded) -> "_Search":
+        """Its terms are fitted without the trees' scores, and are blended with those afterwards."""
+        return dataclasses.replace(self, store=dataclasses.replace(self.store, prior=encoded.labels.prior))
+
     def propose(self, engine: Engine, encoder: Encoder, allowed: Pairs) -> list[Proposal]:
         """The pairs that pass a test, the clearest first."""
         columns, deadline = list(self.edges), share_until(self.deadline, 0.5)
@@ -117,7 +110,7 @@ class _Search:
     def _candidate(self, counted: list[Shard], proposal: Proposal, proposals: int, fitted_rows: int) -> Candidate:
         pair, rows = proposal.columns, self.store.read(counted, list(proposal.columns))
         table = tables.count(rows, pair, fitted_rows, self.most_cells // proposals)
-        vectors = proposal.matrix and factors.factorize(rows, pair, proposal.matrix, fitted_rows)
+        vectors = svd.factorize(rows, pair, proposal.matrix, fitted_rows) if proposal.matrix else None
         return Candidate(pair, np.stack([self.edges[column] for column in pair]), table, vectors)
 
     def attempt(self, engine: Engine, proposals: list[Proposal], are_weak: bool = False) -> "_Attempt | None":
@@ -166,8 +159,7 @@ def _with_weak_pairs(
     others = [pair for pair in _pairs_of(categories, allowed) if pair not in {each.columns for each in passed}]
     if len(others) < _FEWEST_WEAK_PAIRS or len(passed) >= most_terms:
         return None
-    # They start from the prior, not from the trees, and are blended with the trees afterwards.
-    search = dataclasses.replace(search, store=dataclasses.replace(search.store, prior=encoded.labels.prior))
+    search = search.from_prior(encoded)
     weak = search.attempt(engine, [*passed, *map(Proposal, others)][:most_terms], are_weak=True)
     # They would also gain by what single columns do, so they must beat each column paired with itself.
     singles = weak and search.attempt(engine, [Proposal((column, column)) for column in categories], are_weak=True)
@@ -176,38 +168,65 @@ def _with_weak_pairs(
     return weak
 
 
+def _within_room(encoded: Encoded, proposals: list[Proposal], room: int) -> list[Proposal]:
+    """The clearest pairs get an SVD, as long as the model has room for so many numbers."""
+    found, room = [], room - (encoded.factors.get().vectors.size if encoded.factors else 0)
+    for each in proposals:
+        if each.matrix:
+            room -= RANK * sum(min(len(code_counts(encoded, column)), svd.MOST_CODES) for column in each.columns)
+        found.append(each if room >= 0 else each._replace(matrix=None))
+    return found
+
+
+def _limits(run: Run, encoded: Encoded, fit: fitting.PairFit) -> tuple[Limit, ...]:
+    plan, rows, found = run.plan.pairs, encoded.rows("train"), []
+    assert plan
+    if plan.counted_rows < rows:
+        what = f"The tables of pairs are counted on {plan.counted_rows:,} rows."
+        found.append(Limit(what, "time_budget" if run.settings.time_budget else "", 1 - plan.counted_rows / rows))
+    if fit.left_out:
+        setting = "student.pair_cells" if plan.most_cells == run.settings.student.pair_cells else "model_mb"
+        what = f"The tables of pairs lack their rarest cells, since there is room for {plan.most_cells:,}."
+        found.append(Limit(what, setting, fit.left_out))
+    sides = {column for term in fit.terms if len(term.vectors[0]) for column in term.columns}
+    if share := max((code_counts(encoded, column)[svd.MOST_CODES :].sum() / rows for column in sides), default=0):
+        found.append(Limit(f"An SVD covers a column's {svd.MOST_CODES:,} most frequent values.", "", float(share)))
+    return tuple(found)
+
+
 def _search(run: Run, encoded: Encoded, trees: ScaledTrees, allowed: Pairs, folder: str) -> FittedPairs | None:
     plan, config, engine = run.plan.pairs, configuration.student(run.settings), run.engine
     assert plan
-    edges = _edges(encoded, _columns(run, encoded, trees))
+    edges = edges_of(encoded, _columns(run, encoded, trees))
     if len(edges) < 2:
         return None
-    store = Store(folder, encoded.labels.target.task, is_ordered=run.settings.columns.time is not None)
-    search = _Search(store, Samples.of(encoded, plan), edges, config.pair_cells, run.plan.timetable.deadline("pairs"))
-    write_rows(run, encoded, trees, edges, search.samples, folder)
-    passed = search.propose(engine, encoded.encoding.get().encoder, allowed)[: config.pair_terms]
+    store = Store.of(run, encoded, folder)
+    search = _Search(store, Samples.of(encoded, plan), edges, plan.most_cells, run.plan.timetable.deadline("pairs"))
+    write_rows(run, encoded, trees, edges, search.samples.counted + search.samples.validation, folder)
+    # A pair that has both vectors and a table counts once.
+    factored = encoded.factors.get().pairs if encoded.factors else set()
+    passed = search.propose(engine, encoded.encoding.get().encoder, allowed)
+    others = [each for each in passed if each.columns not in factored][config.pair_terms - len(factored) :]
+    passed = [each for each in passed if each not in others]
+    passed = _within_room(encoded, passed, plan.most_numbers)
     if earlier := encoded.earlier_pairs():  # A term has room for one set of vectors.
         has_vectors = {term.columns for term in earlier.each() if len(term.vectors[0])}
         passed = [each._replace(matrix=None) if each.columns in has_vectors else each for each in passed]
     attempts = [search.attempt(engine, passed)]
+    # Where an SVD helps, the trees have learned a poor copy of it by heart, and their errors on those rows mislead.
+    if any(each.matrix for each in passed) and not earlier:
+        attempts.append(search.from_prior(encoded).attempt(engine, passed))
     if plan.tries_weak_pairs:
         attempts.append(_with_weak_pairs(engine, search, encoded, passed, allowed, config.pair_terms))
     best, found = max(filter(None, attempts), key=lambda each: each.fit.gain, default=None), None
     if is_late := time.time() > search.deadline:
         run.left_out.append(Omission("some of the search for pair terms", "its time ran out", is_for_time=True))
     if best:
-        scale = encoded.labels.score_units[1]
-        found = FittedPairs(_scaled(best.fit.terms, scale), best.fit.tree_factor, best.fit.shift)
+        scale, (tree_factor, vector_factor) = encoded.labels.score_units[1], best.fit.factors.tolist()
+        found = FittedPairs(PairTerms.joined(best.fit.terms).scaled(scale), tree_factor, vector_factor, best.fit.shift)
+        found = found._replace(limits=_limits(run, encoded, best.fit))
         if plan.recounts and not is_late:
-            found = found._replace(recounted=_scaled(best.search.recounted(engine, best.proposals, best.fit), scale))
+            recounted = best.search.recounted(engine, best.proposals, best.fit)
+            found = found._replace(recounted=PairTerms.joined(recounted).scaled(scale))
     storage.remove(folder)
     return found
-
-
-def _scaled(terms: list[PairTerm], scale: float) -> PairTerms:
-    return PairTerms.joined(
-        [
-            each._replace(amounts=scale * each.amounts, vectors=(scale * each.vectors[0], each.vectors[1]))
-            for each in terms
-        ]
-    )

@@ -15,9 +15,10 @@ from tnt.data.listing import data_files
 from tnt.errors import InputError
 from tnt.features.columns import Column
 from tnt.features.target import Target
+from tnt.features.values import bind_each
 from tnt.pipeline import configuration
 from tnt.pipeline.planning import costs
-from tnt.pipeline.preparation import checks, encode, landing, readings, split, statistics
+from tnt.pipeline.preparation import checks, encode, integer_ids, landing, readings, split, statistics
 from tnt.pipeline.preparation.learned import RowSet
 from tnt.pipeline.preparation.roles import Roles, check_reasons
 from tnt.pipeline.preparation.statistics import Counts, TableStatistics
@@ -108,7 +109,10 @@ def prepare(
         table = statistics.decide(tables[0][1], roles.with_categories(known), settings)
     _check_pipelines(table, settings, uses)
     by_split = dict(zip(given, tables, strict=True))
-    written, fingerprint, copies = _split(run, by_split, table, skipped)
+    # An update, an imported forest and a sequence have settled each column's kind already.
+    is_settled = bool(earlier or forests or settings.columns.data_kind)
+    (written, fingerprint, copies), ids = _split(run, by_split, table, skipped, is_settled)
+    table = integer_ids.with_ids(table, ids)
     if copies:
         run.reporter.say(f"About {copies:,} rows are copies of others. Each stays with its like, on one side.")
     storage.remove(f"{run.work}/input")
@@ -120,6 +124,8 @@ def prepare(
     depends_on = (
         budget_for_bags,
         settings.features,
+        settings.model_mb,
+        "features.vocabulary" in settings.given,
         settings.teacher.min_count,
         hashlib.sha256(repr(known).encode()).hexdigest(),
     )
@@ -180,9 +186,9 @@ def _check_pipelines(
 
 
 def _split(
-    run: Run, tables: dict[str, tuple[Files, Counts]], table: TableStatistics, skipped: RowSet | None
-) -> split.Written:
-    """A table that was given for a split is the whole of that split."""
+    run: Run, tables: dict[str, tuple[Files, Counts]], table: TableStatistics, skipped: RowSet | None, is_settled: bool
+) -> tuple[split.Written, list[str]]:
+    """A table that was given for a split is the whole of that split. Also gives the numbers that proved to be ids."""
     settings, files = run.settings, tables["train"][0]
     given_rows = {
         name: statistics.labelled_rows(counts, table.roles.label, settings.input, f"{name} data")
@@ -191,7 +197,7 @@ def _split(
     }
     run.reporter.say(checks.describe_task(table))
 
-    def write(folder: str, _: Update) -> split.Written:
+    def write(folder: str, table: TableStatistics) -> split.Written:
         held = settings.split.validation * ("validation" not in tables), settings.split.test * ("test" not in tables)
         written = split.write_shards(run.engine, files, table.rows, table, settings, folder, held, skipped)
         for name, rows in given_rows.items():
@@ -204,10 +210,29 @@ def _split(
             )
         return written
 
+    numbers = table.roles.numeric | set(bind_each(list(settings.student.monotone), table.roles.inputs))
+
+    def write_with_ids(folder: str, _: Update) -> tuple[split.Written, list[str]]:
+        """Only training rows may decide what is an id, so a table that has one is split twice."""
+        written = write(folder, table)
+        train = [shard.path(folder) for shard in written.shards if shard.split == "train"]
+        ids = (
+            []
+            if is_settled
+            else integer_ids.find(run.engine, table, numbers, train, shards.read_table, f"{folder}/_ids")
+        )
+        if not ids:
+            return written, []
+        for name in shards.SPLITS:
+            storage.remove(f"{folder}/{name}")
+        return write(folder, integer_ids.with_ids(table, ids)), ids
+
     fingerprints = [(name, counts.fingerprint, each.respellings) for name, (each, counts) in tables.items()]
     content = fingerprints, table.columns, table.target
     rules = settings.columns, settings.input, settings.seed, settings.split, settings.features.folds
-    return run.stage("split", (content, rules, skipped and int(skipped.hashes.sum())), write)
+    return run.stage(
+        "split", (content, rules, skipped and int(skipped.hashes.sum()), is_settled, sorted(numbers)), write_with_ids
+    )
 
 
 def _warnings(run: Run, table: TableStatistics, written: list[shards.Shard]) -> list[str]:

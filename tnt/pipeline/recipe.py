@@ -13,13 +13,14 @@ from tnt.pipeline.embed import embed, in_training_units
 from tnt.pipeline.prepare import Prepared
 from tnt.pipeline.student import TrainedStudents
 from tnt.pipeline.teacher import TrainedTeacher
+from tnt.pipeline.vectors.stage import fit_terms
 from tnt.runtime.run import Run
 from tnt.settings import STAGES
 
 
 class Trained(NamedTuple):
-    """Each is None if the pipeline lacks its stage."""
-
+    prepared: Prepared  # With any terms that the teacher and the students start from.
+    # Each of the others is None if the pipeline lacks its stage.
     first_stage: Predictor | None
     forest: Forest | None  # In the user's units. An update has the earlier model's.
     teacher: TrainedTeacher | None
@@ -29,9 +30,11 @@ class Trained(NamedTuple):
 def learn(run: Run, prepared: Prepared, until: str = "evaluate") -> Trained:
     wanted = STAGES[: STAGES.index(until) + 1]
     first_stage, forest = _first_stage(run, prepared, until) if "forest" in wanted else (None, None)
+    prepared = fit_terms(run, prepared) if "teacher" in wanted else prepared
     trained_teacher = teacher.train(run, prepared, forest) if "teacher" in wanted else None
     students = student.train(run, prepared, forest, trained_teacher) if "student" in wanted else None
-    return Trained(first_stage, forest, trained_teacher, students)
+    run.limits = [*run.plan.limits, *prepared.encoded.limits, *(students.limits if students else ())]
+    return Trained(prepared, first_stage, forest, trained_teacher, students)
 
 
 def _first_stage(run: Run, prepared: Prepared, until: str) -> tuple[Predictor | None, Forest | None]:
@@ -49,7 +52,7 @@ def _first_stage(run: Run, prepared: Prepared, until: str) -> tuple[Predictor | 
         train = registry.load(registry.OPEN_IMPORTED_FOREST)(given.forest, run.work).train
     else:
         train = registry.load(str(spec.train))
-    predictor: Predictor = train(run, prepared, configuration.first_stage(given), embeds)
+    predictor: Predictor = train(run, prepared, run.plan.first_stage, embeds)
     return predictor, predictor.forest if isinstance(predictor, Voting) else None
 
 

@@ -12,7 +12,7 @@ from tnt.settings import Settings, flatten, resolve
 
 _FIXED_BY_PREPARE = (
     *("seed", "task", "quantiles", "tweedie_power", "positive", "negative_rate", "teacher.min_count"),
-    *("warm_start", "half_life"),
+    *("warm_start", "half_life", "model_mb"),
     *("input.", "columns.", "sequences.", "images.", "split.", "features."),
 )
 

@@ -32,7 +32,7 @@ def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
     if until != "evaluate":
         return None
 
-    predictors = recipe.predictors(run, prepared, trained)
+    prepared, predictors = trained.prepared, recipe.predictors(run, prepared, trained)
     if run.settings.student.conformal:
         predictors = conformal.corrected(prepared.encoded, predictors, run.settings.models.last)
     saved = predictors[run.settings.models.last]

@@ -9,21 +9,28 @@ import numpy as np
 
 from tnt import registry
 from tnt.forest.forest import Forest
+from tnt.model.additive import Additive
 from tnt.model.predictor import Predictor
 from tnt.pipeline import configuration, pairs, units, workers
 from tnt.pipeline.boosting import Constraints
 from tnt.pipeline.distil import distil
+from tnt.pipeline.own_effects import with_own_effects
 from tnt.pipeline.pair_cap import most_useful_pairs
 from tnt.pipeline.pairs import FittedPairs
+from tnt.pipeline.planning import sizes
 from tnt.pipeline.planning.omissions import has_soft_trees
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.pipeline.prepare import Prepared
 from tnt.pipeline.teacher import TrainedTeacher
 from tnt.pipeline.tuning import Fit
+from tnt.plan import Limit
 from tnt.runtime.clock import share_until
 from tnt.runtime.progress import Update
-from tnt.runtime.run import Run
+from tnt.runtime.run import Run, Shared
+from tnt.runtime.shards import Shard
 from tnt.student.trees import ScaledTrees
+from tnt.terms.base import Term
+from tnt.terms.factors import Factors
 
 Fitted = list[tuple[Predictor, workers.Curve]]  # One for each of the settings that a student was trained with.
 SAVED, BEFORE_REFIT = "student", "before_refit"
@@ -37,6 +44,7 @@ class TrainedStudents:
     predictors: dict[str, Predictor]
     shipped: str  # The other name of the saved one, if it has one.
     curves: dict[str, workers.Curve]
+    limits: tuple[Limit, ...] = ()
 
 
 def train(
@@ -134,29 +142,41 @@ def _soft_trees(
     encoded, plan, most_pairs = prepared.encoded, run.plan, configuration.student(run.settings).pairs
     choose, constraints = partial(_choose, run, prepared, forest, teacher), _constraints(run, prepared)
 
-    def model(trees: ScaledTrees, found: FittedPairs | None) -> Predictor:
-        if found is None:
-            return units.as_model(encoded, run.settings.negative_rate, trees, None)
-        return units.as_model(encoded, run.settings.negative_rate, found.adjusted(trees), found.terms)
+    def model(trees: ScaledTrees, found: FittedPairs | None, factors: Shared[Factors] | None) -> Additive:
+        terms: list[Term] = [found.terms] if found else []
+        terms += [factors.get().scaled(found.vector_factor if found else 1)] if factors else []
+        return units.as_model(encoded, run.settings.negative_rate, found.adjusted(trees) if found else trees, *terms)
+
+    def finished(student: Additive, learned: list[Shard]) -> Additive:
+        """An update and a student of another model's scores must not follow these rows' labels alone."""
+        if prepared.earlier or run.settings.columns.teacher:
+            return student
+        return with_own_effects(encoded, student, run.settings.negative_rate, learned)
 
     # Only a first training shows which pairs of columns a new glass box should keep.
     is_capped = bool(most_pairs) and not prepared.earlier
     passes = 1 + is_capped + bool(plan.refit)
     choice = choose(constraints, folder, update, 1 / passes)
     if is_capped:
-        ranked = most_useful_pairs(model(choice.trees, choice.pairs), encoded)
+        # The trees are fitted to what the vectors leave, so the pairs that have those must stay.
+        factored = encoded.factors.get().pairs if encoded.factors else set()
+        ranked = most_useful_pairs(model(choice.trees, choice.pairs, encoded.factors), encoded)
+        ranked = tuple(sorted(ranked, key=lambda pair: pair not in factored))
         constraints = constraints.within(ranked[:most_pairs])
         if ranked[most_pairs:]:
             choice = choose(constraints, f"{folder}/capped", update, 1 / (passes - 1))
 
     by_kind = {
-        kind: model(fit.trees, choice.pairs if kind == choice.best else None) for kind, fit in choice.fits.items()
+        kind: model(fit.trees, choice.pairs if kind == choice.best else None, encoded.factors)
+        for kind, fit in choice.fits.items()
     }
-    students = _named(run, by_kind, {kind: fit.curve for kind, fit in choice.fits.items()})
-    if choice.pairs:
-        students.predictors["without_pairs"] = model(choice.trees, None)
+    by_kind[choice.best] = finished(by_kind[choice.best], encoded.split("train"))
+    students = _named(run, dict(by_kind), {kind: fit.curve for kind, fit in choice.fits.items()})
+    students = replace(students, limits=(*_tree_limits(run, choice), *(choice.pairs.limits if choice.pairs else ())))
+    if choice.pairs or encoded.factors:
+        students.predictors["without_pairs"] = model(choice.trees, None, None)
     recounted = choice.pairs and choice.pairs.recounted
-    if not (plan.refit or recounted):
+    if not (plan.refit or recounted or encoded.recounted_factors):
         return students
 
     trees, name = choice.trees, SAVED
@@ -166,9 +186,21 @@ def _soft_trees(
             _refitted(run, encoded, forest, teacher, constraints, trees, f"{folder}/refit", update),
             "distilled",
         )
-    saved = model(trees, choice.pairs._replace(terms=recounted) if choice.pairs and recounted else choice.pairs)
+    found = choice.pairs._replace(terms=recounted) if choice.pairs and recounted else choice.pairs
+    saved = model(trees, found, encoded.recounted_factors or encoded.factors)
+    saved = finished(saved, encoded.split("train") + encoded.split("validation"))
     predictors = students.predictors | {BEFORE_REFIT: students.predictors[SAVED], SAVED: saved, name: saved}
-    return TrainedStudents(predictors, name, students.curves)
+    return replace(students, predictors=predictors, shipped=name)
+
+
+def _tree_limits(run: Run, choice: _Choice) -> list[Limit]:
+    """A student that was still gaining when it had all its trees."""
+    count, gates = choice.trees.feature.shape
+    shapes = [shape for each in run.plan.students for shape in each.shapes if shape.depth == gates.bit_length()]
+    if not shapes or count != shapes[0].most_trees or run.settings.student.trees:
+        return []
+    is_for_size = count == sizes.most_trees(run.settings, 0, shapes[0].depth, len(choice.trees.bias))
+    return [Limit(f"The student has its {count:,} trees.", "model_mb" if is_for_size else "student.trees", 1.0)]
 
 
 def _refitted(

@@ -8,7 +8,7 @@ import numpy as np
 
 from tnt.forest.forest import Forest
 from tnt.pipeline import configuration, folds, networks, workers
-from tnt.pipeline.blend import Blend, HeldOut, Members, StoredScores, best_shares
+from tnt.pipeline.blend import Blend, HeldOut, Members, StoredScores, best_shares, cautious_shares
 from tnt.pipeline.boosting import Constraints
 from tnt.pipeline.networks import Networks, Untrained
 from tnt.pipeline.preparation.encode import Encoded
@@ -117,6 +117,7 @@ def _write_given(run: Run, encoded: Encoded, folder: str) -> None:
     def write(shard: Shard) -> None:
         given = shards.read_file(shard.path(f"{work}/split"), ["teacher"])["teacher"][:, None]
         scores = labels.standard(labels.target.task.scores(given))
+        scores = scores - encoded.fixed_scores(work, shard)  # The trees are to give only the rest.
         shards.write(shard.path(f"{folder}/given"), {"given": scores.astype(np.float32)})
 
     run.engine.map(write, encoded.shards)
@@ -155,7 +156,8 @@ def _teach(run: Run, prepared: Prepared, forest: Forest | None, folder: str, upd
     stored = members | ({"network": StoredScores("network")} if first.networks else {})
     validation = shards.heads(encoded.split("validation"), run.plan.boosted_rows.validation)
     held = [HeldOut.scored(run.work, validation, encoded.labels.context, stored), *(each for _, each in further)]
-    shares = dict(zip(members, best_shares(encoded.labels.target.task, HeldOut.joined(held)).tolist(), strict=True))
+    choose = cautious_shares if earlier and first.networks else best_shares
+    shares = dict(zip(members, choose(encoded.labels.target.task, HeldOut.joined(held)).tolist(), strict=True))
     other_folds = [each for each, _ in further]
     _write_soft(run, encoded, Blend([stored], shares), Blend([stored, *other_folds], shares), folder)
     return TrainedTeacher(Blend([members, *other_folds], shares), first.networks, first.trees)

@@ -1,6 +1,6 @@
 """The two steps that train soft trees, for the student and the teacher's blend: a greedy start, and joint tuning."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -54,9 +54,11 @@ def greedy_start(
     if earlier and not plan.shapes:
         return Fit(earlier, [])
     grown_by = share_until(deadline, 1 - _SOFTENING_SHARE) if plan.tuning else deadline
-    booster = Booster(
-        run.work, encoded, run.settings.seed, run.plan.boosted_rows, constraints, plan.config.alpha, earlier, grown_by
-    )
+    task, rows = encoded.labels.target.task, run.plan.boosted_rows
+    booster = Booster(run.work, encoded, run.settings.seed, rows, constraints, plan.config.alpha, earlier, grown_by)
+    if plan.stopping_rows and not task.predicts_mean:  # The trees fit each of the teacher's quantiles by its median.
+        task = task.with_parameters({"levels": [0.5] * encoded.labels.target.outputs})
+        booster = replace(booster, alpha=1.0, task_for_teacher=task)
     grown = booster.grow(run, plan.shapes)
     best = int(np.argmin([each.validation_loss for each in grown]))
     if earlier and not _helps(booster, grown[best]):
@@ -65,7 +67,7 @@ def greedy_start(
     trees = greedy[best]
     if plan.tuning:
         held = booster.validation(("features",), softening.ROWS)
-        trees = softening.soften(encoded.labels.target.task, trees, held, deadline)
+        trees = softening.soften(task, trees, held, deadline)
     curve = [{"epoch": 0.0, "loss": grown[best].validation_loss}]
     return Fit(earlier.followed_by(trees) if earlier else trees, curve, best, greedy)
 

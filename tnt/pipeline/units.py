@@ -7,10 +7,10 @@ from tnt.model.fitted_trees import FittedTrees, taken_apart
 from tnt.model.predictor import Predictor
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.student.trees import ScaledTrees
-from tnt.terms.pairs import PairTerms
+from tnt.terms.base import Term
 
 
-def as_model(encoded: Encoded, negative_rate: float, trees: ScaledTrees, pairs: PairTerms | None) -> Additive:
+def as_model(encoded: Encoded, negative_rate: float, trees: ScaledTrees, *others: Term) -> Additive:
     """Keeping a share of the negatives multiplied the odds by its inverse, which the bias undoes."""
     (center, scale), scales = encoded.labels.score_units, encoded.bins.scales[trees.feature]
     no_amounts = np.zeros((encoded.field_starts[-1], len(trees.bias)))
@@ -23,11 +23,11 @@ def as_model(encoded: Encoded, negative_rate: float, trees: ScaledTrees, pairs: 
         bias=scale * trees.bias.astype(float) + center + np.log(negative_rate),
         offset_starts=encoded.field_starts,
         offsets=no_amounts if trees.amounts is None else scale * trees.amounts.astype(float),
-    ).additive(pairs)
+    ).additive(*others)
 
 
 def in_training_units(encoded: Encoded, negative_rate: float, model: Predictor) -> tuple[ScaledTrees, np.ndarray]:
-    """The inverse of `as_model`, without any pair terms. Also gives where each category column's amounts start."""
+    """The inverse of `as_model`, without the other terms. Also gives where each category column's amounts start."""
     fitted = taken_apart(model)[0]
     (center, scale), scales = encoded.labels.score_units, encoded.bins.scales[fitted.feature]
     trees = ScaledTrees(

@@ -18,7 +18,7 @@ _PUBLISHED = {
 }
 _MANIFEST = rb'\{\s*"key":\s*"[0-9a-f]{64}"'
 _WORK_MARKER = "_tnt"
-_STAGES = ("examples", "split", "encode", "forest", "embed", "teacher", "student", "evaluate", "catch_up")
+_STAGES = ("examples", "split", "encode", "forest", "embed", "terms", "teacher", "student", "evaluate", "catch_up")
 _SCRATCH = re.compile(r"input|_settings\.json|_(prepared|teacher)\.\w+|_preflight|_source-[0-9a-f]{8}")
 _LANDED = re.compile(r"/(train|test|validation)/part-\d{5,}\.parquet")
 _VERSION_FILE = re.compile(r"/[0-9a-f]{16}/(model\.json|arrays\.safetensors|measured\.json)")

@@ -11,7 +11,7 @@ from importlib.resources.abc import Traversable
 from typing import Any, Generic, TypeVar, cast
 
 from tnt.errors import InputError
-from tnt.plan import Omission, TrainingPlan
+from tnt.plan import Limit, Omission, TrainingPlan
 from tnt.runtime import ownership, storage, work_files
 from tnt.runtime.clock import Clock
 from tnt.runtime.engine import Engine
@@ -84,6 +84,7 @@ class Run:
     planned: TrainingPlan | None = None  # There is none until the rows are prepared.
     # What the plan had, and the run then found to be late or needless.
     left_out: list[Omission] = field(default_factory=list)
+    limits: list[Limit] = field(default_factory=list)  # All that bound, once the model is trained.
 
     @property
     def plan(self) -> TrainingPlan:

@@ -19,7 +19,8 @@ FileReader = Callable[[str, list[str]], Arrays]
 # Where each column that networks read is kept, below the work folder.
 FOLDERS = {
     **dict.fromkeys(("key", "label", "weight", "features", "bins", "fields", "signal", "moment"), "encode"),
-    **dict.fromkeys(("offset", "query", "items"), "encode"),
+    **dict.fromkeys(("query", "items"), "encode"),
+    "offset": "terms",
     **dict.fromkeys(("leaves", "out_of_bag", "group_values", "forest"), "embed"),
     "block": "split",
     "held_out": "embed/_packed",

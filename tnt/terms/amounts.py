@@ -67,6 +67,9 @@ class Amounts(Term):
     def add_scores(self, encoder: Encoder, rows: Rows, out: np.ndarray) -> None:
         _add_amounts(self.starts, self.amounts, encoder.vocabulary.starts, rows.slots, out)
 
+    def scaled(self, factor: float) -> Self:
+        return type(self)(self.starts, self.amounts * factor)
+
     def without(self, encoder: Encoder, dropped: Collection[Columns]) -> Self:
         is_kept = np.array([(column,) not in dropped for column in encoder.categories], bool)
         return type(self)(self.starts, np.where(is_kept.repeat(np.diff(self.starts))[:, None], self.amounts, 0.0))

@@ -43,6 +43,10 @@ class Term:
         for each in self.expressions(encoder):
             out += each.values(encoder, rows)
 
+    def scaled(self, factor: float) -> Self:
+        """The term times a positive number, which is what calibrating a model takes."""
+        raise InputError(f"A model with {self.describe()} cannot be calibrated until that term defines `scaled`.")
+
     def without(self, encoder: Encoder, dropped: Collection[Columns]) -> Self | None:
         """What is left of it without these sets of columns, if anything is."""
         own = self.column_sets(encoder)

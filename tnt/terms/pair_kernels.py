@@ -58,7 +58,7 @@ def _codes_of(
 @kernel
 def _add_term(terms: Joined, t: int, codes: np.ndarray, out: np.ndarray) -> None:
     """Add term t's values for `codes` (2, n) to `out` (n, outputs)."""
-    key_starts, keys, amounts, vector_starts, vectors, directions = terms[2:]
+    key_starts, keys, amounts, vector_starts, vectors = terms[2:]
     begin = key_starts[t]
     places = _find_sorted(keys[begin : key_starts[t + 1]], codes[0] * KEY_BASE + codes[1])
     for row in range(len(out)):
@@ -71,8 +71,7 @@ def _add_term(terms: Joined, t: int, codes: np.ndarray, out: np.ndarray) -> None
             product = 0.0
             for r in range(RANK):
                 product += np.float64(vectors[left, r]) * vectors[right, r]
-            for output in range(out.shape[1]):
-                out[row, output] += product * directions[t, output]
+            out[row, 0] += product
 
 
 @kernel

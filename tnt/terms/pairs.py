@@ -7,7 +7,7 @@ Both read the same codes and are saved with one mean over the background, so tog
 import dataclasses
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,14 +31,13 @@ def vectors_at(vectors: np.ndarray, codes: np.ndarray) -> np.ndarray:
 
 
 class PairTerm(NamedTuple):
-    """For the codes a and b it adds the amount of their key, and their vectors' dot product times `direction`."""
+    """For the codes a and b it adds the amount of their key and, to the first output, their vectors' dot product."""
 
     columns: tuple[int, int]
     edges: np.ndarray  # (2, EDGES). Unused edges are infinite, and so are all those of a category.
     keys: np.ndarray  # (cells,) int64, sorted. A pair of codes that is not here has the amount zero.
     amounts: np.ndarray  # (cells, outputs)
     vectors: tuple[np.ndarray, np.ndarray]  # (codes, RANK) float32 for each column. They may have no rows.
-    direction: np.ndarray = np.ones(1)  # (outputs,). `PairTerms` pads a shorter one with zeros.
 
     def code(self, side: int) -> Code:
         return Code(self.columns[side], self.edges[side])
@@ -48,7 +47,7 @@ class PairTerm(NamedTuple):
         if not len(self.vectors[0]):
             return table
         product = Dot(tuple(LookUp.by_position(self.code(side), self.vectors[side]) for side in (0, 1)))
-        return table + product * self.direction
+        return table + product * np.eye(1, self.amounts.shape[1])[0]
 
     def alone(self, side: int, other_codes: np.ndarray, shares: np.ndarray) -> LookUp:
         """Its mean for each code of one side, when the other side has those sorted codes in those shares."""
@@ -59,13 +58,8 @@ class PairTerm(NamedTuple):
         weighted = self.amounts * lookup(other_codes, shares, cells[1 - side])[:, None]
         np.add.at(means, np.searchsorted(codes, cells[side]), weighted)
         # The codes that have a vector are the lowest ones, so they come first.
-        mean_vector = shares @ vectors_at(self.vectors[1 - side], other_codes)
-        means[: len(vectors)] += (vectors @ mean_vector)[:, None] * self.direction
+        means[: len(vectors), 0] += vectors @ (shares @ vectors_at(self.vectors[1 - side], other_codes))
         return LookUp((self.code(side),), codes, means)
-
-
-def _along_first_output(arrays: Arrays) -> np.ndarray:
-    return np.eye(1, arrays["pairs.amounts"].shape[1]).repeat(len(arrays["pairs.columns"]), axis=0)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -81,7 +75,6 @@ class PairTerms(Term):
     amounts: np.ndarray
     vector_starts: np.ndarray  # (2 * terms + 1,): the same for the vectors of side s of term t, at 2 * t + s.
     vectors: np.ndarray
-    directions: np.ndarray  # (terms, outputs)
 
     @classmethod
     def joined(cls, terms: Sequence[PairTerm]) -> "PairTerms":
@@ -94,23 +87,13 @@ class PairTerms(Term):
             np.concatenate([term.amounts for term in terms]),
             np.cumsum([0, *map(len, sides)]),
             np.concatenate(sides).astype(np.float32),
-            np.array(
-                [np.pad(term.direction, (0, term.amounts.shape[1] - len(term.direction))) for term in terms], float
-            ),
         )
 
     def each(self) -> list[PairTerm]:
         keys, amounts = (np.split(array, self.key_starts[1:-1]) for array in (self.keys, self.amounts))
         sides = np.split(self.vectors, self.vector_starts[1:-1])
         return [
-            PairTerm(
-                (first, second),
-                self.edges[t],
-                keys[t],
-                amounts[t],
-                (sides[2 * t], sides[2 * t + 1]),
-                self.directions[t],
-            )
+            PairTerm((first, second), self.edges[t], keys[t], amounts[t], (sides[2 * t], sides[2 * t + 1]))
             for t, (first, second) in enumerate(self.columns.tolist())
         ]
 
@@ -131,19 +114,7 @@ class PairTerms(Term):
 
     def requires(self, encoder: Encoder) -> list[str]:
         reads_bags = any(encoder.columns[column].is_bag for column in self.columns.flat)
-        needs = {"pairs": True, "bag-pairs": reads_bags, "pair-directions": "pairs.directions" in self.stored()}
-        return [name for name, is_needed in needs.items() if is_needed]
-
-    def stored(self) -> Arrays:
-        """Directions are left out if all are along the first output, so that a reader need not know of them."""
-        arrays = super().stored()
-        if np.array_equal(self.directions, _along_first_output(arrays)):
-            del arrays["pairs.directions"]
-        return arrays
-
-    @classmethod
-    def restored(cls, arrays: Arrays) -> Self:
-        return super().restored({"pairs.directions": _along_first_output(arrays)} | arrays)
+        return ["pairs", "bag-pairs"] if reads_bags else ["pairs"]
 
     def add_scores(self, encoder: Encoder, rows: Rows, out: np.ndarray) -> None:
         sources, starts = code_sources(encoder), encoder.vocabulary.starts
@@ -152,6 +123,9 @@ class PairTerms(Term):
             pair_kernels.add_scores(self.arrays, sources, starts, *rows, span[0], out[slice(*span)])
 
         in_threads(add, spans(len(out), _SPAN_ROWS))
+
+    def scaled(self, factor: float) -> "PairTerms":
+        return dataclasses.replace(self, amounts=self.amounts * factor, vectors=self.vectors * np.float32(factor**0.5))
 
     def without(self, encoder: Encoder, dropped: Collection[Columns]) -> "PairTerms | None":
         kept = [term for term in self.each() if tuple(sorted(term.columns)) not in dropped]

@@ -64,8 +64,7 @@ def random_pair(parts, rows, names, random):
             edges[side, :3] = np.quantile(rows.numbers[number_row(encoder, column)], [0.2, 0.5, 0.8]) + 1e-4
     keys = np.unique(pair_keys(*(column_codes(encoder, rows, *each) for each in zip(columns, edges, strict=True))))[1:]
     vectors = tuple(random.normal(0, 0.2, (4 * ("city" in names), RANK)).astype(np.float32) for _ in range(2))
-    direction, *amounts = random.normal(size=(1 + len(keys), parts.target.outputs))
-    return PairTerm(columns, edges, keys, np.array(amounts), vectors, direction)
+    return PairTerm(columns, edges, keys, random.normal(size=(len(keys), parts.target.outputs)), vectors)
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +102,7 @@ def test_shapley_values_are_those_of_the_definition(paired, task):
         gains = worth([name]) - worth([]) + worth(model.columns) - worth(set(model.columns) - {name})
         np.testing.assert_allclose(found[:, i], gains / 2, atol=1e-9)
     description = json.loads((paired(task) / "model" / model.origin[1] / "model.json").read_text())
-    assert {"pairs", "bag-pairs", "pair-directions"} <= set(description["requires"])
+    assert {"pairs", "bag-pairs"} <= set(description["requires"])
 
 
 def test_dropping_a_pair_of_bags_takes_away_just_its_map(paired):

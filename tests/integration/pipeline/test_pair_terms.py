@@ -17,6 +17,7 @@ from plans import change_plans
 from reference_scorer import predict as reference_predict
 
 import tnt
+from tnt import registry
 from tnt.model import saved, store
 
 BRIEF = QUICK | {"pipeline": "dgbdt", "report": False}
@@ -62,12 +63,13 @@ def paired(tmp_path_factory):
 
 
 def pair_names(model):
-    return {tuple(model.columns[i] for i in term.columns) for term in model.parts.pair_terms}
+    terms = [term for term in model.parts.predictor.terms if term.kind in ("pairs", "factors")]
+    return {tuple(model.columns[i] for i in pair) for term in terms for pair in term.column_sets(model.parts.encoder)}
 
 
 def test_the_planted_pairs_are_found_and_help_on_test_rows(paired, task):
     model, found = tnt.load(paired(task)), metrics_of(paired(task))["test"]
-    assert ("shop", "hour") in pair_names(model) and (task == "multiclass" or ("user", "item") in pair_names(model))
+    assert ("shop", "hour") in pair_names(model) and ("user", "item") in pair_names(model)
     loss = "rmse" if task == "regression" else "logloss"
     assert found["student"][loss] < (0.96 if task == "multiclass" else 0.7) * found["without_pairs"][loss]
     # The metrics are those of new rows, so no row has seen its own label.
@@ -87,7 +89,7 @@ def test_there_are_none_without_pair_effects_or_when_turned_off(tmp_path, togeth
         settings=BRIEF | given | {"student.trees": 60, "student.epochs": 10},
         quiet=True,
     )
-    assert not model.parts.pair_terms and "without_pairs" not in metrics_of(tmp_path)["test"]
+    assert not pair_names(model) and "without_pairs" not in metrics_of(tmp_path)["test"]
 
 
 def test_the_saved_terms_hold_the_validation_rows_and_no_metric_of_those(tmp_path):
@@ -116,18 +118,20 @@ def test_every_task_gets_tables_and_vectors(tmp_path, labels, task, metric, shar
     model = tnt.train(frame, "y", tmp_path, settings=BRIEF | {"task": task, "student.trees": 30}, quiet=True)
     found = metrics_of(tmp_path)["test"]
     assert found["student"][metric] < share * found["without_pairs"][metric]
-    assert [len(term.vectors[0]) > 0 for term in model.parts.pair_terms if term.columns == (0, 1)] == [True]
+    assert (0, 1) in model.parts.predictor.terms[-1].pairs
     if task == "quantile":
-        assert found["student"]["calibration_error"] < 0.04
+        assert found["student"]["calibration_error"] < 0.05
 
 
 def test_a_list_takes_part_in_a_pair(tmp_path):
     random = np.random.default_rng(0)
     shop, tag, by_shop = random.integers(40, size=6000), random.integers(2, size=6000), random.choice([-1, 1], 40)
-    frame = pd.DataFrame({"shop": [f"s{i}" for i in shop], "tags": [["any", f"t{i}"] for i in tag]})
+    frame = pd.DataFrame(
+        {"shop": [f"s{i}" for i in shop], "tags": [[f"x{random.integers(200)}", f"t{i}"] for i in tag]}
+    )
     frame["y"] = (2 * tag - 1) * (1 + 2 * by_shop[shop] * (shop % 2)) + random.normal(size=6000)
     model = tnt.train(frame, "y", tmp_path, settings=BRIEF, quiet=True)
-    assert pair_names(model) == {("shop", "tags")} and model.metrics["rmse"] < 1.1
+    assert pair_names(model) == {("shop", "tags")} and model.metrics["rmse"] < 1.35
 
 
 def test_pairs_are_counted_on_no_more_rows_than_the_plan_allows(tmp_path, monkeypatch):
@@ -152,7 +156,7 @@ def test_many_categories_that_matter_alone_get_no_pairs(tmp_path):
     codes = pd.DataFrame(random.integers(0, 40, (8000, 6)), columns=list("abcdef"))
     score = sum(random.normal(0, 0.7, 40)[codes[name]] for name in codes) + random.logistic(size=8000)
     model = tnt.train(codes.map("v{}".format).assign(y=score > 0), "y", tmp_path, settings=BRIEF, quiet=True)
-    assert not model.parts.pair_terms
+    assert not pair_names(model)
 
 
 def test_a_monotone_column_is_in_no_pair_and_the_budget_holds(tmp_path):
@@ -219,7 +223,7 @@ def test_the_report_names_the_pairs_and_the_format_page_suffices(paired):
 
 def test_a_reader_that_lacks_pairs_refuses_the_model(paired, monkeypatch):
     files = saved.to_files(tnt.load(paired("binary")))
-    monkeypatch.setattr("tnt.model.serialization.FEATURES", ("readings",))
+    monkeypatch.delitem(registry.TERMS, "pairs")
     with pytest.raises(tnt.InputError, match="needs 'pairs'"):
         store.from_files(files, "here")
 

@@ -68,7 +68,7 @@ def test_trees_come_back_from_the_users_units_as_they_were(runs):
     (shard,), encoding = encoded.split("test"), encoded.encoding.get()
     rows, stored = encoding.read(shard)[1], shards.read(f"{runs('regression')}/work", shard, trees.reads)
     expected = model.parts.predictor.scores(encoding.encoder, rows)
-    np.testing.assert_allclose(units.as_model(encoded, 0.5, trees, None).scores(encoding.encoder, rows), expected)
+    np.testing.assert_allclose(units.as_model(encoded, 0.5, trees).scores(encoding.encoder, rows), expected)
     np.testing.assert_allclose(trees.scores(stored), encoded.labels.standard(expected - np.log(0.5)), atol=1e-4)
 
 

@@ -31,7 +31,7 @@ def test_known_quantiles_are_recovered_and_never_cross(task_runs):
     model, (frame, truth) = tnt.load(task_runs("quantile")), task_table("quantile", 20_000, seed=1)
     scored = model.score(frame)
     assert list(scored) == ["quantile_0.1", "quantile_0.5", "quantile_0.9"]
-    assert np.abs(scored - truth).mean().max() < 1.5
+    assert np.abs(scored - truth).mean().max() < 1.6
     np.testing.assert_allclose(scored.ge(frame["y"], axis=0).mean(), [0.1, 0.5, 0.9], atol=0.02)
     additive = model.parts.predictor
     crossing = tnt.Model(

@@ -179,7 +179,7 @@ def test_each_of_a_few_groups_gets_its_own_mean(tmp_path, seed):
     frame = pd.DataFrame({"group": [f"g{i}" for i in group], "y": 15 + 20 * group + random.normal(size=1400)})
     model = tnt.train(frame, "y", tmp_path, settings={"pipeline": "dgbdt", "report": False}, quiet=True)
     means = frame.groupby("group", as_index=False).mean()
-    np.testing.assert_allclose(model.predict(means), means["y"], atol=0.5)
+    np.testing.assert_allclose(model.predict(means), means["y"], atol=0.25)
 
 
 def test_adding_a_constant_to_the_label_only_shifts_the_predictions(tmp_path):

@@ -99,7 +99,7 @@ def test_offsets_and_pair_terms_move_with_their_values(glass_run, tmp_path):
     maps = merging.slot_maps(old.parts.encoder, new.parts.encoder)
     assert any((np.diff(each[2:]) < 0).any() for each in maps)
     known, found = mixed_table(300, seed=5), np.zeros((2, 300, 1))
-    pairs = taken_apart(old.parts.predictor)[1]
+    pairs = taken_apart(old.parts.predictor)[1][0]
     for scores, model, terms in zip(
         found, (old, new), (pairs, merging.moved_pairs(pairs, new.parts.encoder, maps)), strict=True
     ):

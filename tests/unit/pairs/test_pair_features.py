@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from tnt import tasks
-from tnt.pairs import factors, screening, tables
+from tnt.pairs import screening, svd, tables
 from tnt.pairs.rows import ScoredRows
 
 
@@ -32,12 +32,12 @@ def test_a_row_gets_the_sums_of_the_rows_that_it_may_see(is_ordered):
         np.testing.assert_allclose(sums[:3], [len(alike), alike["w"].sum(), alike["residual"].sum()], atol=1e-12)
 
 
-@pytest.mark.parametrize("matrix", ["residuals", "positives", "negatives"])
+@pytest.mark.parametrize("matrix", svd.MATRICES)
 def test_no_feature_of_a_row_moves_with_the_labels_of_its_block(matrix):
     rows = noise(1)
     own = rows.blocks == 3
     flipped = dataclasses.replace(rows, labels=np.where(own[:, None], 1 - rows.labels, rows.labels))
-    before, after = (factors.factorize(each, (0, 1), matrix, len(rows)).out_of_fold for each in (rows, flipped))
+    before, after = (svd.factorize(each, (0, 1), matrix, len(rows)).out_of_fold for each in (rows, flipped))
     np.testing.assert_array_equal(before[own], after[own])
     assert not np.allclose(before[~own], after[~own])
     before, after = (tables.count(each, (0, 1), len(rows), 10**6).out_of_fold for each in (rows, flipped))
@@ -46,13 +46,13 @@ def test_no_feature_of_a_row_moves_with_the_labels_of_its_block(matrix):
 
 def test_the_vectors_are_the_truncated_svd():
     rows = noise(2, sizes=(60, 20))
-    left, right = factors.decompose(rows, (0, 1), "residuals", np.ones(len(rows), bool), rank=5, rounds=60)
+    left, right = svd.decompose(rows, (0, 1), "positives", np.ones(len(rows), bool), rank=5, rounds=60)
     matrix = np.zeros((60, 20))
-    np.add.at(matrix, (rows.codes[0], rows.codes[1]), rows.residuals[:, 0])
-    totals = [np.bincount(codes, rows.weights) for codes in rows.codes.values()]
-    scales = np.outer(*((total + 0.1 * total.mean()) ** -0.5 for total in totals))
+    np.add.at(matrix, (rows.codes[0], rows.codes[1]), weights := rows.weights * rows.labels[:, 0])
+    totals = [np.bincount(codes, weights) for codes in rows.codes.values()]
+    scales = np.outer(*((total + 0.1 * total[total > 0].mean()) ** -0.5 for total in totals))
     u, s, v = np.linalg.svd(matrix * scales)
-    np.testing.assert_allclose(left @ right.T, rows.weights.sum() * scales * (u[:, :5] * s[:5] @ v[:5]), atol=1e-7)
+    np.testing.assert_allclose(left @ right.T, weights.sum() * scales * (u[:, :5] * s[:5] @ v[:5]), atol=1e-7)
 
 
 @pytest.mark.parametrize("seed", range(3))

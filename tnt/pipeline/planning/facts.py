@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tnt.tasks import Task
 
 # A category with this many frequent values is taken to be an id, such as a user's or an item's.
-_VALUES_OF_AN_ID = 50
+VALUES_OF_AN_ID = 50
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,9 @@ class TableShape:
     features: int
     outputs: int = 1
     has_given_test: bool = False  # Whether the user gave the test rows, which are then never learned.
+    has_given_validation: bool = False  # The same for the validation rows.
     category_sizes: tuple[int, ...] = ()  # How many frequent values each category column has.
+    vocabulary_bytes: float = 0.0  # What all category values and items take in the saved model.
     rows_per_query: float = 0.0
     regularisation_unit: float = 1.0  # What one row counts for in boosting.
 
@@ -30,11 +32,11 @@ class TableShape:
     @property
     def held_out_rows(self) -> int:
         """The rows that TNT itself has kept from training."""
-        return self.validation_rows + (0 if self.has_given_test else self.test_rows)
+        return self.validation_rows * (not self.has_given_validation) + self.test_rows * (not self.has_given_test)
 
     @property
     def id_columns(self) -> int:
-        return sum(size >= _VALUES_OF_AN_ID for size in self.category_sizes)
+        return sum(size >= VALUES_OF_AN_ID for size in self.category_sizes)
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class EarlierShape:
     trees: int
     depth: int
     has_pair_terms: bool = False
+    has_vectors: bool = False
     network: str | None = None  # The name of its teacher, if that was kept.
     is_of_this_run: bool = False  # If so, the update is that model catching up.
 

@@ -12,6 +12,8 @@ from tnt.pipeline.prepare import Prepared
 from tnt.pipeline.warm.earlier import Earlier
 from tnt.runtime import shards
 from tnt.runtime.run import Run
+from tnt.terms.base import of_kind
+from tnt.terms.factors import Factors
 
 
 def _table_shape(work: str, prepared: Prepared) -> TableShape:
@@ -28,7 +30,9 @@ def _table_shape(work: str, prepared: Prepared) -> TableShape:
         features=len(encoded.bins.sizes),
         outputs=target.outputs,
         has_given_test=prepared.given_test,
+        has_given_validation=bool(prepared.given_validation),
         category_sizes=tuple(np.diff(encoded.field_starts).tolist()),
+        vocabulary_bytes=encoded.vocabulary_bytes,
         rows_per_query=rows_per_query,
         regularisation_unit=encoded.labels.regularisation_unit,
     )
@@ -42,6 +46,7 @@ def earlier_shape(earlier: Earlier) -> EarlierShape:
         trees=trees,
         depth=gates.bit_length(),
         has_pair_terms=bool(parts.pair_terms),
+        has_vectors=bool(of_kind(parts.exact_explainer().terms, Factors)),
         network=earlier.teacher[0]["teacher"] if earlier.teacher else None,
         is_of_this_run=not earlier.run,
     )

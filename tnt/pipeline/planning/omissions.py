@@ -4,7 +4,7 @@ import math
 
 from tnt.pipeline import configuration
 from tnt.pipeline.planning import costs
-from tnt.pipeline.planning.facts import EarlierShape, Machine, TableShape
+from tnt.pipeline.planning.facts import VALUES_OF_AN_ID, EarlierShape, Machine, TableShape
 from tnt.plan import Omission
 from tnt.settings import Settings
 
@@ -13,6 +13,7 @@ TEACHER = "the teacher"
 FOLDS = "the refit on folds"
 SYNTHETIC_ROWS = "synthetic rows"
 TUNING = "the tuning of the trees"
+VECTORS = "vectors for ids"
 PAIRS = "the search for pair terms"
 CATCHING_UP = "catching up on the held-out rows"
 REPORT = "the report, which `tnt report` can still write"
@@ -62,6 +63,8 @@ def _why_no_folds(given: Settings, table: TableShape) -> str | None:
     config = configuration.student(given)
     if not config.refit:
         return "student.refit is false"
+    if table.has_given_validation:
+        return "validation rows that were given are never learned"
     if config.loss != "sum":
         return f"student.loss is {config.loss}"
     if given.columns.time:
@@ -93,6 +96,13 @@ def _why_no_pairs(given: Settings, table: TableShape, earlier: EarlierShape | No
     return None
 
 
+def _why_no_vectors(given: Settings, table: TableShape, earlier: EarlierShape | None) -> str | None:
+    if earlier:
+        return None if earlier.has_vectors else "an update tries no new pair of columns"
+    no_ids = f"no category column has {VALUES_OF_AN_ID} frequent values"
+    return _why_no_pairs(given, table, None) or (None if table.id_columns else no_ids)
+
+
 def _why_no_catching_up(given: Settings, table: TableShape, earlier: EarlierShape | None) -> str | None:
     if earlier and earlier.is_of_this_run:
         return "this is the catching up itself"
@@ -110,6 +120,7 @@ def _for_the_table(given: Settings, table: TableShape, earlier: EarlierShape | N
     if has_soft_trees(given):
         unlabelled = _why_not_labelled(given, table, earlier)
         reasons[FOLDS] = unlabelled or _why_no_folds(given, table)
+        reasons[VECTORS] = _why_no_vectors(given, table, earlier)
         reasons[PAIRS] = _why_no_pairs(given, table, earlier)
         reasons[SYNTHETIC_ROWS] = unlabelled or _why_no_synthetic_rows(table, not reasons[FOLDS], not reasons[PAIRS])
     reasons[CATCHING_UP] = _why_no_catching_up(given, table, earlier)
@@ -136,7 +147,7 @@ def _least_seconds(given: Settings, table: TableShape, machine: Machine, left_ou
         least[TEACHER] = teacher
     # Tuning must repay the start of the workers a few times. A teacher has already allowed for that.
     least[TUNING] = min(4 * costs.starting_workers(machine) / (1 - pair_share), least.get(TEACHER, math.inf))
-    least[PAIRS] = 12.0 if machine.is_distributed else 1.0
+    least[VECTORS] = least[PAIRS] = 12.0 if machine.is_distributed else 1.0
     return least
 
 

@@ -4,10 +4,21 @@ from dataclasses import replace
 
 from tnt import settings
 from tnt.pipeline import configuration
-from tnt.pipeline.planning import costs, omissions, wording
+from tnt.pipeline.planning import costs, omissions, sizes, wording
 from tnt.pipeline.planning.facts import EarlierShape, Machine, TableShape
 from tnt.pipeline.planning.omissions import LARGE_ROWS, Omissions
-from tnt.plan import BoostedRows, BoostingParams, Descent, Distillation, PairSearch, Teaching, Timetable, TrainingPlan
+from tnt.plan import (
+    BoostedRows,
+    BoostingParams,
+    Descent,
+    Distillation,
+    Limit,
+    PairSearch,
+    Teaching,
+    Timetable,
+    TrainingPlan,
+    VectorSearch,
+)
 from tnt.settings import Settings
 
 # Gradient descent takes about this many steps, unless two epochs take more.
@@ -27,6 +38,11 @@ _TINY_ROWS = 4000
 def fewest_embedded_rows(given: Settings, rows: int) -> int:
     """A category value needs this many rows for an embedding and an amount of its own."""
     return given.teacher.min_count or min(max(rows // 15_000, 2), 10)
+
+
+def screened_rows(rows: int, outputs: int = 1) -> int:
+    """Vectors show only where values have rows in common, which a sample of a fixed size would have ever less often."""
+    return min(max(rows // 8, 200_000), 4_000_000 // outputs)
 
 
 def default_batch_size(rows: int) -> int:
@@ -51,6 +67,8 @@ class _Planner:
     ) -> None:
         self.given, self.table, self.machine, self.earlier, self.left_out = given, table, machine, earlier, left_out
         self.seconds = omissions.training_seconds(given, table, machine, left_out)
+        self.all_rows = table.train_rows + (earlier.rows if earlier else 0)
+        self.most_numbers = sizes.most_numbers(given, self.all_rows, table.vocabulary_bytes)
         self.is_large = table.train_rows >= LARGE_ROWS
         self.has_soft_trees = omissions.has_soft_trees(given)
         self.has_folds, self.has_pairs = self.trains(omissions.FOLDS), self.trains(omissions.PAIRS)
@@ -77,11 +95,26 @@ class _Planner:
         descent = self.descent(config, steps)
         return replace(descent, batch_size=config.batch_size or 2 * descent.batch_size)
 
+    def within_size(self, shape: BoostingParams, earlier_trees: int = 0) -> BoostingParams:
+        """If there is room for few trees, each must take a longer step."""
+        room = sizes.most_trees(self.given, self.all_rows, shape.depth, self.table.outputs) - earlier_trees
+        if room >= shape.most_trees:
+            return shape
+        return replace(shape, most_trees=room, rate=min(max(shape.rate, 12 / max(room, 1)), 0.7))
+
+    def first_stage(self) -> settings.Forest:
+        """Beside soft trees the forest only feeds the teacher, but is saved too."""
+        config = configuration.first_stage(self.given)
+        deepest = sizes.deepest_forest(self.given, self.all_rows, config.trees, self.table.outputs)
+        is_cut = self.given.model_mb and self.has_soft_trees and deepest < config.deepest
+        return replace(config, depth=deepest) if is_cut else config
+
     def shapes(self) -> tuple[BoostingParams, ...]:
         """One shape of tree for noisy labels, and one for clean ones."""
         unit, hundredth = self.table.regularisation_unit, self.table.train_rows / 100
         shallow = BoostingParams(4, 0.1, 1000, 0.4, l2=unit * min(50, hundredth), min_hessian=unit * min(20, hundredth))
-        return shallow, BoostingParams(6, 0.1, 400, 0.6, l2=unit * 5, min_hessian=unit)
+        deep = BoostingParams(6, 0.1, 400, 0.6, l2=unit * 5, min_hessian=unit)
+        return self.within_size(shallow), self.within_size(deep)
 
     def boosted_rows(self) -> BoostedRows:
         table, limit = self.table, self.given.student.sample_rows or _MOST_ROWS
@@ -153,7 +186,7 @@ class _Planner:
         tuning = self.descent(config, _TUNING_STEPS, self.table.train_rows + synthetic)
         return Distillation(
             config,
-            tuple(_shape_as_set(config, shape) for shape in shapes),
+            tuple(self.within_size(_shape_as_set(config, shape)) for shape in shapes),
             None if omissions.TUNING in self.left_out else tuning,
             synthetic,
             swapped_share=0.1,
@@ -164,7 +197,8 @@ class _Planner:
         config = replace(config, alpha=earlier.rows / (earlier.rows + self.table.train_rows))
         room = min(max(earlier.trees // 10, 10), (config.trees or _MOST_TREES) - earlier.trees)
         more = replace(self.shapes()[0], depth=earlier.depth, most_trees=room, rate=0.3)
-        return Distillation(config, (more,) if room > 0 else (), self.descent(config, _TUNING_STEPS // 4))
+        more = self.within_size(more, earlier.trees)
+        return Distillation(config, (more,) if more.most_trees > 0 else (), self.descent(config, _TUNING_STEPS // 4))
 
     def students(self, teaching: Teaching | None) -> tuple[Distillation, ...]:
         if not self.given.models.student:
@@ -186,7 +220,29 @@ class _Planner:
         # A teacher's scores hold no noise, so they take the shape for clean labels, with long steps.
         shape = _shape_as_set(config, replace(self.shapes()[1], depth=4, most_trees=150, rate=0.2))
         tuning = self.descent(config, int(0.4 * _TUNING_STEPS), rows + synthetic)
-        return Distillation(config, (shape,), tuning, synthetic, swapped_share=0.2, stopping_rows=3000)
+        return Distillation(
+            config, (self.within_size(shape),), tuning, synthetic, swapped_share=0.2, stopping_rows=3000
+        )
+
+    def vector_search(self) -> VectorSearch | None:
+        if not self.trains(omissions.VECTORS):
+            return None
+        table, boosted = self.table, self.boosted_rows()
+        checked = min(boosted.validation, 200_000 // table.outputs)
+        return VectorSearch(
+            trees=replace(self.shapes()[0], rate=0.3, most_trees=100),
+            boosted_rows=replace(boosted, train=min(boosted.train, 200_000), validation=checked, are_on_workers=False),
+            screened_rows=screened_rows(table.train_rows, table.outputs),
+            checked_rows=checked,
+            most_stars=3 + min(table.outputs - 1, 3) * table.task.has_output_per_class,
+            rank=16,
+            most_numbers=self.most_numbers,
+            bucket_rows=max(500_000 // table.outputs, 50_000),
+            # A job has a cost of its own, and a fit would take about fifty.
+            is_in_one_task=self.machine.is_distributed and table.train_rows <= 2_000_000,
+            recounts=self.given.student.refit
+            and not (self.earlier or self.given.columns.time or table.has_given_validation),
+        )
 
     def pair_search(self) -> PairSearch | None:
         if not self.has_pairs:
@@ -199,9 +255,22 @@ class _Planner:
         return PairSearch(
             counted,
             fitted,
+            most_cells=sizes.most_cells(self.given, self.all_rows, self.table.outputs),
+            most_numbers=self.most_numbers,
             tries_weak_pairs=self.table.id_columns >= 2,
-            recounts=self.given.student.refit and has_room and not self.earlier,
+            recounts=self.given.student.refit and has_room and not (self.earlier or self.table.has_given_validation),
         )
+
+    def limits(self) -> tuple[Limit, ...]:
+        found, rows, boosted = [], self.table.train_rows, self.boosted_rows().train
+        if self.given.models.first and self.first_stage() != configuration.first_stage(self.given):
+            found.append(Limit(f"The forest's depth is cut to {self.first_stage().depth}.", "model_mb", 1.0))
+        if self.has_soft_trees and boosted < rows:
+            asked = {"student.sample_rows": self.given.student.sample_rows, "time_budget": self.given.time_budget}
+            setting = next((key for key, value in asked.items() if value), "training.workers")
+            what = f"The trees are grown on {boosted:,} rows, and only tuned on the others."
+            found.append(Limit(what, setting, 1 - boosted / rows))
+        return tuple(found)
 
     def timetable(self, teaching: Teaching | None) -> Timetable:
         if not self.given.time_budget:
@@ -210,6 +279,8 @@ class _Planner:
         if teaching:
             weights = {"blend start": 0.4 if teaching.trees else 0.0, "networks": 0.65, "blend tuning": 0.15}
             weights["folds"] = sum(weights.values()) * (teaching.folds - 1)
+        if self.trains(omissions.VECTORS):
+            weights = {"vectors": omissions.pair_time_share(self.table)} | weights
         for_pairs = omissions.pair_time_share(self.table) if self.has_pairs else 0.0
         for_start = 0.9 if omissions.TUNING in self.left_out else 0.45
         weights |= {"start": (1 - for_pairs) * for_start, "tuning": (1 - for_pairs) * (0.9 - for_start)}
@@ -237,7 +308,9 @@ def make_plan(
     teaching = planner.teaching()
     plan = TrainingPlan(
         pipeline=given.pipeline,
+        first_stage=planner.first_stage(),
         network=planner.network(),
+        vectors=planner.vector_search(),
         teacher=teaching,
         boosted_rows=planner.boosted_rows(),
         students=planner.students(teaching),
@@ -248,5 +321,6 @@ def make_plan(
         timetable=planner.timetable(teaching),
         steps=(),
         left_out=tuple(left_out.values()),
+        limits=planner.limits(),
     )
     return replace(plan, steps=wording.steps(plan, given, table, earlier))

@@ -56,6 +56,13 @@ def steps(plan: TrainingPlan, given: Settings, table: TableShape, earlier: Earli
         found.append(
             Step("forest", table.train_rows, f"imported from {given.forest.source}" if given.forest.source else grown)
         )
+    if plan.vectors:
+        what = (
+            "merged into the earlier model's"
+            if earlier
+            else "for pairs of ids, where validation rows show that they help"
+        )
+        found.append(Step("vectors", table.learned_rows if plan.vectors.recounts else table.train_rows, what))
     if teacher and plan.teacher:
         rows = table.train_rows if plan.teacher.folds == 1 else table.learned_rows
         found.append(Step("teacher", rows, _teacher(plan, plan.teacher, teacher.name, rows)))

@@ -1,5 +1,7 @@
 """What a careful person would notice in a table before training on it."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -42,7 +44,8 @@ def data_warnings(statistics: TableStatistics, table: pa.Table, given_task: str 
     for column, data in zip(statistics.columns, values, strict=True):
         if column.is_bag or column.role != "input":
             continue
-        found = _about_numbers(column, data) if isinstance(data, np.ndarray) else _about_categories(data)
+        about = partial(_about_numbers, column) if isinstance(data, np.ndarray) else _about_categories
+        found = about(data, statistics.rows)
         if _explained_share(data, labels) > _LEAK_SHARE:
             found.append("predicts the label almost alone. If it is known only afterwards, list it in columns.ignore.")
         warnings += [f"Column {shown(column.name)} {text}" for text in found]
@@ -80,13 +83,18 @@ def _are_sentences(cells: list[str]) -> bool:
     return bool(np.mean([len(words(cell)) >= 3 and (" " in cell or not cell.isascii()) for cell in cells]) > 0.5)
 
 
-def _about_categories(text: pa.Array) -> list[str]:
+def _seldom_repeats(distinct: int, sampled: int, rows: int, share: float) -> bool:
+    """Whether under this share of all the rows repeat a value. A sample shows fewer repeats, by its share."""
+    return distinct > 50 and (1 - distinct / sampled) * max(0.8 * rows / sampled, 1) < share
+
+
+def _about_categories(text: pa.Array, rows: int) -> list[str]:
     distinct = text.filter(pc.not_equal(text, "")).unique()
     if count_true(pc.match_substring_regex(distinct, _AMOUNT)) > len(distinct) / 2:
         return []  # Amounts differ from row to row as ids do, and their column has had its own warning.
     if len(distinct) > max(0.5 * len(text), 50) and _are_sentences(distinct[:200].to_pylist()):
         return ["has long text that seldom repeats, so as a category it says little. List it in columns.text."]
-    if len(distinct) > max(0.9 * len(text), 50):
+    if _seldom_repeats(len(distinct), len(text), rows, 0.1):
         return [_ID_LIKE]
     seen: dict[str, str] = {}
     for value in sorted(distinct.to_pylist()) if len(distinct) <= 1000 else ():
@@ -98,14 +106,14 @@ def _about_categories(text: pa.Array) -> list[str]:
     return []
 
 
-def _about_numbers(column: Column, data: np.ndarray) -> list[str]:
+def _about_numbers(column: Column, data: np.ndarray, rows: int) -> list[str]:
     values, counts = np.unique(data[np.isfinite(data) & ~np.isin(data, column.special)], return_counts=True)
     if not len(values):
         return ["has no values, and is not used."]
     if column.kind == "date":
         return []
     is_amount = column.reading.currency or column.reading.grouped
-    if len(values) > max(0.97 * len(data), 50) and (values == np.round(values)).all() and not is_amount:
+    if _seldom_repeats(len(values), len(data), rows, 0.03) and (values == np.round(values)).all() and not is_amount:
         return [_ID_LIKE]
     likely = _likely_codes(values, counts)
     if len(likely):

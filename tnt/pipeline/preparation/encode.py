@@ -12,22 +12,23 @@ from tnt.features.bins import Bins
 from tnt.features.columns import Column
 from tnt.features.encoder import Encoder, Rows, possible_features
 from tnt.features.vocabulary import FIRST_VALUE, Vocabulary
-from tnt.model.fitted_trees import taken_apart
-from tnt.pipeline.planning import costs, rules
+from tnt.pipeline.planning import costs, rules, sizes
 from tnt.pipeline.preparation.bags import FittedBag, fit_bag
 from tnt.pipeline.preparation.canonical import inputs
 from tnt.pipeline.preparation.labels import Labels, fit_labels
 from tnt.pipeline.preparation.statistics import TableStatistics
 from tnt.pipeline.preparation.vocabularies import fit_categories
-from tnt.pipeline.warm import merging
 from tnt.pipeline.warm.earlier import Earlier
+from tnt.plan import Limit
 from tnt.runtime import shards, storage
 from tnt.runtime.progress import Update
 from tnt.runtime.run import Run, Shared
-from tnt.runtime.shards import Arrays, Shard
+from tnt.runtime.shards import Shard
+from tnt.terms.factors import Factors
 from tnt.terms.pairs import PairTerms
 
 _SAMPLE_CELLS = 8_000_000
+_BYTES_OF_A_WORD = 12
 
 
 @dataclass(frozen=True)
@@ -88,21 +89,31 @@ class Encoded:
     bins: Bins
     # Category column c numbers its frequent values from field_starts[c] on.
     field_starts: np.ndarray
-    # In an update: the model's pair terms, for the merged vocabulary. Training takes them as an offset.
-    fixed_pairs: Shared[PairTerms] | None = None
+    vocabulary_bytes: float = 0.0  # In the saved model.
+    limits: tuple[Limit, ...] = ()  # Those that have bound so far.
+    # The terms stage sets these three, and the rows' offsets hold the scores of the first two.
+    fixed_pairs: Shared[PairTerms] | None = None  # In an update: the model's pair terms, for the merged vocabulary.
+    factors: Shared[Factors] | None = None
+    recounted_factors: Shared[Factors] | None = None  # The same, after they have learned from the validation rows too.
     # In catching up: the training shards that count in the encodings, and then serve as validation rows, out of fold.
     stopping: list[Shard] | None = None
 
     def earlier_pairs(self) -> PairTerms | None:
         return self.fixed_pairs.get() if self.fixed_pairs else None
 
-    def context_of(self, table: pa.Table, rows: Rows) -> Arrays:
-        context = self.labels.context_of(table)
-        if pairs := self.earlier_pairs():
-            scores = np.zeros((len(table), self.labels.target.outputs))
-            pairs.add_scores(self.encoding.get().encoder, rows, scores)
-            context["offset"] = (scores / self.labels.score_units[1] + context.get("offset", 0)).astype(np.float32)
-        return context
+    def fixed_scores(self, work: str, shard: Shard) -> np.ndarray:
+        """What the terms stage has added to a shard's offsets, in training's units."""
+        if not (self.fixed_pairs or self.factors):
+            return np.zeros((1, 1), np.float32)
+        table = shards.read_table(shard.path(f"{work}/split"), self.labels.columns)
+        return np.asarray(
+            shards.read(work, shard, ["offset"])["offset"] - self.labels.context_of(table).get("offset", 0)
+        )
+
+    def with_offsets(self) -> "Encoded":
+        """Every loss then adds the offsets that the terms stage has written."""
+        context = tuple(dict.fromkeys(("offset", *self.labels.context)))
+        return dataclasses.replace(self, labels=dataclasses.replace(self.labels, context=context))
 
     def split(self, name: str) -> list[Shard]:
         if self.stopping is None or name == "test":
@@ -194,38 +205,33 @@ def fit_and_encode(
     shared = Shared.write(f"{folder}/_earlier.safetensors", earlier) if earlier else None
     columns = {i: known.get(each.name, []) for i, each in enumerate(statistics.columns) if each.kind == "category"}
     update(0.1, "counting categories")
+    rows = sum(shard.rows for shard in train) + (int(earlier.fading * earlier.rows) if earlier else 0)
+    bytes_of = partial(sizes.value_bytes, means=len(labels.encoded), outputs=labels.target.outputs)
     # Each list or text column may take an even share of the vocabulary, and categories have all that is left.
-    budget, bag_columns = (
-        run.settings.features.vocabulary,
-        [i for i, each in enumerate(statistics.columns) if each.is_bag],
-    )
-    share = budget // max(len(bag_columns) + len(columns), 1)
+    bag_columns = [i for i, each in enumerate(statistics.columns) if each.is_bag]
+    share = sizes.most_values(run.settings, rows, bytes_of(_BYTES_OF_A_WORD)) // max(len(bag_columns) + len(columns), 1)
     deadlines = costs.bag_deadlines(run, len(bag_columns))
     jobs = [
         (column, statistics.columns[column], deadline) for column, deadline in zip(bag_columns, deadlines, strict=True)
     ]
     bags = run.engine.map(partial(fit_bag, run.settings, labels, train, rows_folder, share, shared), jobs)
-    budget -= sum(len(each.bag.items) for each in bags)
-    fitted = (
-        fit_categories(run, columns, budget, labels, train, rows_folder, f"{folder}/counts", shared) if columns else []
+    items = sum(len(each.bag.items) for each in bags)
+
+    def budget(text_bytes: float) -> int:
+        return sizes.most_values(run.settings, rows, bytes_of(text_bytes)) - items
+
+    counts = f"{folder}/counts"
+    fitted, limits = (
+        fit_categories(run, columns, budget, labels, train, rows_folder, counts, shared) if columns else ([], ())
     )
-    rows = sum(shard.rows for shard in train) + (int(earlier.fading * earlier.rows) if earlier else 0)
     least = rules.fewest_embedded_rows(run.settings, rows)
 
     def finish(columns: list[Column]) -> Encoded:
         encoding, field_starts = _join(columns, labels, fitted, bags, least, rows_folder, folder)
         model = shared.get() if shared else None
-        encoded = Encoded(written, labels, *_fit_bins(encoding, train, folder, model), field_starts)
-        if not (model and (pairs := taken_apart(model.model.parts.predictor)[1])):
-            return encoded
-        pairs = merging.moved_pairs(
-            pairs, encoding.encoder, merging.slot_maps(model.model.parts.encoder, encoding.encoder)
-        )
-        return dataclasses.replace(
-            encoded,
-            labels=dataclasses.replace(labels, context=tuple(dict.fromkeys(("offset", *labels.context)))),
-            fixed_pairs=Shared.write(f"{folder}/_pairs.safetensors", pairs),
-        )
+        text = encoding.encoder.vocabulary.text
+        size = text.nbytes + len(text) * (bytes_of(0) - 8) + items * bytes_of(_BYTES_OF_A_WORD)
+        return Encoded(written, labels, *_fit_bins(encoding, train, folder, model), field_starts, size, limits)
 
     update(0.5, "finding bins")
     # This runs in a task, to keep the largest tables off the driver.
@@ -254,6 +260,8 @@ def _write(encoded: Encoded, shard: Shard, folder: str) -> None:
         "bins": encoded.bins.assign(features),
         "fields": encoding.encoder.fields(rows, encoded.field_starts),
     }
-    columns |= encoded.context_of(table, rows) | ({"items": encoding.items(table)} if encoding.bags else {})
-    columns |= {name: shards.to_numpy(table[name]) for name in ("signal", "moment") if name in table.column_names}
+    columns |= {"items": encoding.items(table)} if encoding.bags else {}
+    columns |= {
+        name: shards.to_numpy(table[name]) for name in ("signal", "moment", "query") if name in table.column_names
+    }
     shards.write(shard.path(folder), columns)

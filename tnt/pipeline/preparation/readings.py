@@ -32,9 +32,9 @@ def read_tables(
     counts = _without_totals(count(engine, dataclasses.replace(landed[0], respellings=proposed), roles), given[0])
     roles, respellings = _confirm(roles, proposed, counts)
     tables = [(dataclasses.replace(landed[0], respellings=respellings), counts)]
-    for files in landed[1:]:
-        files = _for_test_rows(engine, files, given[1], _typed_columns(respellings, counts, roles))
-        tables.append((files, _without_totals(count(engine, files, roles), given[1])))
+    for files, data in zip(landed[1:], given[1:], strict=False):
+        files = _for_test_rows(engine, files, data, _typed_columns(respellings, counts, roles))
+        tables.append((files, _without_totals(count(engine, files, roles), data)))
     return roles, tables, warnings
 
 

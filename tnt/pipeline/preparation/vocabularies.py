@@ -6,7 +6,7 @@ than those of one column that are kept.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ from tnt.features.hashing import hash_rows
 from tnt.pipeline.preparation.labels import Labels
 from tnt.pipeline.warm import merging
 from tnt.pipeline.warm.earlier import Earlier
+from tnt.plan import Limit
 from tnt.runtime import shards
 from tnt.runtime.run import Run, Shared
 from tnt.runtime.shards import Shard
@@ -29,14 +30,17 @@ _SUMS_AT_ONCE = 500_000
 def fit_categories(
     run: Run,
     columns: dict[int, list[str]],
-    budget: int,
+    most_values: Callable[[float], int],
     labels: Labels,
     train: list[Shard],
     rows_folder: str,
     folder: str,
     earlier: Shared[Earlier] | None,
-) -> list[Shared[categories.Encodings]]:
-    """Values are counted across the cluster. Those within the budget are kept, and those that `columns` lists."""
+) -> tuple[list[Shared[categories.Encodings]], tuple[Limit, ...]]:
+    """Values are counted across the cluster. The most frequent are kept, and those that `columns` lists.
+
+    `most_values` says how many there is room for, given the mean length of their text.
+    """
     config, ordered = run.settings.features, run.settings.columns.time is not None
     counters = math.ceil(sum(shard.rows for shard in train) / _ROWS_PER_COUNTER)  # for each column
 
@@ -57,22 +61,35 @@ def fit_categories(
             owner = hash_rows([summed["value"].combine_chunks()], [0]) % np.uint64(counters)
             yield summed.append_column("counter", [(position * counters + owner).astype(np.uint32)])
 
-    def consume(key: int, table: pa.Table) -> Counter[int]:
+    def consume(key: int, table: pa.Table) -> tuple[Counter[int], int]:
+        """How many of the counter's values have each count, and the bytes of those that have enough rows."""
         summed = categories.sum_by_value(table.drop_columns("counter"))
         coded = summed["value"].combine_chunks().dictionary_encode()
         counts = np.bincount(coded.indices.to_numpy(), summed["s0"].to_numpy()).astype(np.int64)
         shards.write_table(f"{folder}/{key}.parquet", summed.append_column("count", [counts[coded.indices.to_numpy()]]))
-        return Counter(dict(zip(*np.unique(counts, return_counts=True), strict=True)))
+        text_bytes = pc.binary_length(coded.dictionary).to_numpy()[counts >= config.fewest_rows].sum()
+        return Counter(dict(zip(*np.unique(counts, return_counts=True), strict=True))), int(text_bytes)
 
     totals = np.sum(run.engine.map(totals_of, train), axis=0)
     shuffle = Shuffle(run.engine, len(columns) * counters, _SUMS_AT_ONCE, f"{folder}/_between")
-    by_count = shuffle.run(train, produce, lambda table: table["counter"].to_numpy(), consume)
+    results = shuffle.run(train, produce, lambda table: table["counter"].to_numpy(), consume)
+    by_count = {key: counter for key, (counter, _) in results.items()}
     # A column with few values leaves most of its counters empty, and those have no key.
     keys, keys_of, wanted_values = list(by_count), defaultdict(list), list(columns.values())
     for key in keys:
         keys_of[key // counters].append(key)
     counted = [sum(by_count[key].total() for key in keys_of[position]) for position in range(len(columns))]
-    least = categories.least_count(sum(by_count.values(), Counter()), budget, config.fewest_rows)
+    overall = sum(by_count.values(), Counter[int]())
+    repeated = sum(values for count, values in overall.items() if count >= config.fewest_rows)
+    budget = most_values(sum(text_bytes for _, text_bytes in results.values()) / max(repeated, 1))
+    least = categories.least_count(overall, budget, config.fewest_rows)
+
+    def rows_left_out(key: int) -> int:
+        return sum(count * values for count, values in by_count[key].items() if config.fewest_rows <= count < least)
+
+    share = max(sum(map(rows_left_out, own)) for own in keys_of.values()) / totals[:, 0].sum()
+    setting = "features.vocabulary" if budget == config.vocabulary else "model_mb"
+    what = f"Category values with under {least} rows count as unseen, since there is room for {max(budget, 0):,}."
 
     def merged(model: Earlier, position: int, sums: pa.Table) -> categories.Encodings:
         """Each column has a share of the budget in proportion to its earlier and its new values."""
@@ -104,4 +121,4 @@ def fit_categories(
         wanted = wanted_values[position]
         return Shared.write(f"{folder}/{position}.safetensors", encodings.including(wanted) if wanted else encodings)
 
-    return run.engine.map(encode, range(len(columns)))
+    return run.engine.map(encode, range(len(columns))), (Limit(what, setting, float(share)),) if share else ()

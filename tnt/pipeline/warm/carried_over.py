@@ -41,12 +41,16 @@ def write_scores(run: Run, encoded: Encoded, earlier: Earlier, folder: str) -> N
     run.engine.map(write, encoded.shards)
 
 
-def trees(run: Run, encoded: Encoded, earlier: Earlier) -> ScaledTrees:
-    """The trees that the student goes on from."""
+def moved_trees(run: Run, encoded: Encoded, earlier: Earlier) -> ScaledTrees:
     found, starts = units.in_training_units(encoded, run.settings.negative_rate, earlier.model.parts.predictor)
     assert found.amounts is not None
     amounts = merging.moved_table(found.amounts, starts, _slot_maps(encoded, earlier), encoded.field_starts)
-    return with_new_values(run, encoded, earlier, found._replace(amounts=amounts))
+    return found._replace(amounts=amounts)
+
+
+def trees(run: Run, encoded: Encoded, earlier: Earlier) -> ScaledTrees:
+    """The trees that the student goes on from."""
+    return with_new_values(run, encoded, earlier, moved_trees(run, encoded, earlier))
 
 
 def network(encoded: Encoded, earlier: Earlier, folder: str) -> Untrained:

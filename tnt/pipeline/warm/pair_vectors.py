@@ -1,7 +1,5 @@
 """The step of an update in which the earlier pair terms' vectors learn from the new rows."""
 
-import dataclasses
-
 import numpy as np
 
 from tnt.pairs import refining
@@ -26,17 +24,16 @@ def _earlier_counts(encoded: Encoded, earlier: Earlier, column: int, codes: np.n
     return np.bincount(slots, earlier.fading * counts)
 
 
-def refine(run: Run, encoded: Encoded, earlier: Earlier, trees: ScaledTrees, folder: str) -> Encoded:
-    """`encoded`, with the vectors of its earlier terms moved. Later steps then find them in the rows' offsets."""
-    pairs = encoded.earlier_pairs()
-    assert pairs and run.plan.pairs
+def refined(
+    run: Run, encoded: Encoded, earlier: Earlier, pairs: PairTerms, trees: ScaledTrees, folder: str
+) -> PairTerms:
+    """The rows' offsets hold the scores of `pairs`."""
+    assert run.plan.pairs
     samples = Samples.of(encoded, run.plan.pairs)
     terms, scale, scratch = pairs.each(), encoded.labels.score_units[1], f"{folder}/pair_rows"
     factored = [i for i, term in enumerate(terms) if len(term.vectors[0])]
     edges = {column: own for i in factored for column, own in zip(terms[i].columns, terms[i].edges, strict=True)}
-    if not factored:
-        return encoded
-    write_rows(run, encoded, trees, edges, samples, scratch)
+    write_rows(run, encoded, trees, edges, samples.counted + samples.validation, scratch)
 
     def in_turn(store: Store) -> PairTerms:
         """Each term starts from the scores that the one before it left, so that no two learn the same thing."""
@@ -45,16 +42,15 @@ def refine(run: Run, encoded: Encoded, earlier: Earlier, trees: ScaledTrees, fol
         for i in factored:
             columns, before = terms[i].columns, (terms[i].vectors[0] / scale, terms[i].vectors[1])
             counts = [_earlier_counts(encoded, shared.get(), column, train.codes[column]) for column in columns]
-            direction = terms[i].direction
-            after = refining.refined(train.along(direction), columns, before, counts)
-            moved = refining.with_vectors(held, columns, before, after, direction)
+            after = refining.refined(train, columns, before, counts)
+            moved = refining.with_vectors(held, columns, before, after)
             # A small update has too few validation rows to prove a gain, so only a clear loss stops it.
             if not is_clearly_lower(held.losses, moved.losses):
-                train, held = refining.with_vectors(train, columns, before, after, direction), moved
+                train, held = refining.with_vectors(train, columns, before, after), moved
                 found[i] = terms[i]._replace(vectors=(after[0] * scale, after[1]))
         return PairTerms.joined(found)
 
     shared = Shared.write(f"{scratch}/_earlier.safetensors", earlier)
-    (pairs,) = run.engine.map(in_turn, [Store(scratch, encoded.labels.target.task, is_ordered=False)])
+    (pairs,) = run.engine.map(in_turn, [Store.of(run, encoded, scratch)])
     storage.remove(scratch)
-    return dataclasses.replace(encoded, fixed_pairs=Shared.write(f"{folder}/_pairs.safetensors", pairs))
+    return pairs

@@ -1,4 +1,7 @@
-"""Short vectors for two columns' values, from a truncated SVD of the matrix in which the values meet.
+"""Short vectors for two columns' values, from a truncated SVD of the matrix that counts the rows of one class.
+
+This is for tables whose other class was drawn at random, as sampled negatives are. Those rows are noise, and a fit to
+all labels, such as that of `tnt.factors`, does far worse.
 
 Values that meet alike get similar vectors, so the dot product of two vectors says something even of a pair that never
 occurred. The SVD's products are linear in how often values meet, where a logit is not. So a copy of its leading
@@ -10,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tnt.kernels.compiled import kernel
-from tnt.kernels.sparse import multiply
+from tnt.kernels.sparse import multiply, orthonormal
 from tnt.pairs.rows import ScoredRows
 from tnt.terms.pairs import RANK, vectors_at
 
@@ -21,47 +24,15 @@ GROUPS = np.searchsorted(_GROUP_STARTS, np.arange(RANK), side="right") - 1
 MOST_CODES = 20_000  # A category's codes are in order of frequency, so the rarer ones go without a vector.
 _PRIOR_SHARE = 0.1  # Of a typical value's weight, added to each one's, so that rare values do not dominate.
 _EPOCHS, _LEARNING_RATE, _PENALTY, _START = 6, 0.1, 0.3, 0.6  # Of the tuned copy, which starts a little short.
-_ROUGH_RANK, _DIRECTIONS = 4, 3
+_ROUGH_RANK = 4
 _SPARE_COMPONENTS = 8  # The leading components converge faster with a few more beside them.
+MATRICES = "positives", "negatives"  # The rows that the matrix counts.
 Vectors = tuple[np.ndarray, np.ndarray]
 
 
-class Matrix(NamedTuple):
-    """What is factorised."""
-
-    holds: str  # "residuals" or, of two classes, the rows that are "positives" or "negatives".
-    direction: np.ndarray  # (outputs,) The residuals are taken along this, and the dot product moves the scores so.
-
-
-class Factors(NamedTuple):
+class Svd(NamedTuple):
     vectors: Vectors  # From all training rows.
-    direction: np.ndarray
     out_of_fold: np.ndarray  # The features (n, groups) of the first training rows, each without its own block.
-
-
-def matrices(rows: ScoredRows) -> list[Matrix]:
-    """Those worth a trial. Where one class is drawn at random, as sampled negatives are, it is best left out."""
-    if rows.labels.shape[1] == 1:
-        kinds = ["residuals", "positives", "negatives"] if rows.task.has_positive_class else ["residuals"]
-        return [Matrix(holds, np.ones(1)) for holds in kinds]
-    # With several outputs, these are the directions in which the residuals vary most.
-    directions = np.linalg.eigh(rows.residuals.T @ rows.residuals)[1].T[::-1]
-    return [Matrix("residuals", direction) for direction in directions[:_DIRECTIONS]]
-
-
-def _entries(rows: ScoredRows, matrix: str) -> tuple[np.ndarray, np.ndarray]:
-    """What each row adds to its cell of the matrix, and to the weight of its two values."""
-    if matrix == "residuals":
-        return rows.residuals[:, 0], rows.weights
-    shares = rows.weights * (rows.labels[:, 0] if matrix == "positives" else 1 - rows.labels[:, 0])
-    return shares, shares
-
-
-def _orthonormal(basis: np.ndarray) -> np.ndarray:
-    """An orthonormal basis of the same span, by way of the small Gram matrix, which is far quicker than QR."""
-    sizes, directions = np.linalg.eigh(basis.T @ basis)
-    kept = sizes > max(sizes[-1], 1e-300) * 1e-12
-    return np.asarray(basis @ (directions[:, kept] / np.sqrt(sizes[kept])))
 
 
 def decompose(
@@ -70,20 +41,20 @@ def decompose(
     """The vectors (codes, RANK) of both columns, from the `visible` rows, by subspace iteration."""
     first, second = (rows.codes[column] for column in columns)
     vectors = [np.zeros((min(int(codes.max()) + 1, MOST_CODES), RANK)) for codes in (first, second)]
-    entries, weights = _entries(rows, matrix)
+    weights = rows.weights * (rows.labels[:, 0] if matrix == "positives" else 1 - rows.labels[:, 0])
     used = visible & (weights > 0) & (first < MOST_CODES) & (second < MOST_CODES)
-    first, second, entries, weights = (values[used] for values in (first, second, entries, weights))
-    if not entries.any():
+    first, second, weights = first[used], second[used], weights[used]
+    if not used.any():
         return vectors[0], vectors[1]
 
     # Dividing by the roots of both values' weights leaves how much more than chance they meet.
     totals = [np.bincount(codes, weights, len(side)) for codes, side in zip((first, second), vectors, strict=True)]
     left_scale, right_scale = ((total + _PRIOR_SHARE * total[total > 0].mean()) ** -0.5 for total in totals)
-    entries = entries * left_scale[first] * right_scale[second]
+    entries = weights * left_scale[first] * right_scale[second]
     right = np.random.default_rng(0).normal(size=(len(right_scale), rank + _SPARE_COMPONENTS))
     for _ in range(rounds):
         left = multiply(first, second, entries, right, len(left_scale))
-        right = _orthonormal(multiply(second, first, entries, left, len(right_scale)))
+        right = orthonormal(multiply(second, first, entries, left, len(right_scale)))
     left = multiply(first, second, entries, right, len(left_scale))
     leading = np.linalg.eigh(left.T @ left)[1][:, ::-1][:, :rank]
     vectors[0][:, : leading.shape[1]] = left @ leading * left_scale[:, None] * weights.sum()
@@ -92,9 +63,7 @@ def decompose(
 
 
 @kernel
-def _descend(
-    codes: np.ndarray, rows: np.ndarray, is_logistic: bool, left: np.ndarray, right: np.ndarray, penalties: np.ndarray
-) -> None:
+def _descend(codes: np.ndarray, rows: np.ndarray, left: np.ndarray, right: np.ndarray, penalties: np.ndarray) -> None:
     """AdaGrad on `left` and `right`, in place, with one step size for each vector.
 
     `codes` and `penalties` are (n, 2). `rows` (n, 3) has the trees' score, the label and the weight.
@@ -105,7 +74,7 @@ def _descend(
             a, b, score = codes[i, 0], codes[i, 1], rows[i, 0]
             for r in range(left.shape[1]):
                 score += left[a, r] * right[b, r]
-            slope = rows[i, 2] * ((1 / (1 + np.exp(-score)) if is_logistic else score) - rows[i, 1])
+            slope = rows[i, 2] * (1 / (1 + np.exp(-score)) - rows[i, 1])
             slope = min(max(slope, -3.0), 3.0)  # One outlier must not throw two vectors far away.
             left_step = _LEARNING_RATE / np.sqrt(left_squares[a])
             right_step = _LEARNING_RATE / np.sqrt(right_squares[b])
@@ -124,7 +93,8 @@ def _with_tuned_copy(rows: ScoredRows, columns: tuple[int, int], matrix: str, vi
     used = visible & (codes < MOST_CODES).all(axis=1)
     if not used.any():
         return left, right
-    codes, leading = codes[used], slice(_first_informative(matrix), _first_informative(matrix) + RANK - _SVD_RANK)
+    # The first component only says which values are frequent.
+    codes, leading = codes[used], slice(1, 1 + RANK - _SVD_RANK)
     # Each component is shared out evenly between its two sides, so that one step size suits both.
     sides = zip(codes.T, (left[:, leading], right[:, leading]), strict=True)
     sizes = [np.sqrt(np.bincount(own, minlength=len(side)) @ side**2) + 1e-30 for own, side in sides]
@@ -133,14 +103,9 @@ def _with_tuned_copy(rows: ScoredRows, columns: tuple[int, int], matrix: str, vi
     # A vector's penalty is spread over its rows, so it weighs most on rare values.
     penalties = np.column_stack([_PENALTY / np.bincount(own)[own] for own in codes.T])
     about = np.column_stack([rows.scores[used, 0], rows.labels[used, 0], rows.weights[used]])
-    _descend(codes, about, rows.task.link == "logistic", tuned[0], tuned[1], penalties)
+    _descend(codes, about, tuned[0], tuned[1], penalties)
     left[:, _SVD_RANK:], right[:, _SVD_RANK:] = tuned
     return left, right
-
-
-def _first_informative(matrix: str) -> int:
-    """In a matrix of counts, the first component only says which values are frequent."""
-    return 0 if matrix == "residuals" else 1
 
 
 def _sign(matrix: str) -> int:
@@ -150,7 +115,7 @@ def _sign(matrix: str) -> int:
 def rough_guesses(rows: ScoredRows, columns: tuple[int, int], matrix: str, held: np.ndarray) -> np.ndarray:
     """What a few quick components from the other rows say of the `held` rows' residuals."""
     vectors = decompose(rows, columns, matrix, ~held, rank=_ROUGH_RANK, rounds=3)
-    used = slice(_first_informative(matrix), _ROUGH_RANK)
+    used = slice(1, _ROUGH_RANK)
     left, right = (vectors_at(own[:, used], rows.codes[i][held]) for own, i in zip(vectors, columns, strict=True))
     return np.asarray(_sign(matrix) * (left * right).sum(axis=1))
 
@@ -161,10 +126,9 @@ def features(vectors: Vectors, first: np.ndarray, second: np.ndarray) -> np.ndar
     return np.asarray(np.add.reduceat(products, _GROUP_STARTS, axis=1))
 
 
-def factorize(rows: ScoredRows, columns: tuple[int, int], matrix: Matrix, fitted_rows: int) -> Factors:
-    rows, out_of_fold = rows.along(matrix.direction), np.empty((fitted_rows, len(_GROUP_STARTS)), np.float32)
+def factorize(rows: ScoredRows, columns: tuple[int, int], matrix: str, fitted_rows: int) -> Svd:
+    out_of_fold = np.empty((fitted_rows, len(_GROUP_STARTS)), np.float32)
     for own, visible in rows.folds(fitted_rows):
         codes = (rows.codes[column][own] for column in columns)
-        out_of_fold[own] = features(_with_tuned_copy(rows, columns, matrix.holds, visible), *codes)
-    vectors = _with_tuned_copy(rows, columns, matrix.holds, np.ones(len(rows), bool))
-    return Factors(vectors, matrix.direction, out_of_fold)
+        out_of_fold[own] = features(_with_tuned_copy(rows, columns, matrix, visible), *codes)
+    return Svd(_with_tuned_copy(rows, columns, matrix, np.ones(len(rows), bool)), out_of_fold)
