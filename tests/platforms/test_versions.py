@@ -56,6 +56,13 @@ def test_the_databricks_job_on_that_runtimes_packages(platform, mlflow, tmp_path
     assert json.loads((tmp_path / "run/run.json").read_text())["versions"]["numba"] == "0.61.0"
 
 
+@pytest.mark.parametrize(("environment", "version"), [("lowest", "3.0"), ("databricks", "3.3")])
+def test_the_kernels_compile_on_the_triton_that_comes_with_torch(platform, environment, version, tmp_path):
+    command = platform(f"{environment}/bin/python"), ROOT / "tests/support/compile_kernels.py", *range(1, 8)
+    printed = run(*command, env=os.environ | {"TRITON_CACHE_DIR": str(tmp_path)})
+    assert printed.count(f"compiled on {version}.") == 28
+
+
 def test_the_lowest_versions_train_score_and_export(platform, mlflow, tmp_path):
     python = platform("lowest/bin/python")
 

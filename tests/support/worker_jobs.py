@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from tnt import tasks
+from tnt.errors import InputError
 from tnt.runtime import shards
 from tnt.runtime.shards import Shard
 from tnt.training import loop
@@ -63,7 +64,12 @@ def train(work, parts, process_group, epochs=1, batch_size=50, rate=0.05, progre
         for part in parts
     ]
     schedule = loop.Schedule(
-        "teacher", batch_size, epochs, (0,), f"{work}/{name}", 0 if process_group.size == 1 else 1e9
+        "teacher",
+        batch_size,
+        epochs,
+        (0,),
+        f"{work}/{name}",
+        0 if process_group.size == 1 or process_group.team else 1e9,
     )
     curve = loop.fit(learner, *rows, process_group, schedule, progress)
     weights = torch.cat([learner.table.weight[:50].flatten(), learner.linear.weight.flatten(), learner.linear.bias])
@@ -78,6 +84,17 @@ def train(work, parts, process_group, epochs=1, batch_size=50, rate=0.05, progre
 def both_ways(work, parts, process_group):
     """In small batches, and in one batch that holds every row."""
     return train(work, parts, process_group), train(work, parts[::-1][:1] * 2, process_group, epochs=5, batch_size=302)
+
+
+def refuse(process_group):
+    """The first worker notices nothing, like one that waits in NCCL."""
+    if process_group.rank == 1:
+        raise InputError("Only worker 1 objects.")
+    time.sleep(1000)
+
+
+def count(process_group):
+    return int(process_group.sum(torch.ones(1)))
 
 
 def stall(process_group):

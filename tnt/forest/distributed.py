@@ -16,7 +16,7 @@ from tnt.forest.in_memory import Binned, grow_tree
 from tnt.forest.splits import Splits
 from tnt.kernels.compiled import spans
 from tnt.runtime import shards, storage, work_files
-from tnt.runtime.engine import Engine
+from tnt.runtime.engine import Engine, deal
 from tnt.runtime.progress import Update
 from tnt.runtime.run import Shared
 from tnt.runtime.shards import Shard
@@ -106,7 +106,10 @@ def grow_by_level(
         update(growth.depth / config.deepest, f"level {growth.depth + 1} of {config.deepest}")
         job = _Pass(reader, growth.level(), shape, per_message, per_fill)
         messages = len(spans(len(job.level.trees), per_message))
-        chosen = engine.reduce_by_key(job.produce, shares, job.consume, messages)
+        # The cluster may have grown. Shares are never joined, since packed sums hold only so many rows.
+        each = math.ceil(engine.slots / len(shares))
+        parts = [part for share in shares for part in deal(share, each)]
+        chosen = engine.reduce_by_key(job.produce, parts, job.consume, messages)
         growth.apply(splits.joined(chosen[key] for key in range(messages)))
         Shared.write(checkpoint, growth)
     return growth

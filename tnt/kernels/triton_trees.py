@@ -6,6 +6,8 @@ their gradient.
 
 Each program adds only to its own share of the results, and torch then sums the shares. So the order of every sum is
 fixed, and the same input always gives the same bits.
+
+The kernels must compile on Triton 3.0, which comes with torch 2.4. So no function takes a tuple or calls itself.
 """
 
 from typing import Any
@@ -24,15 +26,49 @@ def _add(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
 
 
 @triton.jit
-def _level(gates: tl.tuple, x: tl.tensor, n: tl.tensor, rows: tl.tensor, at: tl.tensor) -> tl.tuple:
-    """For rows and the gates numbered `at`: value less threshold, the probability of going right, and its slope."""
-    feature, missing, threshold, sharpness = gates
+def _level(
+    x: tl.tensor,
+    feature: tl.tensor,
+    missing: tl.tensor,
+    threshold: tl.tensor,
+    sharpness: tl.tensor,
+    n: tl.tensor,
+    rows: tl.tensor,
+    at: tl.tensor,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
+    """For rows and the gates numbered `at`: value less threshold, the chances of left and right, and right's slope.
+
+    Each chance is a product, so that it keeps its precision however small it is.
+    """
     values = tl.load(x + tl.load(feature + at).to(tl.int64)[None, :] * n + tl.minimum(rows, n - 1)[:, None])
-    is_known = values == values
+    is_known, right_if_missing = values == values, tl.load(missing + at)[None, :]
     apart = tl.where(is_known, values - tl.load(threshold + at)[None, :], 0.0)
     z = tl.minimum(tl.maximum(apart * tl.load(sharpness + at)[None, :], -1.0), 1.0)
-    opening = tl.where(is_known, 0.5 + z * (0.75 - 0.25 * z * z), tl.load(missing + at)[None, :])
-    return apart, opening, tl.where(is_known, 0.75 - 0.75 * z * z, 0.0)
+    left = tl.where(is_known, 0.25 * (1.0 - z) * (1.0 - z) * (2.0 + z), 1.0 - right_if_missing)
+    right = tl.where(is_known, 0.25 * (1.0 + z) * (1.0 + z) * (2.0 - z), right_if_missing)
+    return apart, left, right, tl.where(is_known, 0.75 * (1.0 - z) * (1.0 + z), 0.0)
+
+
+@triton.jit
+def _reach(
+    x: tl.tensor,
+    feature: tl.tensor,
+    missing: tl.tensor,
+    threshold: tl.tensor,
+    sharpness: tl.tensor,
+    n: tl.tensor,
+    rows: tl.tensor,
+    tree: tl.tensor,
+    DEPTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> tl.tensor:
+    """Each row's chance of reaching each of a tree's leaves (rows, leaves)."""
+    reach = tl.full((BLOCK, 1), 1.0, tl.float32)
+    for level in tl.static_range(DEPTH):
+        at = tree * (2**DEPTH - 1) + 2**level - 1 + tl.arange(0, 2**level)
+        _, left, right, _ = _level(x, feature, missing, threshold, sharpness, n, rows, at)
+        reach = tl.interleave(reach * left, reach * right)
+    return reach
 
 
 @triton.jit
@@ -53,50 +89,11 @@ def forward_kernel(
     """The grid is (blocks of rows, shares of the trees), and `out` is (shares, outputs, n)."""
     rows, share = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.program_id(1)
     for tree in range(share, trees, tl.num_programs(1)):
-        reach = tl.full((BLOCK, 1), 1.0, tl.float32)
-        for level in tl.static_range(DEPTH):
-            at = tree * (2**DEPTH - 1) + 2**level - 1 + tl.arange(0, 2**level)
-            right = reach * _level((feature, missing, threshold, sharpness), x, n, rows, at)[1]
-            reach = tl.interleave(reach - right, right)
+        reach = _reach(x, feature, missing, threshold, sharpness, n, rows, tree, DEPTH, BLOCK)
         first = (tree * 2**DEPTH + tl.arange(0, 2**DEPTH)) * outputs
         for k in range(outputs):
             scores = tl.sum(reach * tl.load(leaves + first + k)[None, :], axis=1)
             _add(out + (share * outputs + k).to(tl.int64) * n + rows, scores, rows < n)
-
-
-@triton.jit
-def _worth(
-    gates: tl.tuple,
-    leaves: tl.tensor,
-    sums: tl.tuple,
-    x: tl.tensor,
-    d_out: tl.tensor,
-    n: tl.tensor,
-    outputs: tl.tensor,
-    rows: tl.tensor,
-    reach: tl.tensor,
-    LEVELS_LEFT: tl.constexpr,
-) -> tl.tensor:
-    """The loss's derivative by `reach` (rows, nodes of one level). Adds to the gradients of all below that level."""
-    d_threshold, d_sharpness, d_leaves = sums
-    nodes = tl.arange(0, reach.shape[1])
-    if LEVELS_LEFT == 0:
-        worth = tl.zeros(reach.shape, tl.float32)
-        for k in range(outputs):
-            d_score = tl.load(d_out + k * n.to(tl.int64) + rows, mask=rows < n, other=0.0)[:, None]
-            worth += d_score * tl.load(leaves + nodes * outputs + k)[None, :]
-            _add(d_leaves + nodes * outputs + k, tl.sum(reach * d_score, axis=0), None)
-    else:
-        at = reach.shape[1] - 1 + nodes
-        apart, opening, slope = _level(gates, x, n, rows, at)
-        children = tl.interleave(reach - reach * opening, reach * opening)
-        below = _worth(gates, leaves, sums, x, d_out, n, outputs, rows, children, LEVELS_LEFT - 1)
-        left, right = tl.split(tl.reshape(below, (reach.shape[0], reach.shape[1], 2)))
-        d_z = (right - left) * reach * slope
-        _add(d_threshold + at, -tl.sum(d_z, axis=0) * tl.load(gates[3] + at), None)
-        _add(d_sharpness + at, tl.sum(d_z * apart, axis=0), None)
-        worth = left + opening * (right - left)
-    return worth
 
 
 @triton.jit(do_not_specialize=["n"])
@@ -116,15 +113,31 @@ def backward_kernel(
     DEPTH: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """The grid is (trees, shares of the rows), and each gradient has a first axis of shares."""
+    """The grid is (trees, shares of the rows), and each gradient has a first axis of shares.
+
+    A node's `worth` is the loss's derivative by the logarithm of its reach, which is the sum of its children's. So the
+    way up needs nothing from the way down: a child's worth, over its gate's chance, is the derivative by that chance.
+    """
     tree, share = tl.program_id(0), tl.program_id(1)
-    own = (share * tl.num_programs(0) + tree).to(tl.int64)
-    count, cells = 2**DEPTH - 1, 2**DEPTH * outputs
-    gates = feature + tree * count, missing + tree * count, threshold + tree * count, sharpness + tree * count
-    sums = d_threshold + own * count, d_sharpness + own * count, d_leaves + own * cells
+    own, ends = (share * tl.num_programs(0) + tree).to(tl.int64), tl.arange(0, 2**DEPTH)
     for start in range(share * BLOCK, n, tl.num_programs(1) * BLOCK):
-        root = tl.full((BLOCK, 1), 1.0, tl.float32)
-        _worth(gates, leaves + tree * cells, sums, x, d_out, n, outputs, start + tl.arange(0, BLOCK), root, DEPTH)
+        rows = start + tl.arange(0, BLOCK)
+        reach = _reach(x, feature, missing, threshold, sharpness, n, rows, tree, DEPTH, BLOCK)
+        worth = tl.zeros((BLOCK, 2**DEPTH), tl.float32)
+        for k in range(outputs):
+            d_leaf = reach * tl.load(d_out + k * n.to(tl.int64) + rows, mask=rows < n, other=0.0)[:, None]
+            worth += d_leaf * tl.load(leaves + (tree * 2**DEPTH + ends) * outputs + k)[None, :]
+            _add(d_leaves + (own * 2**DEPTH + ends) * outputs + k, tl.sum(d_leaf, axis=0), None)
+        for level in tl.static_range(DEPTH - 1, -1, -1):
+            gates = 2**level - 1 + tl.arange(0, 2**level)
+            at = tree * (2**DEPTH - 1) + gates
+            apart, left, right, slope = _level(x, feature, missing, threshold, sharpness, n, rows, at)
+            of_left, of_right = tl.split(tl.reshape(worth, (BLOCK, 2**level, 2)))
+            # Where a chance is 0, so is the slope.
+            d_z = slope * (of_right / tl.maximum(right, 1e-30) - of_left / tl.maximum(left, 1e-30))
+            _add(d_threshold + own * (2**DEPTH - 1) + gates, -tl.sum(d_z, axis=0) * tl.load(sharpness + at), None)
+            _add(d_sharpness + own * (2**DEPTH - 1) + gates, tl.sum(d_z * apart, axis=0), None)
+            worth = of_left + of_right
 
 
 def launch_options(depth: int) -> dict[str, int]:

@@ -8,21 +8,23 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tnt import registry, settings
-from tnt.errors import ClusterError
+from tnt.errors import ClusterError, StoreError
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.plan import Descent
 from tnt.registry import ModelSpec
-from tnt.runtime import shards, storage
+from tnt.runtime import shards, storage, work_files
 from tnt.runtime.clock import share_until
 from tnt.runtime.progress import Update
+from tnt.runtime.rendezvous import TooFewWorkersError
 from tnt.runtime.run import Run
 from tnt.runtime.shards import Shard
+from tnt.runtime.team import RegroupError, Team
 from tnt.settings import Settings
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 Trained = TypeVar("Trained", bound="Learner")
 Curve = list[dict[str, float]]
-_RELAY_SECONDS = 0.5
+_RELAY_SECONDS, _WATCH_SECONDS = 0.5, 3.0
 
 
 def least_loss(curve: Curve) -> float:
@@ -63,12 +65,19 @@ class Trainer:
 
         from tnt.training import loop
         from tnt.training.batches import WorkerRows
+        from tnt.training.learner import weights_of
         from tnt.training.queries import QueryRows
 
         # Batches are too small for torch's threads to help, and they would spin against the student's own.
         torch.set_num_threads(1)
         torch.manual_seed(hash((self.seed, number)))
-        learner = build()
+        learner, checkpoint = build(), f"{self.folder}/_checkpoint-{number}.safetensors"
+        finished = process_group.team and process_group.team.finished
+        finished = finished and f"{finished}/{hashlib.sha256(checkpoint.encode()).hexdigest()[:16]}.safetensors"
+        if finished and storage.exists(finished):
+            weights, curve = work_files.read(finished)
+            learner.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+            return learner.to(process_group.device).eval(), curve
         columns = (*learner.reads, "label", "weight", *self.context)
         train, validation = (
             (QueryRows if "query" in self.context else WorkerRows)(
@@ -82,7 +91,6 @@ class Trainer:
             )
             for part in (self.train, self.validation)
         )
-        checkpoint = f"{self.folder}/_checkpoint-{number}.safetensors"
         schedule = loop.Schedule(
             self.section,
             self.batch_size,
@@ -104,7 +112,10 @@ class Trainer:
                 written_at = time.monotonic()
                 storage.write_json(f"{self.folder}/_progress.json", [(number + done) / count, f"{name}, {text}"])
 
-        return learner, loop.fit(learner, train, validation, process_group, schedule, progress)
+        curve = loop.fit(learner, train, validation, process_group, schedule, progress)
+        if finished and process_group.rank == 0 and number < count - 1:
+            storage.write(finished, work_files.dumps((weights_of(learner), curve)))
+        return learner, curve
 
 
 def trainer(
@@ -127,11 +138,62 @@ def trainer(
     )
 
 
-def _announced(job: Callable[["ProcessGroup"], Result], folder: str, process_group: "ProcessGroup") -> Result:
+def _as_worker(job: Callable[["ProcessGroup"], Result], team: Team, group: "ProcessGroup") -> list[Result]:
+    """The job's result, or nothing if the workers have stopped to let more join."""
     from tnt.runtime.devices import describe
 
-    storage.write_json(f"{folder}/_device-{process_group.rank}.json", describe(process_group.device))
-    return job(process_group)
+    storage.write_json(team.device_file(group.rank), describe(group.device))
+    group.team = team
+    try:
+        return [job(group)]
+    except RegroupError:
+        return []
+
+
+def _attempt(
+    run: Run, job: Callable[["ProcessGroup"], Result], team: Team, update: Update, training: settings.Training
+) -> list[Result]:
+    """Workers have no line to the driver, so their progress comes through the work folder."""
+    finished, have_started, unannounced = threading.Event(), threading.Event(), list(range(team.size))
+    for path in (team.stop_file, *map(team.device_file, unannounced)):
+        storage.remove(path)
+
+    def relay() -> None:
+        is_last = False
+        while not is_last:
+            is_last = finished.wait(_RELAY_SECONDS)
+            with contextlib.suppress(OSError, ValueError, StoreError):
+                while unannounced:
+                    device, rank = storage.read_json(team.device_file(unannounced[0])), unannounced.pop(0)
+                    run.reporter.say(f"Worker {rank} trains on {device}.", worker=rank, device=device)
+                have_started.set()
+                update(*storage.read_json(f"{team.folder}/_progress.json"))
+
+    def watch_for_room() -> None:
+        with contextlib.suppress(ClusterError):  # The workers will have failed too.
+            while not finished.wait(_WATCH_SECONDS):
+                has_room = have_started.is_set() and run.engine.count_workers(training, "watch") > team.size
+                if has_room and not finished.is_set():
+                    storage.write(team.stop_file, b"")
+
+    thread = threading.Thread(target=relay, daemon=True)
+    thread.start()
+    if team.is_short:
+        # Nothing waits for this thread, since its question may itself wait for a slot.
+        threading.Thread(target=watch_for_room, daemon=True).start()
+    try:
+        return run.engine.run_workers(
+            partial(_as_worker, job, team), replace(training, workers=team.size), team.folder
+        )[0]
+    finally:
+        finished.set()
+        thread.join()
+
+
+def _checkpoints(folder: str, finished: str) -> dict[str, Any]:
+    """It changes whenever the workers have kept more of their work."""
+    paths = [f"{folder}/{name}" for name in storage.entries(folder) if "checkpoint" in name]
+    return {path: storage.modified(path) for path in paths} | dict.fromkeys(storage.files(finished))
 
 
 def run_job(
@@ -141,34 +203,28 @@ def run_job(
     update: Update,
     training: settings.Training | None = None,
 ) -> Result:
-    """Rank 0's result. Workers have no line to the driver, so their progress comes through the work folder."""
-    finished, training = threading.Event(), training or run.settings.training
-    job, unannounced = partial(_announced, job, folder), list(range(training.workers))
-    for rank in unannounced:
-        storage.remove(f"{folder}/_device-{rank}.json")
-
-    def relay() -> None:
-        is_last = False
-        while not is_last:
-            is_last = finished.wait(_RELAY_SECONDS)
-            with contextlib.suppress(OSError, ValueError):
-                while unannounced:
-                    device, rank = storage.read_json(f"{folder}/_device-{unannounced[0]}.json"), unannounced.pop(0)
-                    run.reporter.say(f"Worker {rank} trains on {device}.", worker=rank, device=device)
-                update(*storage.read_json(f"{folder}/_progress.json"))
-
-    thread = threading.Thread(target=relay, daemon=True)
-    thread.start()
-    try:
-        for left in range(training.retries, 0, -1):
-            try:
-                return run.engine.run_workers(job, training, folder)[0]
-            except ClusterError as error:
-                run.reporter.warn(f"The workers start again from their checkpoint ({left} tries left). {error}")
-        return run.engine.run_workers(job, training, folder)[0]
-    finally:
-        finished.set()
-        thread.join()
+    """Rank 0's result. The job runs on as many workers as the cluster has room for, which may change meanwhile."""
+    training, engine = training or run.settings.training, run.engine
+    finished = f"{folder}/_finished-{uuid.uuid4().hex}"
+    size, tries, kept = engine.count_workers(training, "start"), training.retries, None
+    while True:
+        team = Team(folder, size, size < training.workers, finished if engine.is_distributed else None)
+        if team.is_short:
+            run.reporter.warn(f"There is room for only {size} of {training.workers} workers. More can join later.")
+        try:
+            if results := _attempt(run, job, team, update, training):
+                storage.remove(finished)
+                return results[0]
+            size = engine.count_workers(training, "watch")
+            run.reporter.say(f"The cluster has grown, and {size} workers go on from the checkpoint.", workers=size)
+        except (ClusterError, TooFewWorkersError) as error:
+            # A long run may lose many nodes. Only failures with no checkpoint between them use up the tries.
+            kept, before = _checkpoints(folder, finished), kept
+            tries = tries if kept == before else training.retries
+            if not tries:
+                raise
+            run.reporter.warn(f"The workers start again from their checkpoint ({tries} tries left). {error}")
+            size, tries = engine.count_workers(training, "loss"), tries - 1
 
 
 def what_matters(settings: Settings, spec: ModelSpec) -> tuple[Any, ...]:

@@ -48,28 +48,52 @@ def require_gpu(where: str) -> None:
         )
 
 
-def device_number(address: str) -> int:
-    """torch's number for a GPU that Spark names. Spark names GPUs as the host does, and torch counts visible ones."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    return visible.index(address) if address in visible else int(address)
+def device_number(address: str, others: Sequence[str] = ()) -> int | None:
+    """torch's number for a GPU that Spark names. `others` are the addresses of workers that see the same cards.
+
+    Spark's own TorchDistributor and xgboost.spark take an address for a place in CUDA_VISIBLE_DEVICES. But Spark's
+    discovery script asks nvidia-smi, which numbers all of the host's cards. An address past the list's end shows that.
+    """
+    visible = [each.strip() for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if each.strip()]
+    addresses = {each.strip() for each in (address, *others)}
+    if all(each.isdigit() and (not visible or int(each) < len(visible)) for each in addresses):
+        return int(address)
+    if not visible:  # The addresses are UUIDs.
+        cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+        visible = [f"GPU-{getattr(card, 'uuid', '')}" for card in cards]
+    return visible.index(address.strip()) if address.strip() in visible else None
 
 
 def alone(value: Any) -> list[Any]:
     return [value]
 
 
-def choose(wanted: str, granted: Sequence[str] | None, rank: int = 0, all_gather: AllGather = alone) -> torch.device:
+def uses_gpu(wanted: str, granted: Sequence[str] | None, workers: int = 1) -> bool:
+    """`granted` has the GPUs that Spark gave this task, and is None if the run has one machine to itself.
+
+    On a cluster, `auto` takes only a granted GPU, since any other may be another job's.
+    """
+    if wanted != "auto":
+        return wanted == "cuda"
+    return bool(granted) if granted is not None else not why_no_gpu() and workers <= torch.cuda.device_count()
+
+
+def choose(
+    wanted: str, granted: Sequence[str] | None, rank: int = 0, all_gather: AllGather = alone, workers: int = 1
+) -> torch.device:
     """Every worker calls this together, and all raise the same error if any cannot have a GPU of its own.
 
-    `granted` has the GPUs that Spark gave this task, and is None without Spark. On a cluster, `auto` takes only a
-    granted GPU, since any other may be another job's. `cuda` shares a host's GPUs out among its workers.
+    Workers that are granted none share out their host's.
     """
-    uses_gpu = wanted == "cuda" or (wanted == "auto" and (not why_no_gpu() if granted is None else bool(granted)))
-    if not uses_gpu:
+    if not uses_gpu(wanted, granted, workers):
         return torch.device("cpu")
-    hosts = all_gather(socket.gethostname())
-    number = device_number(granted[0]) if granted else hosts[:rank].count(hosts[rank])
+    visible, address = os.environ.get("CUDA_VISIBLE_DEVICES"), granted[0] if granted else None
+    seen = all_gather([socket.gethostname(), visible, address])
+    hosts, others = [each[0] for each in seen], [each[2] for each in seen if each[:2] == seen[rank][:2] and each[2]]
     fault = why_no_gpu()
+    number = device_number(address, others) if address and not fault else hosts[:rank].count(hosts[rank])
+    if number is None:
+        fault, number = f"Spark gave it GPU {address}, which it cannot see with CUDA_VISIBLE_DEVICES={visible}", 0
     if not fault and number >= torch.cuda.device_count():
         fault = f"it needs GPU {number}, counted from 0, and sees only {torch.cuda.device_count()}"
     # Two containers on one host may each know the same card by another number.

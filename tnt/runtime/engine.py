@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 from tnt import settings
 from tnt.errors import InputError
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+# Before a job, after it has lost a worker, and while it runs on fewer workers than are wanted.
+Occasion = Literal["start", "loss", "watch"]
 
 
 class Engine(Protocol):
@@ -27,7 +29,7 @@ class Engine(Protocol):
 
     @property
     def slots(self) -> int:
-        """How many tasks run at once."""
+        """How many tasks to cut a job into, if each further one has a cost. It may change between jobs."""
 
     def check(self, training: settings.Training, work: str, networks: bool) -> None:
         """Refuse now what would fail or hang later. `networks` says whether this application will train any."""
@@ -42,6 +44,9 @@ class Engine(Protocol):
         keys: int,
     ) -> dict[int, Result]:
         """Hand `consume` all that was produced for each key below `keys`, in no fixed order."""
+
+    def count_workers(self, training: settings.Training, occasion: Occasion) -> int:
+        """How many of `training.workers` there is room for, and at least one."""
 
     def run_workers(
         self, job: Callable[["ProcessGroup"], Result], training: settings.Training, folder: str
@@ -92,6 +97,9 @@ class LocalEngine:
             groups[key].append(value)
         found = sorted(groups)
         return dict(zip(found, self.map(lambda key: consume(key, iter(groups.pop(key))), found), strict=True))
+
+    def count_workers(self, training: settings.Training, occasion: Occasion) -> int:
+        return training.workers
 
     def run_workers(
         self, job: Callable[["ProcessGroup"], Result], training: settings.Training, folder: str

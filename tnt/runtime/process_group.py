@@ -12,11 +12,14 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from tnt.runtime import devices, network
+from tnt.runtime import devices, network, storage
+from tnt.runtime.team import Team
 
 
 class ProcessGroup:
     """A worker on its own. Subclasses add the others."""
+
+    team: Team | None = None
 
     def __init__(self, rank: int = 0, size: int = 1, device: torch.device | None = None) -> None:
         self.rank, self.size, self.device = rank, size, device or torch.device("cpu")
@@ -32,6 +35,13 @@ class ProcessGroup:
     def gather(self, tensor: torch.Tensor, same_shapes: bool = False) -> torch.Tensor:
         """Every worker's rows, in rank order. Unless they have the `same_shapes`, a GPU must wait to learn those."""
         return tensor
+
+    def is_asked_to_stop(self) -> bool:
+        """Whether the driver has room for more workers. All must ask at the same step, and get the same answer."""
+        if not (self.team and self.team.is_short):
+            return False
+        is_asked = self.rank == 0 and storage.exists(self.team.stop_file)
+        return bool(self.sum(torch.tensor([float(is_asked)], device=self.device)))
 
 
 class _TorchGroup(ProcessGroup):
@@ -56,7 +66,11 @@ class _TorchGroup(ProcessGroup):
 def ddp_group(
     rank: int, size: int, address: str, all_gather: devices.AllGather, timeout: float, device: torch.device
 ) -> Iterator[ProcessGroup]:
-    """`address` is the one by which the other workers reach this host."""
+    """`address` is the one by which the other workers reach this host.
+
+    After an error the process must end. The group is then left as it is, since under NCCL closing it waits for the
+    other workers, which are waiting for this one.
+    """
     limit, interface = timedelta(seconds=timeout), network.interfaces()[address]
     os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
     os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
@@ -69,12 +83,10 @@ def ddp_group(
     process_group = _TorchGroup(rank, size, device)
     backend = "nccl" if device.type == "cuda" else "gloo"
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=limit)
-    try:
-        yield process_group
-        # Rank 0 holds the store, so it must not leave first.
-        process_group.sum(torch.zeros(1, device=device))
-    finally:
-        dist.destroy_process_group()
+    yield process_group
+    # Rank 0 holds the store, so it must not leave first. Reading the sum makes a GPU wait for it.
+    process_group.sum(torch.zeros(1, device=device)).item()
+    dist.destroy_process_group()
 
 
 class HorovodTeam(ProcessGroup):
@@ -83,13 +95,12 @@ class HorovodTeam(ProcessGroup):
     Horovod's own limit on stalls does not end such a wait on Spark.
     """
 
-    def __init__(self, wanted_device: str, granted: list[str], timeout: int) -> None:
+    def __init__(self, wanted_device: str, granted: list[str] | None, timeout: int) -> None:
         import horovod.torch as hvd
 
         hvd.init()
-        super().__init__(
-            hvd.rank(), hvd.size(), devices.choose(wanted_device, granted, hvd.rank(), hvd.allgather_object)
-        )
+        rank, size = hvd.rank(), hvd.size()
+        super().__init__(rank, size, devices.choose(wanted_device, granted, rank, hvd.allgather_object, size))
         self._hvd, self._timeout = hvd, timeout
 
     def _in_time(self, exchange: Callable[..., Any], tensor: torch.Tensor, **options: Any) -> torch.Tensor:

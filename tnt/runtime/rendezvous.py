@@ -9,6 +9,10 @@ from tnt.runtime import storage
 _POLL_SECONDS = 0.2
 
 
+class TooFewWorkersError(InputError):
+    """Some workers never started. A job may go on with those that the cluster has room for."""
+
+
 class Rendezvous:
     """An all-gather of small values that are fit for JSON. `folder` must be new."""
 
@@ -22,7 +26,7 @@ class Rendezvous:
         missing, limit = paths, time.monotonic() + self._timeout
         while missing := [path for path in missing if not storage.exists(path)]:
             if time.monotonic() > limit:
-                raise InputError(
+                raise TooFewWorkersError(
                     f"Only {self._size - len(missing)} of {self._size} workers started within {self._timeout:g} s. "
                     "Lower training.workers, or raise spark.dynamicAllocation.maxExecutors or training.timeout_seconds."
                 )

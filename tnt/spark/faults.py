@@ -11,7 +11,7 @@ from py4j.protocol import Py4JError
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import SparkSession
 
-from tnt.errors import DISK_FULL, ClusterError, InputError
+from tnt.errors import DISK_FULL, ClusterError, InputError, StoreError
 from tnt.spark.cluster import is_classic
 
 
@@ -26,6 +26,8 @@ def explained() -> Iterator[None]:
         text = str(error)
         if refusal := re.search(r"tnt\.errors\.InputError: (.*)", text):
             raise InputError(refusal[1]) from error
+        if fault := re.search(r"\bStoreError: (.*)", text):
+            raise StoreError(fault[1]) from error
         if "No space left on device" in text:
             raise InputError(f"{DISK_FULL} Check spark.local.dir too.") from error
         # The last error in a Python task's traceback or, if there is none, the first of the JVM's.

@@ -15,7 +15,7 @@ from pyspark.sql import SparkSession
 from tnt import settings
 from tnt.errors import ClusterError, InputError
 from tnt.runtime import network
-from tnt.spark.cluster import setting
+from tnt.spark.cluster import is_one_machine, setting
 from tnt.spark.faults import explained
 
 if TYPE_CHECKING:
@@ -24,13 +24,15 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 
-def _horovod_worker(job: Callable[["ProcessGroup"], Result], device: str, timeout: int) -> Result | InputError:
+def _horovod_worker(
+    job: Callable[["ProcessGroup"], Result], device: str, owns_host: bool, timeout: int
+) -> Result | InputError:
     from horovod.spark.task import get_available_devices
 
     from tnt.runtime.process_group import HorovodTeam
 
     try:
-        return job(HorovodTeam(device, get_available_devices(), timeout))
+        return job(HorovodTeam(device, get_available_devices() or (None if owns_host else []), timeout))
     except InputError as error:
         return error
 
@@ -146,7 +148,7 @@ def run(
         ):
             results = horovod.spark.run(
                 _horovod_worker,
-                args=(job, training.device, seconds),
+                args=(job, training.device, is_one_machine(spark), seconds),
                 num_proc=training.workers,
                 start_timeout=seconds,
                 use_gloo=True,

@@ -1,7 +1,6 @@
 """Checks that take seconds, for faults that would otherwise show after the forest, or as a hang."""
 
 import importlib.util
-import time
 import uuid
 from collections.abc import Iterable, Iterator
 
@@ -10,16 +9,16 @@ from pyspark import TaskContext
 from pyspark.sql import SparkSession
 
 from tnt import settings
-from tnt.errors import ClusterError, InputError
+from tnt.errors import ClusterError, InputError, StoreError
 from tnt.runtime import storage
 from tnt.runtime.run import code_digest
-from tnt.spark.cluster import allocates_dynamically, is_classic, setting, task_slots
+from tnt.spark.cluster import Tasks, allocates_dynamically, is_classic, most_slots
 from tnt.spark.faults import deadline, explained
 
 _SHIP_IT = "Point spark.pyspark.python at an environment like the driver's, or ship one: see docs/cluster.md."
 
 
-def check(spark: SparkSession, training: settings.Training, work: str, networks: bool) -> None:
+def check(spark: SparkSession, tasks: Tasks, training: settings.Training, work: str, networks: bool) -> None:
     horovod = networks and training.backend == "horovod"
     if horovod and importlib.util.find_spec("horovod") is None:
         raise InputError(
@@ -28,8 +27,6 @@ def check(spark: SparkSession, training: settings.Training, work: str, networks:
         )
     if horovod and not is_classic(spark):
         raise InputError("Horovod needs a SparkContext, which Spark Connect lacks. Set training.backend=ddp.")
-    # Under dynamic allocation, executors come only once the workers' tasks are waiting for them.
-    together = networks and training.workers > 1 and not allocates_dynamically(spark)
     needed = [*["torch"] * networks, *["horovod"] * horovod, *[training.reader] * networks]
     idle = InputError(
         f"Spark ran no task within {training.start_seconds:g} s. Check that the cluster can grant "
@@ -37,27 +34,28 @@ def check(spark: SparkSession, training: settings.Training, work: str, networks:
     )
     with deadline(spark, training.start_seconds, idle):
         spark.range(1).collect()
-    if together:
-        _wait_for_slots(spark, training.workers, training.start_seconds / 8)
+    if networks and training.workers > 1:
+        _require_slots(spark, tasks, training)
     slow = InputError("The executors' Python did not answer within training.timeout_seconds. " + _SHIP_IT)
     with deadline(spark, training.timeout_seconds, slow):
-        _check_executors(spark, work, needed, training.device if networks else "cpu")
+        _check_executors(spark, tasks, work, needed, training.device if networks else "cpu")
 
 
-def _wait_for_slots(spark: SparkSession, workers: int, patience: float) -> None:
-    """On a cluster, other executors may still be on their way. Each arrival renews the wait."""
-    first_seen: dict[int, float] = {}
-    while (slots := task_slots(spark)) < workers:
-        waited = time.monotonic() - first_seen.setdefault(slots, time.monotonic())
-        if waited > patience or setting(spark, "spark.master", "").startswith("local["):
-            raise InputError(
-                f"Setting training.workers is {workers}, but Spark can run only {slots} task(s) at once. Lower it, "
-                "spark.task.cpus or spark.task.resource.gpu.amount, or add executors and raise training.start_seconds."
-            )
-        time.sleep(1)
+def _require_slots(spark: SparkSession, tasks: Tasks, training: settings.Training) -> None:
+    workers = training.workers
+    if allocates_dynamically(spark):  # The executors come only once the workers' tasks are waiting for them.
+        slots, fix = most_slots(spark), "raise spark.dynamicAllocation.maxExecutors"
+    else:
+        slots = tasks.wait_for_slots(workers, training.start_seconds / 8)
+        fix = "add executors and raise training.start_seconds"
+    if slots < workers:
+        raise InputError(
+            f"Setting training.workers is {workers}, but Spark can run only {slots} task(s) at once. Lower it, "
+            f"spark.task.cpus or spark.task.resource.gpu.amount, or {fix}."
+        )
 
 
-def _check_executors(spark: SparkSession, work: str, modules: list[str], device: str) -> None:
+def _check_executors(spark: SparkSession, tasks: Tasks, work: str, modules: list[str], device: str) -> None:
     path, token, digest = f"{work}/_preflight", uuid.uuid4().hex.encode(), code_digest()
     unshared = f"The executors' Python cannot read {work}. Put --out on storage that every node shares."
 
@@ -93,11 +91,13 @@ def _check_executors(spark: SparkSession, work: str, modules: list[str], device:
         for _ in batches:
             yield pa.record_batch([pa.array([next(faults(), "")])], ["fault"])
 
-    tasks = max(1, task_slots(spark))
+    count = max(1, tasks.slots())
     storage.write(path, token)
     try:
         with explained():
-            found = spark.range(0, tasks, 1, tasks).mapInArrow(task, "fault string").collect()
+            found = tasks.map(spark.range(0, count, 1, count), task, "fault string").collect()
+    except StoreError:
+        raise
     except ClusterError as error:
         raise InputError(f"The executors cannot run Python with Arrow. {error} {_SHIP_IT}") from error
     finally:

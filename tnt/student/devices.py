@@ -7,6 +7,7 @@ from functools import cache
 import torch
 
 from tnt.boosting.complete import make_monotone
+from tnt.kernels import agreement
 from tnt.kernels.eager_trees import eager_trees_in_pieces
 from tnt.student.fused import FusedTrees
 
@@ -19,8 +20,10 @@ def trees_for(device: torch.device) -> Callable[..., torch.Tensor]:
     try:
         from tnt.kernels.triton_trees import TritonTrees
 
-        gate = torch.zeros(1, 1, device=device)
-        TritonTrees.apply(gate, gate.int(), gate, gate, gate, gate.new_zeros(1, 2, 1))
+        # This runs both kernels, on a tree with more than one level.
+        with torch.inference_mode(False), torch.enable_grad():
+            if not (apart := agreement.difference(TritonTrees.apply, device, (3, 1, 2, 9))) < agreement.TOLERANCE:
+                raise ArithmeticError(f"its results are off by {apart:.0e}")
     # Triton may be absent, find no C compiler or not know the card, and its errors share no base class.
     except Exception as error:
         warnings.warn(f"Triton cannot run on {device}, so the student trains more slowly: {error}", stacklevel=2)

@@ -13,6 +13,7 @@ import torch
 from tnt.errors import InputError
 from tnt.runtime import storage, work_files
 from tnt.runtime.process_group import ProcessGroup
+from tnt.runtime.team import RegroupError
 from tnt.training.batches import WorkerRows
 from tnt.training.learner import Learner
 from tnt.training.optimizer import DistributedAdam
@@ -104,11 +105,15 @@ def fit(
     def any_worker_is_late() -> bool:
         return bool(process_group.sum(torch.tensor([float(time.time() > deadline)], device=process_group.device)))
 
+    def goes_on() -> bool:
+        return steps < last and checks_since_best(curve) < schedule.patience and not is_late
+
+    # The checkpoint may be from another number of workers. The rest of its epoch is then a sample of all the rows.
     epoch, done = divmod(steps, per_epoch)
     epochs = (train.epoch(own_rows, (*schedule.seed, number)) for number in range(epoch, schedule.epochs))
     batches = itertools.islice(itertools.chain.from_iterable(epochs), done, None)
     saved_at, step = time.monotonic(), stepper(learner, optimizer, own_rows, schedule.cuda_graphs)
-    while steps < last and checks_since_best(curve) < schedule.patience and not is_late:
+    while goes_on():
         if checks_since_best(curve) == schedule.patience // 2:
             optimizer.slow_down(0.3)
             step = stepper(learner, optimizer, own_rows, schedule.cuda_graphs)
@@ -122,11 +127,14 @@ def fit(
             if is_late := deadline < math.inf and steps % _STEPS_BETWEEN_CLOCKS == 0 and any_worker_is_late():
                 break
         check()
-        if process_group.rank == 0 and time.monotonic() - saved_at >= schedule.checkpoint_seconds:
+        regroups = goes_on() and process_group.is_asked_to_stop()
+        if process_group.rank == 0 and (regroups or time.monotonic() - saved_at >= schedule.checkpoint_seconds):
             state = {"weights": learner.state_dict(), "optimizer": optimizer.state(), "curve": curve, "best": best}
             saved = _converted(state, lambda each: each.detach().cpu().numpy())
             storage.write(schedule.checkpoint, work_files.dumps(saved))
             saved_at = time.monotonic()
+        if regroups:
+            raise RegroupError
     learner.load_state_dict(best)
     learner.eval()
     return curve

@@ -7,7 +7,8 @@ import sys
 
 import pytest
 import torch
-from helpers import need
+from helpers import ROOT, need
+from services import run
 
 from tnt.kernels import agreement, eager_trees
 
@@ -36,20 +37,27 @@ def test_the_interpreted_kernels_agree_with_the_definition(triton):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("depth", [1, 7])
-def test_the_kernels_compile_for_an_h100(triton, depth, tmp_path, monkeypatch):
-    from triton.backends.compiler import GPUTarget
+def test_the_kernels_compile_for_an_a100_and_an_h100(triton, tmp_path):
+    environment = os.environ | {"TRITON_CACHE_DIR": str(tmp_path)}
+    printed = run(sys.executable, ROOT / "tests/support/compile_kernels.py", 1, 7, env=environment)
+    assert printed.count("compiled on") == 8
 
+
+def test_triton_is_used_only_if_its_backward_kernel_works_too(triton, monkeypatch):
     from tnt.kernels import triton_trees
+    from tnt.student.devices import trees_for
 
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    constants = triton_trees.launch_options(depth)
-    options = {"num_warps": constants.pop("num_warps")}
-    types = {"feature": "*i32", "n": "i32", "trees": "i32", "outputs": "i32"} | dict.fromkeys(constants, "constexpr")
-    for kernel in (triton_trees.forward_kernel, triton_trees.backward_kernel):
-        signature = {name: types.get(name, "*fp32") for name in kernel.arg_names}
-        source = triton.compiler.ASTSource(kernel, signature, constants)
-        assert triton.compile(source, GPUTarget("cuda", 90, 32), options).asm["cubin"]
+    class Card(str):
+        type = "cuda"
+
+    class OnlyForward(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, *arguments):
+            return eager_trees.eager_trees(*arguments)
+
+    monkeypatch.setattr(triton_trees, "TritonTrees", OnlyForward)
+    with pytest.warns(UserWarning, match="backward"), torch.no_grad():
+        assert trees_for.__wrapped__(Card("cpu")) is eager_trees.eager_trees_in_pieces
 
 
 def test_trees_in_pieces_are_the_same_trees(monkeypatch):

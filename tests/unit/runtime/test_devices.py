@@ -34,7 +34,7 @@ def chosen(wanted, grants):
             return list(values)
 
         try:
-            return str(devices.choose(wanted, grants[rank], rank, all_gather))
+            return str(devices.choose(wanted, grants[rank], rank, all_gather, len(grants)))
         except InputError as error:
             return str(error)
 
@@ -47,8 +47,23 @@ def test_each_worker_gets_a_gpu_of_its_own(two_gpus, monkeypatch):
     assert chosen("cuda", [[], []]) == ["cuda:0", "cuda:1"]
     assert chosen("auto", [None]) == ["cuda:0"]
     assert chosen("auto", [[], []]) == chosen("cpu", [["1"], ["0"]]) == ["cpu", "cpu"]
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3")
-    assert chosen("auto", [["3"]]) == ["cuda:1"]
+    assert chosen("auto", [["GPU-card 1"], ["GPU-card 0"]]) == ["cuda:1", "cuda:0"]
+
+
+def test_on_one_machine_the_workers_take_its_gpus_if_there_are_enough(two_gpus):
+    assert chosen("auto", [None] * 2) == ["cuda:0", "cuda:1"] and chosen("auto", [None] * 3) == ["cpu"] * 3
+
+
+@pytest.mark.parametrize(
+    ("visible", "addresses", "numbers"),
+    [("1,2", "01", "01"), ("1,0", "0", "0"), ("GPU-a,GPU-b", "10", "10"), ("1,2", "12", "01"), ("2, 3", "3", "1")],
+)
+def test_an_address_is_a_place_among_the_visible_gpus_or_else_a_name(
+    two_gpus, monkeypatch, visible, addresses, numbers
+):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert chosen("auto", [[address] for address in addresses]) == [f"cuda:{number}" for number in numbers]
+    assert "gave it GPU 7, which it cannot see" in chosen("auto", [["7"]])[0]
 
 
 @pytest.mark.parametrize(("grants", "cause"), [([["0"], ["0"]], "that of worker 0"), ([[], [], []], "sees only 2")])

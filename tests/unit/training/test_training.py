@@ -49,6 +49,17 @@ def test_two_workers_end_with_identical_weights(request, spark, data, tmp_path, 
     assert whole["loss"] == pytest.approx(alone["loss"]) and whole["loss"] < whole["curve"][0]["loss"]
 
 
+@pytest.mark.slow
+def test_one_workers_refusal_ends_the_others_at_once(spark, tmp_path):
+    from tnt.spark.engine import SparkEngine
+
+    engine, training = SparkEngine(spark, str(tmp_path)), settings.Training(workers=2)
+    with pytest.raises(InputError, match=r"^Only worker 1 objects\.$"):
+        engine.run_workers(worker_jobs.refuse, training, str(tmp_path))
+    # No process with a group that was left open is used again.
+    assert engine.run_workers(worker_jobs.count, training, str(tmp_path)) == [2, 2]
+
+
 def test_the_best_check_is_the_one_kept(data):
     result = worker_jobs.train(*data, ProcessGroup(), epochs=30)
     losses = [check["loss"] for check in result["curve"]]
