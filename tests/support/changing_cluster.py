@@ -38,6 +38,7 @@ def session(cores=1, **settings):
     os.environ |= {"SPARK_HOME": str(home), "SPARK_SCALA_VERSION": "2.13", "SPARK_LOCAL_IP": "127.0.0.1"}
     os.environ |= {"PYSPARK_PYTHON": sys.executable}
     settings |= {"ui.enabled": "false", "ui.showConsoleProgress": "false", "log.level": "FATAL"}
+    settings |= {"ui.liveUpdate.period": 0}  # The status tracker then knows of a task as soon as it starts.
     settings |= {"executor.cores": cores, "executorEnv.PYTHONPATH": os.environ["PYTHONPATH"]}
     builder = SparkSession.builder.master(f"local-cluster[2,{cores},1024]")
     return builder.config(map={f"spark.{key}": value for key, value in settings.items()}).getOrCreate()
@@ -115,9 +116,10 @@ def pipeline(*stages):
     )
     for name, array in vars(expected.parts.forest).items():
         np.testing.assert_array_equal(getattr(found.parts.forest, name), array)
-    ours, theirs = (metrics_of(HERE / each)["test"]["student"]["auc"] for each in ("run", "local"))
-    print(f"AUC {ours:.5f} against {theirs:.5f}")
-    assert abs(ours - theirs) < 0.001
+    ours, theirs = (metrics_of(HERE / each)["test"] for each in ("run", "local"))
+    for name, metrics in theirs.items():
+        print(f"{name}: AUC {ours[name]['auc']:.5f} against {metrics['auc']:.5f}")
+        assert abs(ours[name]["auc"] - metrics["auc"]) < 0.001
 
 
 def checks():

@@ -106,7 +106,9 @@ def fit(
         return bool(process_group.sum(torch.tensor([float(time.time() > deadline)], device=process_group.device)))
 
     def goes_on() -> bool:
-        return steps < last and checks_since_best(curve) < schedule.patience and not is_late
+        # On a huge table, the patience would run out before every row has been seen once.
+        is_gaining = steps < per_epoch or checks_since_best(curve) < schedule.patience
+        return steps < last and is_gaining and not is_late
 
     # The checkpoint may be from another number of workers. The rest of its epoch is then a sample of all the rows.
     epoch, done = divmod(steps, per_epoch)
