@@ -80,7 +80,7 @@ def last_periods(
             times = _times(batch, column, kind)
             for i, length in enumerate(tried):
                 numbers, rows = (
-                    each[-count - 1 :].tolist() for each in np.unique(length.numbers(times), False, False, True)
+                    each[-count - 1 :].tolist() for each in np.unique(length.numbers(times), return_counts=True)
                 )
                 found[i] = latest(found[i] + Counter(dict(zip(numbers, rows, strict=True))))
         return found

@@ -29,7 +29,7 @@ from tnt.model.file_rows import KEPT, as_stored
 from tnt.model.parts import Parts
 from tnt.tasks.metrics import Tally
 
-_EXPLAINED_ROWS = 500  # Of each group in each batch.
+_EXPLAINED_ROWS = 4000  # Of each group in each batch.
 _COUNTS = "rows", "unlabelled", "positives"
 
 
