@@ -28,10 +28,11 @@ OF_PRODUCTS = ["product", "department", "brand", "category", "type", "manufactur
 
 def _of_terms(ratings):
     """Training gives the vocabularies. Random vectors and cells take as long to score as fitted ones."""
-    given = {"pipeline": "dgbdt", "student.trees": 1, "student.epochs": 1, "student.pair_terms": 0, "report": False}
-    given |= {"columns.categorical": ["user", "item"], "split.test": 0, "split.validation": 0.001}
+    given = {"pipeline": "dgbdt", "student.trees": 5, "student.epochs": 2, "student.pair_terms": 0, "report": False}
+    given |= {"columns.categorical": ["user", "item"], "split.test": 0, "split.validation": 0.01}
     with tempfile.TemporaryDirectory() as out:
         parts = tnt.train(ratings, "rating", out, settings=given, quiet=True).parts
+    assert len(parts.encoder.encodings) > 0.99 * (USERS + ITEMS), "Training has forgotten some users or items."
     random = np.random.default_rng(0)
     keys = np.unique(pair_keys(random.integers(0, USERS, CELLS), random.integers(0, ITEMS, CELLS)))
     vectors = tuple(random.normal(size=(size, WIDTH)) for size in (USERS, ITEMS))
@@ -44,8 +45,9 @@ def _of_terms(ratings):
 
 def terms():
     random = np.random.default_rng(0)
-    ratings = pd.DataFrame({"user": np.arange(2 * USERS) // 2, "item": random.integers(0, ITEMS, 2 * USERS)})
-    model = _of_terms(ratings := ratings.assign(rating=random.normal(size=len(ratings))))
+    user, item = np.arange(3 * USERS) // 3, random.integers(0, ITEMS, 3 * USERS)
+    rating = random.normal(size=USERS)[user] + random.normal(size=ITEMS)[item] + 0.1 * random.normal(size=len(user))
+    model = _of_terms(ratings := pd.DataFrame({"user": user, "item": item, "rating": rating}))
     print_row("100,000 users, 10,000 items", "seconds", heading=True)
     with roomy_spark() as spark, tempfile.TemporaryDirectory() as scratch:
         ratings.to_parquet(f"{scratch}/ratings")

@@ -22,3 +22,4 @@ if __name__ == "__main__":
         tnt.load(out).paths(clicks[:1])
         tnt.load(out).score(clicks[:1].to_pylist()[0], reasons=3)
         tnt.train(_meetings(), "met", out, settings={"pipeline": "dgbdt", "student.epochs": 1}, quiet=True)
+        tnt.load(out).recommend({"first": ["a0", "a1"]}, {"second": [0.5, 1.5]}, exclude={"first": "a0", "second": 0.5})

@@ -2,6 +2,7 @@
 
 import json
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -91,11 +92,26 @@ def test_calibrating_is_platts_scaling_and_gives_a_new_exact_version(glass_run, 
     np.testing.assert_allclose(after.predict_proba(frame), platt.predict_proba(logits(before, frame)), atol=2e-4)
     explained = after.explain(frame)
     np.testing.assert_allclose(explained.base + explained.contributions.sum(axis=1), logits(after, frame)[:, 0])
+    assert cli("export", run, "--to", "sql", "--dialect", "duckdb", "--out", tmp_path / "model.sql")[0] == 0
+    with duckdb.connect() as connection:
+        connection.from_df(frame[:200].assign(row=range(200))).create("input")
+        exported = connection.execute((tmp_path / "model.sql").read_text()).df().sort_values("row")
+    np.testing.assert_allclose(exported["probability"], after.predict(frame[:200]))
     assert metrics_of(run)["validation"]["student"]["logloss"] == pytest.approx(after.evaluate(frame)["logloss"])
     assert "Calibrated on 2,995 rows" in cli("versions", run)[1]
     with pytest.raises(tnt.InputError, match="has changed from"):
         before.calibrate(frame[:500]).save(run)
     assert cli("rollback", run)[0] == 0 and not tnt.load(run).calibrations
+
+
+def test_a_calibrated_model_can_be_updated(task_runs, tmp_path):
+    def tripled(seed):
+        frame = task_table("gamma", 600, seed)[0]
+        return frame.assign(y=3 * frame["y"])
+
+    tnt.load(task_runs("gamma")).calibrate(tripled(1)).save(tmp_path)
+    updated = tnt.train(tripled(2), out=tmp_path, settings={"warm_start": tmp_path, "report": False}, quiet=True)
+    assert updated.predict(tripled(3)).mean() == pytest.approx(tripled(3)["y"].mean(), rel=0.1)
 
 
 @pytest.mark.parametrize("name", ["poisson", "gamma", "offset", "quantile", "regression", "multiclass"])
