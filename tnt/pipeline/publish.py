@@ -34,6 +34,7 @@ from tnt.pipeline.preparation.learned import Learned
 from tnt.pipeline.prepare import Prepared
 from tnt.pipeline.recipe import Trained
 from tnt.pipeline.workers import Curve
+from tnt.plan import Limit
 from tnt.runtime import ownership, shards, storage
 from tnt.runtime.run import Run
 from tnt.settings import Gate
@@ -128,6 +129,11 @@ def _negative_predictions(encoded: Encoded, model: Model) -> list[str]:
     return [warning] if share else []
 
 
+def _limit_warning(limit: Limit) -> str:
+    share = f" That touches {limit.share_of_rows:.1%} of the rows." * (limit.share_of_rows < 1)
+    return f"A limit was reached. {limit.what}{share}" + f" The setting {limit.setting} moves it." * bool(limit.setting)
+
+
 def _cost_of_points(encoded: Encoded, model: Model) -> dict[str, Any] | None:
     split = "test" if encoded.rows("test") else "validation"
     table, rows = _sample(encoded, split, _SUMMARY_ROWS)
@@ -149,13 +155,14 @@ def record(run: Run, prepared: Prepared, trained: Trained, results: dict[str, An
     encoded, statistics = prepared.encoded, prepared.statistics
     shares = trained.teacher.blend.shares if trained.teacher and not run.settings.columns.teacher else None
     late_warnings = _negative_predictions(encoded, model)
-    for warning in late_warnings:
+    for warning in [*late_warnings, *map(_limit_warning, run.limits)]:
         run.reporter.warn(warning)
     return {
         "format": RECORD_FORMAT,
         "rows": {split: encoded.rows(split) for split in shards.SPLITS},
         "fingerprint": statistics.fingerprint,
         "warnings": statistics.warnings + late_warnings + [IMPORTED_FOREST_WARNING] * bool(run.settings.forest.source),
+        "limits": [dataclasses.asdict(each) for each in run.limits],
         "results": results,
         "seconds": run.seconds,
         "shipped": trained.students.shipped if trained.students else run.settings.models.last,

@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 
@@ -48,3 +49,12 @@ def test_the_report_in_a_browser(chromium, runs, tmp_path):
             figure = f"{student['logloss']:.4f}" if "logloss" in student else f"{student['r2']:.4f}"
             assert figure in page.locator(".shipped", has_text="(this model)").inner_text()
         assert page.title() == "TNT report: <b>y</b>" and SCRIPT in page.inner_text("body")
+
+
+def test_a_limit_that_was_reached_is_in_the_log_the_record_and_the_report(tmp_path):
+    settings = QUICK | {"pipeline": "dgbdt", "student.sample_rows": 200}
+    with pytest.warns(tnt.InputWarning, match="grown on 200 rows.* student.sample_rows moves it"):
+        tnt.train(mixed_table(1000), "y", tmp_path, settings=settings, quiet=True)
+    limits = {each["setting"]: each for each in json.loads((tmp_path / "run.json").read_text())["limits"]}
+    assert limits["student.sample_rows"]["share_of_rows"] == pytest.approx(0.75, abs=0.01)
+    assert "grown on 200 rows" in (tmp_path / "report.html").read_text().split('id="limits"')[1]
