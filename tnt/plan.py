@@ -97,6 +97,7 @@ class PairSearch:
     most_numbers: int  # Over the vectors of all SVDs, with those of the terms stage.
     tries_weak_pairs: bool
     recounts: bool  # Whether the chosen terms are made again with the validation rows too.
+    recounts_test_rows: bool  # Whether they are made a third time with the test rows, for catching up.
 
 
 @dataclass(frozen=True)

@@ -12,19 +12,23 @@ from typing import NamedTuple
 import numpy as np
 
 from tnt.features.hashing import uniform
+from tnt.model.fitted_trees import taken_apart
 from tnt.model.model import Model
 from tnt.model.predictor import Predictor, Stored
 from tnt.pipeline import forgetting, publish, recipe
+from tnt.pipeline.pairs import FittedPairs
 from tnt.pipeline.planning.observing import plan_run
 from tnt.pipeline.preparation import encode
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.pipeline.prepare import Prepared
 from tnt.pipeline.student import SAVED
+from tnt.pipeline.warm import merging
 from tnt.pipeline.warm.earlier import Earlier
 from tnt.runtime import shards
 from tnt.runtime.progress import Reporter, Update
 from tnt.runtime.run import Run, Shared
 from tnt.runtime.shards import Shard
+from tnt.terms.pairs import PairTerms
 
 _STOPPING_SHARE, _MOST_STOPPING_ROWS = 0.2, 30_000
 _STOPS, _BLOCK = 11, 12  # salts
@@ -51,8 +55,13 @@ def _as_training_rows(source: str, folder: str, folds: int, share: float, job: t
     return written
 
 
+def _with_pairs(student: Predictor, pairs: PairTerms) -> Predictor:
+    trees, others = taken_apart(student)
+    return trees.additive(*(pairs if isinstance(term, PairTerms) else term for term in others))
+
+
 def _updated(
-    run: Run, prepared: Prepared, earlier: Earlier, folder: str, _: Update
+    run: Run, prepared: Prepared, earlier: Earlier, recounted: PairTerms | None, folder: str, _: Update
 ) -> tuple[Predictor, Encoded, Stored | None]:
     # The rows have one place in time, after all others, so each may see every other block of them.
     settings = dataclasses.replace(run.settings, columns=dataclasses.replace(run.settings.columns, time=None))
@@ -65,18 +74,33 @@ def _updated(
     encoded = dataclasses.replace(inner.stage("encode", None, fit), stopping=[s for s in written if s.number % 2])
     newest = dataclasses.replace(prepared, encoded=encoded, earlier=earlier)
     plan_run(inner, newest)
+    inner.planned = dataclasses.replace(inner.plan, pairs=None) if recounted else inner.plan
     trained = recipe.learn(inner, newest)
+    student, encoder = recipe.predictors(inner, newest, trained)[SAVED], encoded.encoding.get().encoder
+    if recounted:
+        maps = merging.slot_maps(earlier.model.parts.encoder, encoder)
+        student = _with_pairs(student, merging.moved_pairs(recounted, encoder, maps))
     return (
-        recipe.predictors(inner, newest, trained)[SAVED],
+        student,
         forgetting.without_needless_values(inner, newest, None).encoded,
         recipe.network_to_keep(inner, newest, trained),
     )
 
 
-def catch_up(run: Run, prepared: Prepared, measured: Model, teacher: Stored | None) -> CaughtUp:
+def catch_up(
+    run: Run, prepared: Prepared, measured: Model, teacher: Stored | None, pairs: FittedPairs | None
+) -> CaughtUp:
+    """Tables of pairs that could be counted again on all rows need no update.
+
+    The trees are then tuned beside the tables of the training rows, which do not hold the new rows' own labels.
+    """
     encoding, about = prepared.encoded.encoding.get(), measured.parts.summary
-    earlier = Earlier.of_this_run(measured, run.settings, encoding.shrinkage, teacher)
-    predictor, encoded, teacher = run.stage("catch_up", earlier.version, partial(_updated, run, prepared, earlier))
+    start, recounted = measured, pairs.caught_up if pairs else None
+    if pairs and recounted:
+        start = Model(dataclasses.replace(start.parts, predictor=_with_pairs(start.parts.predictor, pairs.terms)))
+    earlier = Earlier.of_this_run(start, run.settings, encoding.shrinkage, teacher)
+    update = partial(_updated, run, prepared, earlier, recounted)
+    predictor, encoded, teacher = run.stage("catch_up", earlier.version, update)
     # The plots and the reference for drift still come from the rows of the whole run.
     encoding = dataclasses.replace(encoding, encoder=encoded.encoding.get().encoder)
     shared = Shared.write(f"{run.work}/catch_up/_encoding.safetensors", encoding)

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,7 @@ class FittedPairs(NamedTuple):
     vector_factor: float = 1.0
     shift: np.ndarray | float = 0.0
     recounted: PairTerms | None = None  # The same terms, which hold the validation rows too.
+    caught_up: PairTerms | None = None  # The same again, with all the rows that the run is to catch up on.
     limits: tuple[Limit, ...] = ()
 
     def adjusted(self, trees: ScaledTrees) -> ScaledTrees:
@@ -134,9 +136,11 @@ class _Search:
         fit = engine.map(combine, [described])[0] if described else None
         return fit and _Attempt(self, proposals, fit)
 
-    def recounted(self, engine: Engine, proposals: list[Proposal], fit: fitting.PairFit) -> list[PairTerm]:
-        """Every choice and weight stays. Only the tables and vectors are made again, with the validation rows too."""
-        by_pair, counted = {each.columns: each for each in proposals}, self.samples.counted + self.samples.validation
+    def recounted(
+        self, engine: Engine, proposals: list[Proposal], fit: fitting.PairFit, more: list[Shard]
+    ) -> list[PairTerm]:
+        """Every choice and weight stays. Only the tables and vectors are made again, with these rows too."""
+        by_pair, counted = {each.columns: each for each in proposals}, self.samples.counted + more
 
         def term(chosen: tuple[Proposal, np.ndarray]) -> PairTerm:
             proposal, weights = chosen
@@ -226,7 +230,11 @@ def _search(run: Run, encoded: Encoded, trees: ScaledTrees, allowed: Pairs, fold
         found = FittedPairs(PairTerms.joined(best.fit.terms).scaled(scale), tree_factor, vector_factor, best.fit.shift)
         found = found._replace(limits=_limits(run, encoded, best.fit))
         if plan.recounts and not is_late:
-            recounted = best.search.recounted(engine, best.proposals, best.fit)
-            found = found._replace(recounted=PairTerms.joined(recounted).scaled(scale))
+            recount, test = partial(best.search.recounted, engine, best.proposals, best.fit), encoded.split("test")
+            recounted = caught_up = PairTerms.joined(recount(search.samples.validation)).scaled(scale)
+            if plan.recounts_test_rows and test:
+                write_rows(run, encoded, trees, edges, test, folder)
+                caught_up = PairTerms.joined(recount(search.samples.validation + test)).scaled(scale)
+            found = found._replace(recounted=recounted, caught_up=caught_up)
     storage.remove(folder)
     return found

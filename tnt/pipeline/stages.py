@@ -44,7 +44,9 @@ def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
 
     network = recipe.network_to_keep(run, prepared, trained)
     if run.plan.catches_up:
-        model, prepared, network = catch_up(run, prepared, model, network)
+        model, prepared, network = catch_up(
+            run, prepared, model, network, trained.students.pairs if trained.students else None
+        )
     version = publish.release(run, prepared, model, record, out)
     reruns.remember(out, replace(training, version=version))
     kept_teacher.write(run.work.removesuffix("/work"), version, network if run.settings.keep_work else None)

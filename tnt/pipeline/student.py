@@ -45,6 +45,7 @@ class TrainedStudents:
     shipped: str  # The other name of the saved one, if it has one.
     curves: dict[str, workers.Curve]
     limits: tuple[Limit, ...] = ()
+    pairs: FittedPairs | None = None  # The saved one's, for catching up.
 
 
 def train(
@@ -190,7 +191,7 @@ def _soft_trees(
     saved = model(trees, found, encoded.recounted_factors or encoded.factors)
     saved = finished(saved, encoded.split("train") + encoded.split("validation"))
     predictors = students.predictors | {BEFORE_REFIT: students.predictors[SAVED], SAVED: saved, name: saved}
-    return replace(students, predictors=predictors, shipped=name)
+    return replace(students, predictors=predictors, shipped=name, pairs=choice.pairs if plan.catches_up else None)
 
 
 def _tree_limits(run: Run, choice: _Choice) -> list[Limit]:

@@ -252,13 +252,15 @@ class _Planner:
         counted, fitted = (int(min(rows, in_time)) // self.table.outputs for rows in (4_000_000, 200_000))
         # If not even the training rows are all counted, a few more would add nothing.
         has_room = counted >= self.table.train_rows
+        recounts = self.given.student.refit and has_room and not (self.earlier or self.table.has_given_validation)
         return PairSearch(
             counted,
             fitted,
             most_cells=sizes.most_cells(self.given, self.all_rows, self.table.outputs),
             most_numbers=self.most_numbers,
             tries_weak_pairs=self.table.id_columns >= 2,
-            recounts=self.given.student.refit and has_room and not (self.earlier or self.table.has_given_validation),
+            recounts=recounts,
+            recounts_test_rows=recounts and self.trains(omissions.CATCHING_UP) and not self.table.has_given_test,
         )
 
     def limits(self) -> tuple[Limit, ...]:
