@@ -32,7 +32,9 @@ def by_tnt(train, test, label, task, settings=None):
         model = tnt.train(train, label, out, test, {"task": task, "report": False, **(settings or {})}, quiet=True)
         metrics = json.loads(Path(out, "metrics.json").read_text())["test"]
     stages = {name: error(found, task) for name, found in metrics.items()}
-    return {"predicted": model.predict(test), "stages": stages, "terms": len(model.parts.pair_terms)}
+    terms = [term for term in model.parts.predictor.terms if term.kind in ("pairs", "factors")]
+    pairs = {pair for term in terms for pair in term.column_sets(model.parts.encoder)}
+    return {"predicted": model.predict(test), "stages": stages, "terms": len(pairs)}
 
 
 def by_catboost(train, test, label, task):
