@@ -132,7 +132,9 @@ def _by_tnt(seen, products):
 
 def groceries():
     """ALS's options are chosen on the days before the test days."""
-    purchases = pd.read_parquet(SHARED / "data/large/groceries.parquet").astype({"household": int, "product": int})
+    purchases = pd.read_parquet(SHARED / "data/large/groceries.parquet")
+    for name in ("household", "product"):  # ALS takes only integers for ids.
+        purchases[name] = pd.factorize(purchases[name])[0]
     seen, wanted, past = _split(purchases)
     products = past[past["product"].isin(seen["product"])][OF_PRODUCTS].drop_duplicates("product")
     households, buyers = seen["household"].unique(), seen["product"].value_counts()

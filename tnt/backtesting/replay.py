@@ -58,7 +58,8 @@ def backtest(
     folder = storage.absolute(out)
     label, config = _checked(format, label, settings or {}, periods, delay)
     engine, on_spark = api.chosen_engine([data], format, engine, master)
-    destinations.require_replaceable(f"{folder}/backtest.csv")
+    if not destinations.is_replaceable(f"{folder}/backtest.csv"):
+        raise ownership.clash(f"{folder}/backtest.csv")
     ownership.require_replaceable(f"{folder}/backtest.png", rb"(?s)\x89PNG.{0,80}" + _PLOT_MARK.encode())
     ownership.check_work(folder, [storage.absolute(data)] if api.is_path(data) else [], engine == "spark")
     if not on_spark:

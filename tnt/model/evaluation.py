@@ -89,18 +89,20 @@ def units(parts: Parts) -> tuple[float, float]:
     return center, scale or 1.0
 
 
-def tally(parts: Parts, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, queries: np.ndarray) -> Tally:
+def tally(
+    parts: Parts, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, queries: np.ndarray, is_final: bool
+) -> Tally:
     """In the model's `units`. A model that never saw a label is held to its teacher."""
     task, (center, scale) = parts.task, units(parts)
     if not parts.is_labelled:
         task, scores = tasks.REGRESSION, task.predictions(scores)
     score_center, score_scale = task.score_units(center, scale)
-    return Tally.of(task, (scores - score_center) / score_scale, (labels - center) / scale, weights, queries)
+    return Tally.of(task, (scores - score_center) / score_scale, (labels - center) / scale, weights, queries, is_final)
 
 
 def measure(parts: Parts, scores: np.ndarray, truth: Truth) -> tuple[dict[str, Any], dict[str, Any]]:
     """The metrics, and the details that the report shows. `scores` are those of the labelled rows."""
-    found, (center, scale) = tally(parts, scores, truth.labels, truth.weights, truth.queries), units(parts)
+    found, (center, scale) = tally(parts, scores, truth.labels, truth.weights, truth.queries, True), units(parts)
     return found.metrics(scale), found.details(center, scale)
 
 

@@ -146,7 +146,8 @@ class Watch:
         if pa.types.is_nested(cells.type):
             raise InputError(f"Column {shown(self.by)} must hold one value in a cell, to group the rows by it.")
         coded = (cells if sources is None else cells.take(sources)).dictionary_encode()
-        keys = [None if value != value else value for value in (*coded.dictionary.to_pylist(), None)]  # NaN is missing.
+        # NaN and empty text are missing too.
+        keys = [None if value != value or value == "" else value for value in (*coded.dictionary.to_pylist(), None)]
         codes = coded.indices.fill_null(len(keys) - 1).to_numpy()
         by_code = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
         yield from ((key, members) for key, members in zip(keys, by_code, strict=False) if len(members))
@@ -165,21 +166,28 @@ class Watch:
         if sums.waiting_rows > parts.task.score_bins:
             self.tallies(parts, sums)
 
-    def tallies(self, parts: Parts, sums: Sums) -> list[Tally]:
+    def tallies(self, parts: Parts, sums: Sums, is_final: bool = False) -> list[Tally]:
         """With all rows that were waiting, whose queries must be whole."""
         outputs = parts.target.outputs
         none = Scored(
             np.empty((0, 1 + bool(self.rival), outputs)), np.empty((0, outputs)), *np.empty((2, 0), np.uint64)
         )
-        scores, *truth = map(np.concatenate, zip(none, *sums.waiting, strict=True))
+        scores, labels, weights, queries = map(np.concatenate, zip(none, *sums.waiting, strict=True))
         if sums.waiting or not sums.tallies:
             sums.waiting, sums.waiting_rows = [], 0
-            sums.add(Sums(tallies=[evaluation.tally(parts, own, *truth) for own in scores.transpose(1, 0, 2)]))
+            sums.add(
+                Sums(
+                    tallies=[
+                        evaluation.tally(parts, own, labels, weights, queries, is_final)
+                        for own in scores.transpose(1, 0, 2)
+                    ]
+                )
+            )
         return sums.tallies
 
     def metrics(self, parts: Parts, sums: Sums) -> dict[str, Any]:
-        """A row of single numbers. One that the group's rows leave undefined is None."""
-        tally, (center, scale) = self.tallies(parts, sums)[0], evaluation.units(parts)
+        """A row of single numbers, None where the rows leave one undefined. Nothing may be added to the sums later."""
+        tally, (center, scale) = self.tallies(parts, sums, is_final=not sums.tallies)[0], evaluation.units(parts)
         metrics = tally.metrics(scale)
         found = {"rows": metrics.pop("rows"), "unlabelled": sums.unlabelled}
         for name, value in metrics.items():
@@ -238,8 +246,8 @@ def in_memory(watch: Watch, parts: Parts, frame: Any) -> pd.DataFrame:
         numbers, values = pd.factorize(table.select([watch.by]).to_pandas()[watch.by], True, use_na_sentinel=False)
         table = table.append_column(KEPT + watch.by, [numbers])
     groups = watch.sums(parts, (table[start:stop] for start, stop in spans(len(table), BATCH_ROWS)))
-    # A group is dropped as soon as it has its row, since a tally is large.
-    found = pa.Table.from_pylist([watch.row(parts, groups.pop(key)) for key in sorted(groups)], schema).to_pandas()
+    keys = sorted(groups)
+    found = pa.Table.from_pylist([watch.row(parts, groups[key]) for key in keys], schema).to_pandas()
     if watch.by:
-        found.insert(0, watch.by, values)
+        found.insert(0, watch.by, values.take(keys))
     return found

@@ -25,9 +25,18 @@ class Tally:
 
     @classmethod
     def of(
-        cls, task: Task, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, queries: np.ndarray | None = None
+        cls,
+        task: Task,
+        scores: np.ndarray,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        queries: np.ndarray | None = None,
+        is_final: bool = False,
     ) -> "Tally":
-        """Scores and labels are (n, outputs), and numbers are in standard units. Every query must be whole."""
+        """Scores and labels are (n, outputs), and numbers are in standard units. Every query must be whole.
+
+        A tally that `is_final` cannot be added to. It has no empty bins, which is far quicker for a few rows.
+        """
         scores, labels, weights = (np.asarray(part, np.float64) for part in (task.ordered(scores), labels, weights))
         scores = np.where(np.isneginf(scores), -200, scores)  # An exposure of zero must give a loss of zero.
         (losses, measures, counted), first = task.measured(scores, labels, weights, queries), labels[:, 0]
@@ -37,6 +46,9 @@ class Tally:
         # Bins are finest near zero, and still tell logits of 20 and 21 apart.
         size, predicted = task.score_bins, task.predictions(scores)
         bins = np.clip((np.arcsinh(task.ranked_scores(scores) / 4) / 6 + 0.5) * size, 0, size - 1).astype(np.int64)
+        if is_final:
+            filled, places = np.unique(bins, return_inverse=True)
+            size, bins = len(filled) + 1, places.reshape(bins.shape)
         histogram = [
             [np.bincount(bins[:, k], weights * values, size) for values in (1, labels[:, k], predicted[:, k])]
             for k in range(scores.shape[1])
