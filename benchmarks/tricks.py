@@ -24,16 +24,15 @@ def planned(change):
     return mock.patch.object(observing, "make_plan", lambda *facts: change(rules.make_plan(*facts)))
 
 
-def without_synthetic_rows(plan):
-    return replace(plan, students=tuple(replace(each, synthetic_rows=0) for each in plan.students))
-
-
 # Each has its tables, and the settings and the patch that change it.
 PARTS = {
     "a second network": (("adult", "bank", "routes"), {"teacher.members": 2}, None),
     "no second student": (("adult", "bank", "amazon", "routes"), {"student.undistilled": False}, None),
-    "no synthetic rows": (("adult", "bank"), {}, planned(without_synthetic_rows)),
-    "no folds": (("attrition", "sacramento", "housing", "loans"), {}, mock.patch.object(omissions, "SMALL_ROWS", 0)),
+    "no folds": (
+        ("attrition", "sacramento", "housing", "loans", "caravan", "deliveries", "bike", "avazu"),
+        {},
+        mock.patch.object(omissions, "SMALL_ROWS", 0),
+    ),
     "no vectors": (("courses", "routes"), {}, planned(lambda plan: replace(plan, vectors=None))),
     "no weak pairs": (("amazon", "ratings"), {}, mock.patch.object(pairs, "_with_weak_pairs", lambda *_: None)),
     "no pairs from the prior": (

@@ -58,10 +58,8 @@ class Distillation:
     # Validation rows choose among these, unless the teacher's own trees have already chosen one by its place.
     shapes: tuple[BoostingParams, ...]
     tuning: Descent | None
+    # If there are any, the validation rows are learned too, and further synthetic rows stop the training.
     synthetic_rows: int = 0
-    swapped_share: float = 0.0  # Of a synthetic row's cells.
-    # If there are any of these further synthetic rows, they stop the training, and it learns from the validation rows.
-    stopping_rows: int = 0
 
 
 @dataclass(frozen=True)

@@ -30,11 +30,11 @@ def reasons(plan):
     return {each.what: each.why for each in plan.left_out}
 
 
-def test_a_small_table_has_folds_a_middling_one_synthetic_rows_and_a_large_one_neither():
+def test_a_small_table_has_folds_and_a_larger_one_two_students():
     small, middling, large = map(plan_for, (3000, 100_000, 10**6))
     assert (small.teacher.folds, middling.teacher.folds, large.teacher.folds) == (5, 1, 1)
-    assert small.refit.stopping_rows and small.students == (small.teacher.trees,)
-    assert not middling.refit and [each.synthetic_rows for each in middling.students] == [80_000, 0]
+    assert small.refit.synthetic_rows and small.students == (small.teacher.trees,)
+    assert not middling.refit and [each.synthetic_rows for each in middling.students] == [0, 0]
     assert not large.refit and not any(each.synthetic_rows for each in large.students)
     assert large.teacher.descent.patience < middling.teacher.descent.patience
     assert large.students[0].shapes[0].rate == 2 * middling.students[0].shapes[0].rate
@@ -65,7 +65,6 @@ def test_every_part_is_either_planned_or_left_out_with_a_reason(seed):
             omissions.FOLDS: plan.refit,
             omissions.PAIRS: plan.pairs,
             omissions.CATCHING_UP: plan.catches_up,
-            omissions.SYNTHETIC_ROWS: any(each.synthetic_rows for each in (*plan.students, plan.refit) if each),
             omissions.TUNING: all(each.tuning for each in plan.students),
             omissions.REPORT: plan.report,
         }

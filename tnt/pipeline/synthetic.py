@@ -1,4 +1,4 @@
-"""More rows for the student to learn from: real ones, mixed with synthetic ones that the teacher labels."""
+"""More rows for a small table's student to learn from: real ones, mixed with synthetic ones that the teacher labels."""
 
 import dataclasses
 import math
@@ -17,22 +17,25 @@ from tnt.runtime.engine import deal
 from tnt.runtime.run import Run, Shared
 from tnt.runtime.shards import Arrays, Shard
 
+_SWAPPED_SHARE = 0.2  # Of a synthetic row's cells.
+_STOPPING_ROWS = 3000
+
 
 def add_synthetic_rows(
     run: Run, encoded: Encoded, plan: Distillation, teacher: Blend, forest: Forest | None, folder: str
 ) -> Encoded:
     """The table with other training shards. `forest` is in the user's units.
 
-    If the plan has stopping rows, the validation rows become training rows, and synthetic ones take their place.
+    The validation rows become training rows, and synthetic ones take their place.
     """
     train, validation = encoded.split("train"), encoded.split("validation")
-    real = train + validation if plan.stopping_rows else train
+    real = train + validation
     shared = Shared.write(f"{folder}/_teacher.safetensors", (teacher, forest and in_training_units(forest, encoded)))
     write = partial(
         _write, run.work, folder, encoded, plan, shared, sum(shard.rows for shard in real), run.settings.seed
     )
     written = [shard for parts in run.engine.map(write, deal(real, len(train))) for shard in parts]
-    return dataclasses.replace(encoded, shards=written if plan.stopping_rows else written + validation)
+    return dataclasses.replace(encoded, shards=written)
 
 
 def _teacher_scores(encoded: Encoded, teacher: Blend, forest: Forest | None, rows: Arrays) -> np.ndarray:
@@ -53,16 +56,17 @@ def _write(
     seed: int,
     parts: list[Shard],
 ) -> list[Shard]:
-    """These shards' rows, with their share of the synthetic ones, as one training shard and any for stopping."""
+    """These shards' rows, with their share of the synthetic ones, as one training shard and one for stopping."""
     (teacher, forest), encoder, number = shared.get(), encoded.encoding.get().encoder, parts[0].number
     kept = "features", "bins", "fields", "weight", "label", "soft", *encoded.labels.context
     columns = [*kept, *(["items"] if encoder.bags else ()), *(["out_of_bag"] if forest else ())]
     real = shards.concatenate([shards.read(work, shard, columns) for shard in parts])
     size = len(real["weight"])
-    if plan.stopping_rows:  # The stored scores are those of the first fold alone.
-        real["soft"] = _teacher_scores(encoded, teacher, forest, real)
-    count, stopping = (math.ceil(rows * size / all_rows) for rows in (plan.synthetic_rows, plan.stopping_rows))
-    bases, sources = draw_sources(size, len(encoder.columns), count + stopping, plan.swapped_share, (seed, number))
+    real["soft"] = _teacher_scores(
+        encoded, teacher, forest, real
+    )  # The stored scores are those of the first fold alone.
+    count, stopping = (math.ceil(rows * size / all_rows) for rows in (plan.synthetic_rows, _STOPPING_ROWS))
+    bases, sources = draw_sources(size, len(encoder.columns), count + stopping, _SWAPPED_SHARE, (seed, number))
     synthetic = shards.take(real, bases) | swapped(encoder, real, sources)
     synthetic["soft"] = _teacher_scores(encoded, teacher, forest, synthetic)
     scores = synthetic["soft"] + synthetic.get("offset", 0)

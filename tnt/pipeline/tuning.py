@@ -56,7 +56,7 @@ def greedy_start(
     grown_by = share_until(deadline, 1 - _SOFTENING_SHARE) if plan.tuning else deadline
     task, rows = encoded.labels.target.task, run.plan.boosted_rows
     booster = Booster(run.work, encoded, run.settings.seed, rows, constraints, plan.config.alpha, earlier, grown_by)
-    if plan.stopping_rows and not task.predicts_mean:  # The trees fit each of the teacher's quantiles by its median.
+    if plan.synthetic_rows and not task.predicts_mean:  # The trees fit each of the teacher's quantiles by its median.
         task = task.with_parameters({"levels": [0.5] * encoded.labels.target.outputs})
         booster = replace(booster, alpha=1.0, task_for_teacher=task)
     grown = booster.grow(run, plan.shapes)

@@ -28,7 +28,7 @@ def with_time_left(monkeypatch, seconds):
     [
         (0.0, "dgbdt", "the search for pair terms"),
         (5.0, "dgbdt", "the tuning of the trees"),
-        (20.0, "deepfm-dgbdt", "synthetic rows"),
+        (20.0, "deepfm-dgbdt", "the forest"),
         (1e5, "jsdf-deepfm-dgbdt", None),
     ],
 )

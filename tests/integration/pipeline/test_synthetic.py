@@ -1,10 +1,10 @@
-"""Tables too large for a refit: the student also learns from rows with swapped cells."""
+"""The rows with swapped cells that a small table's student also learns from."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import QUICK, metrics_of, mixed_table, prepared
+from helpers import QUICK, mixed_table, prepared
 from plans import change_plans
 
 import tnt
@@ -37,15 +37,15 @@ def test_swapping_encoded_rows_equals_encoding_swapped_cells(tmp_path):
 @pytest.mark.parametrize("kind", ["multiclass", "regression"])
 def test_a_copy_with_no_cell_swapped_gets_the_soft_label_of_its_real_row(tmp_path, monkeypatch, kind):
     """The teacher's stage labels real rows from the shards, by other code than that which labels the copies."""
-    change_plans(
-        monkeypatch, lambda plan: replace(plan, students=tuple(replace(s, swapped_share=0) for s in plan.students))
+    change_plans(monkeypatch, lambda plan: replace(plan, teacher=replace(plan.teacher, folds=1)))
+    monkeypatch.setattr("tnt.pipeline.synthetic._SWAPPED_SHARE", 0)
+    monkeypatch.setattr("tnt.pipeline.teacher.best_shares", lambda _, held: np.ones(len(held.scores)) / 3)
+    tnt.train(
+        mixed_table(600, kind), "y", tmp_path, settings=QUICK | {"student.refit": True, "report": False}, quiet=True
     )
-    monkeypatch.setattr("tnt.pipeline.teacher.best_shares", lambda *_: np.array([0.4, 0.6]))
-    given = QUICK | {"teacher.blend": True, "student.undistilled": True, "report": False}
-    tnt.train(mixed_table(600, kind), "y", tmp_path, settings=given, quiet=True)
-    real, mixed = (
-        shards.read_file(f"{tmp_path}/work/{folder}/train/part-00000.parquet")["soft"]
-        for folder in ("teacher", "student/rows")
-    )
-    np.testing.assert_allclose(np.sort(mixed, axis=0), np.sort(np.tile(real, (2, 1)), axis=0), atol=1e-4)
-    assert {"distilled", "undistilled"} <= set(metrics_of(tmp_path)["test"])
+    real = [
+        shards.read_file(f"{tmp_path}/work/teacher/{split}/part-00000.parquet") for split in ("train", "validation")
+    ]
+    copies = shards.read_file(f"{tmp_path}/work/student/refit/rows/validation/part-00000.parquet")["soft"]
+    distances = np.abs(copies[:, None] - shards.concatenate(real)["soft"]).max(axis=2)
+    assert distances.min(axis=1).max() < 1e-4 and distances.min(axis=0).max() < 1e-4

@@ -11,7 +11,6 @@ from tnt.settings import Settings
 FOREST = "the forest"
 TEACHER = "the teacher"
 FOLDS = "the refit on folds"
-SYNTHETIC_ROWS = "synthetic rows"
 TUNING = "the tuning of the trees"
 VECTORS = "vectors for ids"
 PAIRS = "the search for pair terms"
@@ -21,8 +20,6 @@ Omissions = dict[str, Omission]
 
 # A table is small within all of these limits. Past them, folds cost more time than they gain accuracy.
 SMALL_ROWS, _SMALL_LABEL_CELLS, _SMALL_OUTPUTS, _SMALL_FEATURES = 20_000, 200_000, 40, 1000
-# From this many training rows on, chance plays so small a part that a run can hurry at no cost in accuracy.
-LARGE_ROWS = 400_000
 _FEWEST_ROWS_FOR_PAIRS, _FEWEST_ROWS_TO_CATCH_UP = 1000, 10
 _MOST_IDS_FOR_PAIRS = 12
 CATCH_UP_SHARE = 0.2  # Of a budget.
@@ -34,14 +31,9 @@ def has_soft_trees(given: Settings) -> bool:
     return bool(spec and spec.has_column_gates and configuration.student(given).gates == "column")
 
 
-def has_paired_ids(table: TableShape) -> bool:
-    """Whether the table is of the kind that pair terms help most, which has a few columns of ids."""
-    return 2 <= table.id_columns <= _MOST_IDS_FOR_PAIRS
-
-
 def pair_time_share(table: TableShape) -> float:
-    """The share of the student's time that is kept for its pair terms."""
-    return 0.55 if has_paired_ids(table) else 0.12
+    """The share of the student's time that is kept for its pair terms. They help most where there are a few ids."""
+    return 0.55 if 2 <= table.id_columns <= _MOST_IDS_FOR_PAIRS else 0.12
 
 
 def _why_not_labelled(given: Settings, table: TableShape, earlier: EarlierShape | None) -> str | None:
@@ -78,14 +70,6 @@ def _why_no_folds(given: Settings, table: TableShape) -> str | None:
     return None
 
 
-def _why_no_synthetic_rows(table: TableShape, has_folds: bool, has_pairs: bool) -> str | None:
-    if table.train_rows >= LARGE_ROWS:
-        return f"{LARGE_ROWS:,} real rows are enough"
-    if has_pairs and has_paired_ids(table) and not has_folds:
-        return "pair terms hold what the teacher knows of pairs of ids, in less room than trees would"
-    return None
-
-
 def _why_no_pairs(given: Settings, table: TableShape, earlier: EarlierShape | None) -> str | None:
     if not configuration.student(given).pair_terms:
         return "student.pair_terms is 0"
@@ -118,11 +102,9 @@ def _why_no_catching_up(given: Settings, table: TableShape, earlier: EarlierShap
 def _for_the_table(given: Settings, table: TableShape, earlier: EarlierShape | None) -> Omissions:
     reasons: dict[str, str | None] = {}
     if has_soft_trees(given):
-        unlabelled = _why_not_labelled(given, table, earlier)
-        reasons[FOLDS] = unlabelled or _why_no_folds(given, table)
+        reasons[FOLDS] = _why_not_labelled(given, table, earlier) or _why_no_folds(given, table)
         reasons[VECTORS] = _why_no_vectors(given, table, earlier)
         reasons[PAIRS] = _why_no_pairs(given, table, earlier)
-        reasons[SYNTHETIC_ROWS] = unlabelled or _why_no_synthetic_rows(table, not reasons[FOLDS], not reasons[PAIRS])
     reasons[CATCHING_UP] = _why_no_catching_up(given, table, earlier)
     return {what: Omission(what, why) for what, why in reasons.items() if why}
 
@@ -143,8 +125,7 @@ def _least_seconds(given: Settings, table: TableShape, machine: Machine, left_ou
     if given.models.first:
         least[FOREST] = 2 * teacher + 6 * costs.forest(table, machine, given.forest.trees)
     if given.models.teacher:
-        least |= {FOLDS: 4 * teacher, SYNTHETIC_ROWS: 4 * teacher}
-        least[TEACHER] = teacher
+        least |= {FOLDS: 4 * teacher, TEACHER: teacher}
     # Tuning must repay the start of the workers a few times. A teacher has already allowed for that.
     least[TUNING] = min(4 * costs.starting_workers(machine) / (1 - pair_share), least.get(TEACHER, math.inf))
     least[VECTORS] = least[PAIRS] = 12.0 if machine.is_distributed else 1.0

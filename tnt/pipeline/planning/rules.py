@@ -6,7 +6,7 @@ from tnt import settings
 from tnt.pipeline import configuration
 from tnt.pipeline.planning import costs, omissions, sizes, wording
 from tnt.pipeline.planning.facts import EarlierShape, Machine, TableShape
-from tnt.pipeline.planning.omissions import LARGE_ROWS, Omissions
+from tnt.pipeline.planning.omissions import Omissions
 from tnt.plan import (
     BoostedRows,
     BoostingParams,
@@ -33,6 +33,8 @@ _BOOSTED_CELLS_A_SECOND, _PAIRED_ROWS_A_SECOND = 3_000_000, 25_000
 _HURRIED_ROWS = 25_000
 _MOST_TREES, _MOST_ROWS = 5000, 2**62
 _TINY_ROWS = 4000
+# From this many training rows on, chance plays so small a part that a run can hurry at no cost in accuracy.
+LARGE_ROWS = 400_000
 
 
 def fewest_embedded_rows(given: Settings, rows: int) -> int:
@@ -180,17 +182,8 @@ class _Planner:
         if self.is_large and config.alpha >= 0.5:
             # A teacher's labels hold little noise, so a tree needs fewer rows, and half as many trees do as well.
             shapes = tuple(replace(shape, rate=2 * shape.rate, window_rows=200_000) for shape in shapes)
-        synthetic = 0
-        if config.alpha and self.trains(omissions.SYNTHETIC_ROWS) and not self.has_folds:
-            synthetic = min(self.table.train_rows, 100_000)
-        tuning = self.descent(config, _TUNING_STEPS, self.table.train_rows + synthetic)
-        return Distillation(
-            config,
-            tuple(self.within_size(_shape_as_set(config, shape)) for shape in shapes),
-            None if omissions.TUNING in self.left_out else tuning,
-            synthetic,
-            swapped_share=0.1,
-        )
+        tuning = None if omissions.TUNING in self.left_out else self.descent(config, _TUNING_STEPS)
+        return Distillation(config, tuple(self.within_size(_shape_as_set(config, shape)) for shape in shapes), tuning)
 
     def updated_student(self, config: settings.Student, earlier: EarlierShape) -> Distillation:
         """It follows the earlier model and the new labels in proportion to the rows behind each."""
@@ -220,9 +213,7 @@ class _Planner:
         # A teacher's scores hold no noise, so they take the shape for clean labels, with long steps.
         shape = _shape_as_set(config, replace(self.shapes()[1], depth=4, most_trees=150, rate=0.2))
         tuning = self.descent(config, int(0.4 * _TUNING_STEPS), rows + synthetic)
-        return Distillation(
-            config, (self.within_size(shape),), tuning, synthetic, swapped_share=0.2, stopping_rows=3000
-        )
+        return Distillation(config, (self.within_size(shape),), tuning, synthetic)
 
     def vector_search(self) -> VectorSearch | None:
         if not self.trains(omissions.VECTORS):
