@@ -50,7 +50,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class _Proxy(ThreadingHTTPServer):
-    request_queue_size = 128
+    request_queue_size = 512
 
 
 @contextlib.contextmanager

@@ -145,7 +145,7 @@ class Cutter:
         cells, stop = self._other_cells(text, is_last), len(text)
         while cells and cells[-1].end(cells[-1].lastgroup or 0) >= stop:
             stop = line_start(text, cells.pop().start("padding"))
-        if not self._is_escaped and b'\\"' in text and any(cell["escaped"] or cell["unclosed"] for cell in cells):
+        if not self._is_escaped and any(cell["escaped"] or cell["unclosed"] for cell in cells) and b'\\"' in text:
             self._is_escaped = True
             return self._whole_rows(text, first_line, is_last)
         pieces, done, long_cells = [], 0, []

@@ -18,8 +18,8 @@ from tnt.errors import InputError, StoreError, shown
 from tnt.features.values import blank_missing, loose_name
 from tnt.runtime import storage
 from tnt.runtime.engine import Engine
-from tnt.runtime.remote import RefusedError
-from tnt.runtime.sources import FILES_AT_ONCE, ParquetSource, ReadAhead, Source
+from tnt.runtime.remote import FILES_AT_ONCE, RefusedError
+from tnt.runtime.sources import ParquetSource, ReadAhead, Source
 
 BATCH_ROWS = 32_768
 _BATCH_CELLS = 4_000_000
@@ -182,7 +182,8 @@ class Files:
             if self.format == "json":  # Python parses it, one file at a time.
                 files = _joined(map(self._own, map(self._source, self.paths)))
             else:
-                with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
+                # The first lines of a wide text file take far more room than a footer.
+                with ThreadPoolExecutor(FILES_AT_ONCE // (4 if self.is_delimited else 1)) as pool:
                     files = _joined(pool.map(self._own, map(Source, self.paths)))
             folders = [name for path in self.paths[:1] for name in self._partition(path)]
             added = [pa.field(name, pa.large_string()) for name in folders if name not in files.schema.names]

@@ -14,6 +14,7 @@ from tnt.errors import StoreError
 
 Answer = TypeVar("Answer")
 PATIENCE_SECONDS = 30.0
+FILES_AT_ONCE = 128  # In one process.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 8.0
 # So many bytes arrive in about the time that one more request would take.
 _WORTH_A_REQUEST = 2**20

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tnt.runtime import storage
+from tnt.runtime.remote import FILES_AT_ONCE
 
-FILES_AT_ONCE = 32
-_SMALL_BYTES = 2 * 2**20  # A larger file takes longer to parse than to ask for.
+_SMALL_BYTES = 2**20  # A larger file takes longer to work through than to ask for.
 _KEPT_BEHIND = 8  # Threads that share a folder's files are not all at the same one.
 
 

@@ -18,7 +18,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from tnt.errors import InputError, shown
-from tnt.runtime.remote import RemoteFile, retried
+from tnt.runtime.remote import FILES_AT_ONCE, RemoteFile, retried
 
 Answer = TypeVar("Answer")
 _AZURE, _HADOOP = ("abfs", "abfss"), ("hdfs", "viewfs")
@@ -86,6 +86,8 @@ def _connect(scheme: str, host: str, process: int) -> tuple[fs.FileSystem, str]:
         if scheme in _AZURE and (secrets := os.environ.get("AZURE_STORAGE_CONNECTION_STRING")):
             container, _, server = host.partition("@")
             return _azure(secrets, server.partition(".")[0]), container
+        # An S3 client opens as many connections as Arrow has threads for files, or 25. Idle threads are not started.
+        pa.set_io_thread_count(max(pa.io_thread_count(), FILES_AT_ONCE))
         return retried(f"{scheme}://{host}", lambda: fs.FileSystem.from_uri(f"{scheme}://{host}/"))
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"Cannot open {scheme}://{host}: {error}") from None
