@@ -18,6 +18,7 @@ from task_tables import SETTINGS, tagged_table, task_table
 
 import tnt
 from tnt import settings, tracking
+from tnt.data import csv_blocks
 from tnt.data.files import Files
 from tnt.pipeline.boosting import Booster, Constraints
 from tnt.pipeline.preparation import split
@@ -351,3 +352,21 @@ def test_large_messages_cross_the_shuffle_in_small_rows(spark):
         lambda item: [(key, message(item, key)) for key in (0, 1, 1)], range(5), lambda _, parts: sorted(parts), 2
     )
     assert found == {key: sorted([message(item, key) for item in range(5)] * (1 + key)) for key in (0, 1)}
+
+
+def test_tasks_share_one_text_file_unless_its_spelling_takes_the_whole(cli, spark, tmp_path, monkeypatch):
+    monkeypatch.setattr(csv_blocks, "_BLOCK_BYTES", 100)
+    # The cutter in Spark's workers cannot be changed from here, so this engine's tasks run in the test's process.
+    monkeypatch.setattr(SparkEngine, "map", lambda _, function, items: list(map(function, items)))
+    frame = pd.concat([pd.read_parquet(RELEASE / "table.parquet")] * 10).assign(note="two\nlines")
+    day_first = frame.assign(opened=pd.to_datetime(frame["opened"]).dt.strftime("%d/%m/%Y"))
+    for name, rows, is_shared in ("plain", frame, True), ("day-first", day_first, False):
+        rows.to_csv(data := tmp_path / f"{name}.csv", index=False)
+        command = "score", RELEASE / "models/default-binary", data, "--keep", "note", "--out"
+        assert (
+            cli(*command, tmp_path / f"{name}.parquet")[0]
+            == cli(*command, tmp_path / name, "--engine", "spark")[0]
+            == 0
+        )
+        assert (len(list((tmp_path / name).glob("*.parquet"))) > 2) == is_shared
+        pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / name), pd.read_parquet(tmp_path / f"{name}.parquet"))

@@ -34,6 +34,8 @@ def _array(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
         def text(value: Any) -> str | None:
             return None if pd.isna(value) is True else str(value)
 
+        if any(hasattr(cell, "toArray") for cell in values):  # Spark ML's vectors, after toPandas.
+            return _array(name, [cell.toArray() if hasattr(cell, "toArray") else cell for cell in values])
         if not any(map(_is_sequence, values)):
             return pa.array(list(map(text, values)), pa.large_string())
         if not all(_is_sequence(cell) or text(cell) is None for cell in values):

@@ -1,11 +1,13 @@
 """Where Spark SQL, DuckDB and PostgreSQL differ. Users' text enters a query only through `name` and `text`."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from tnt.features.values import NUMBER
 
 Step = dict[str, str]  # Expressions by name. They may read the columns of earlier steps.
+_LONGEST_CHAIN = 16
 _MOST_TARGETS = 1600  # Of one SELECT in PostgreSQL.
 
 
@@ -13,6 +15,19 @@ def double(value: float) -> str:
     """With an exponent, which makes it a DOUBLE and not a DECIMAL. PostgreSQL casts it when it meets one."""
     text = repr(float(value))
     return f"({text if 'e' in text else text + 'e0'})"
+
+
+def chained(operator: str, operands: Sequence[str]) -> str:
+    """Their sum or product. A parser nests a chain as deep as it is long, so a long one is halved."""
+    if len(operands) > _LONGEST_CHAIN:
+        operands = [
+            chained(operator, half) for half in (operands[: len(operands) // 2], operands[len(operands) // 2 :])
+        ]
+    return f"({operator.join(operands)})"
+
+
+def step_name(number: int) -> str:
+    return f"tnt_step_{number}"
 
 
 class Spark:
@@ -113,7 +128,8 @@ class Spark:
         return f"TRY_CAST({text} AS {self.wall_time})"
 
     def is_nan(self, number: str) -> str:
-        return f"isnan({number})"
+        """NULL for NULL, where Spark's `isnan` is false. In all three databases, NaN equals itself."""
+        return f"({number} = CAST('NaN' AS {self.float64}))"
 
     def is_whole(self, number: str) -> str:
         return f"{number} % 1 = 0"
@@ -137,8 +153,8 @@ class Spark:
         source, named = "tnt_rows", {"tnt_rows": f"SELECT {self._rows} FROM {self.table(table)}"} | listed
         for number, (step, joins) in enumerate(steps):
             added = "".join(f",\n  {expression} AS {name}" for name, expression in step.items())
-            named[f"tnt_step_{number}"] = f"SELECT tnt_in.*{added}\nFROM {source} AS tnt_in{joins}"
-            source = f"tnt_step_{number}"
+            named[step_name(number)] = f"SELECT tnt_in.*{added}\nFROM {source} AS tnt_in{joins}"
+            source = step_name(number)
         own = self._without([name for step, _ in steps for name in step])
         return f"{_with(named)}\nSELECT {own}{self._final(outputs)}\nFROM {source}\n"
 
@@ -303,9 +319,6 @@ class PostgreSQL(DuckDB):
 
     def parsed_time(self, text: str) -> str:
         return f"CAST({text} AS TIMESTAMP)"
-
-    def is_nan(self, number: str) -> str:
-        return f"({number} = 'NaN')"
 
     def is_whole(self, number: str) -> str:
         return f"{number} = floor({number})"

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from tnt.export import spellings
-from tnt.export.dialects import double
+from tnt.export.dialects import chained, double
 from tnt.export.sql_query import Query
 from tnt.features.vocabulary import UNSEEN
 from tnt.glassbox.bands import Bands
@@ -39,4 +39,4 @@ def points_to_sql(parts: Parts, points: PointsTable, dialect: str, table: str) -
         key = f"tnt_band_{columns[0]} * {values.shape[1]} + {key}" if len(columns) == 2 else key
         cases = " ".join(f"WHEN {place} THEN {values.flat[place]}" for place in np.flatnonzero(values))
         addends.append(f"CASE {key} {cases} ELSE 0 END")
-    return query.text([], {"points": "\n    + ".join(addends)}), query.inputs.tables.files
+    return query.text([], {"points": chained("\n    + ", addends)}), query.inputs.tables.files

@@ -3,10 +3,12 @@
 import numpy as np
 
 from tnt.errors import InputError, shown
-from tnt.export.dialects import DIALECTS, Step, double
+from tnt.export import sql_walks
+from tnt.export.dialects import DIALECTS, Step, chained, double, step_name
 from tnt.export.sql_inputs import SqlInputs
-from tnt.export.sql_trees import tree_sums
+from tnt.export.sql_trees import features_of, tree_sums
 from tnt.model.parts import Parts
+from tnt.soft_trees.scoring import SoftTrees
 from tnt.terms.codes import KEY_BASE, lookup, number_feature
 from tnt.terms.expressions import Constant, Dot, Expression, Gated, LookUp, Number, Offset, Product, Sum
 
@@ -34,7 +36,7 @@ def _entry_by_entry(operator: str, operands: list[list[str]]) -> list[str]:
     """An operand of one entry stands for as many as the others have."""
     width = max(map(len, operands))
     entries = zip(*(each * width if len(each) == 1 else each for each in operands), strict=True)
-    return [f"({operator.join(own)})" for own in entries]
+    return [chained(operator, own) for own in entries]
 
 
 class Query:
@@ -43,6 +45,7 @@ class Query:
         self.inputs = SqlInputs(self.sql, parts, table)
         self._kept: Step = {}  # The step that sees the joins.
         self._joins: list[str] = []
+        self._walked: SoftTrees | None = None
         self._translated: dict[Expression, list[str]] = {}
 
     def keep(self, value: str, name: str = "") -> str:
@@ -70,6 +73,8 @@ class Query:
                 return [logarithm if encoder.columns[column].role == "exposure" else value]
             case LookUp():
                 return list(map(self.keep, self._looked_up(expression)))
+            case Gated(trees) if self._walks(trees):
+                return self._to_walk(trees)
             case Gated(trees):
                 sums = tree_sums(self.sql, trees, lambda i: inputs.feature(encoder.features[i]), inputs.tables)
                 name = self.keep(sums)
@@ -79,10 +84,29 @@ class Query:
             case Product(operands):
                 return _entry_by_entry(" * ", list(map(self.translated, operands)))
             case Dot((LookUp() as left, LookUp() as right)):  # Keeping each entry would take very many columns.
-                return [self.keep(" + ".join(_entry_by_entry(" * ", [self._looked_up(left), self._looked_up(right)])))]
+                return [self.keep(chained(" + ", _entry_by_entry(" * ", list(map(self._looked_up, (left, right))))))]
             case Dot(operands):
-                return [f"({' + '.join(self.translated(Product(operands)))})"]
+                return [chained(" + ", self.translated(Product(operands)))]
         raise TypeError(f"SQL has no form for a {type(expression).__name__}.")
+
+    def _walks(self, trees: SoftTrees) -> bool:
+        """Only the score's own trees, which are asked for first. Each walk reads the table once more."""
+        return self.sql.has_lambdas and self._walked is None and trees.feature.size >= sql_walks.FEWEST_GATES
+
+    def _to_walk(self, trees: SoftTrees) -> list[str]:
+        inputs, encoder, self._walked = self.inputs, self.parts.encoder, trees
+        used = features_of(self.sql, trees)[0]
+        cells = [inputs.cell(column) for column in np.unique(encoder.feature_columns[used]).tolist()]
+        self.keep(sql_walks.digest(self.sql, cells), "tnt_key")
+        self.keep(self.sql.array([inputs.feature(encoder.features[i]) for i in used]), "tnt_features")
+        return [f"tnt_walked_{k}" for k in range(trees.leaves.shape[2])]
+
+    def _walk_step(self, trees: SoftTrees, source: str) -> tuple[Step, str]:
+        """It joins the trees' sums to the rows of the step `source`."""
+        changed = self.sql.error(self.sql.text("The query reads the table twice, and its rows changed in between."))
+        step = {f"tnt_walked_{k}": f"coalesce(tnt_walk.tnt_{k}, {changed})" for k in range(trees.leaves.shape[2])}
+        sums = sql_walks.walk(self.sql, trees, source, self.inputs.tables)
+        return step, f"\n  LEFT JOIN ({sums}) AS tnt_walk ON tnt_in.tnt_key = tnt_walk.tnt_key"
 
     def _looked_up(self, look_up: LookUp) -> list[str]:
         inputs, width, column = self.inputs, look_up.table.shape[1], look_up.codes[0].column
@@ -102,4 +126,8 @@ class Query:
         _check_names(self.parts, self._dialect, self._table, list(outputs))
         joins = self.inputs.joins() + "".join(self._joins)
         before, after = ([(step, "") for step in own if step] for own in (self.inputs.steps(), steps))
-        return self.sql.query(self._table, self.inputs.tables.listed, [*before, (self._kept, joins), *after], outputs)
+        middle = [
+            (self._kept, joins),
+            *([self._walk_step(self._walked, step_name(len(before)))] if self._walked else ()),
+        ]
+        return self.sql.query(self._table, self.inputs.tables.listed, [*before, *middle, *after], outputs)

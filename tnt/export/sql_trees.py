@@ -13,7 +13,10 @@ from tnt.soft_trees.scoring import SoftTrees
 
 
 def _opening(feature: str, threshold: str, sharpness: str, missing: str) -> str:
-    z = f"((tnt_x[CAST({feature} AS INT)] - {threshold}) * {sharpness})"
+    return opening(f"((tnt_x[CAST({feature} AS INT)] - {threshold}) * {sharpness})", missing)
+
+
+def opening(z: str, missing: str) -> str:
     cubic = f"5e-1 + {z} * (75e-2 - 25e-2 * {z} * {z})"
     return f"CASE WHEN {z} >= 1 THEN 1e0 WHEN {z} <= -1 THEN 0e0 ELSE coalesce({cubic}, {missing}) END"
 
@@ -52,10 +55,15 @@ def _by_subquery(sql: Spark, by_gate: np.ndarray, leaves: np.ndarray, tables: Ta
     return f"(SELECT {sql.array([total(k) for k in range(outputs)])} FROM ({opened}) AS tnt_opened)"
 
 
+def features_of(sql: Spark, trees: SoftTrees) -> tuple[np.ndarray, np.ndarray]:
+    """The features that the trees read, and each gate's place in an array of those."""
+    used, places = np.unique(trees.feature, return_inverse=True)
+    return used, places.reshape(trees.feature.shape) + sql.first
+
+
 def tree_sums(sql: Spark, trees: SoftTrees, feature: Callable[[int], str], tables: Tables) -> str:
     """An array with each output's sum over the trees. `feature` gives the expression for one of the model's."""
-    used, places = np.unique(trees.feature, return_inverse=True)
-    places = places.reshape(trees.feature.shape) + sql.first
+    used, places = features_of(sql, trees)
     by_gate = np.stack([places, trees.threshold, trees.sharpness, trees.missing_right], axis=-1)
     sums = (
         _by_lambdas(sql, by_gate, trees.leaves) if sql.has_lambdas else _by_subquery(sql, by_gate, trees.leaves, tables)

@@ -11,7 +11,7 @@ from helpers import ODD, QUICK, assert_agrees, assert_same_reasons, hard_rows, m
 from task_tables import SETTINGS, task_table
 
 import tnt
-from tnt.export import sql_tables
+from tnt.export import dialects, sql_tables, sql_walks
 from tnt.export.onnx import to_onnx
 from tnt.export.sql import to_sql
 
@@ -83,6 +83,19 @@ def test_spark_sql(spark, runs, task, exported, tmp_path):
         assert_same_scores(
             pd.DataFrame(map(tuple, result.collect()), columns=result.columns), tnt.load(runs(task)), rows
         )
+
+
+def test_many_trees_are_walked_by_joins(database, runs, monkeypatch):
+    monkeypatch.setattr(sql_walks, "FEWEST_GATES", 1)
+    (dialect, run), model = database, tnt.load(runs("multiclass"))
+    frame = hard_rows().iloc[[*range(120), 0, 0, 5]].reset_index(drop=True).assign(row=range(123))  # with copies
+    query = to_sql(model, dialect, "input")[0]
+    assert ("tnt_edges" in query) == (dialect != "postgresql")
+    assert_same_scores(run(query, frame), model, frame)
+
+
+def test_a_sum_of_very_many_terms_is_not_nested_too_deeply():
+    assert duckdb.sql(f"SELECT {dialects.chained(' + ', list(map(str, range(3000))))}").fetchall() == [(4_498_500,)]
 
 
 def test_postgresql(cli, postgres, runs, task, tmp_path):

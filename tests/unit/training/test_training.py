@@ -50,6 +50,7 @@ def test_two_workers_end_with_identical_weights(request, spark, data, tmp_path, 
 
 
 @pytest.mark.slow
+@pytest.mark.platform
 def test_one_workers_refusal_ends_the_others_at_once(spark, tmp_path):
     from tnt.spark.engine import SparkEngine
 
