@@ -25,5 +25,6 @@ def compare(name, rows, seeds):
 
 if __name__ == "__main__":
     print_row("table", "rows", "seeds", "without", "with", "pinball loss, with / without", heading=True)
-    compare("housing", 2000, 2)
-    compare("bike", 8000, 1)
+    for table in ("housing", "bike"):
+        compare(table, 2000, 2)
+        compare(table, 8000, 1)

@@ -10,18 +10,27 @@ from tnt.model.predictor import Predictor
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.pipeline.student import BEFORE_REFIT
 from tnt.runtime import shards
+from tnt.settings import Settings
+from tnt.tasks import Task
 
 _MOST_ROWS = 50_000  # These settle a share to about a fifth of a percent.
+
+
+def without_refit(given: Settings, task: Task) -> Settings:
+    """A refit learns from the validation rows, and leaves none to correct on. It is made only if it was asked for."""
+    if not (task.promises_coverage and given.student.conformal) or "student.refit" in given.given:
+        return given
+    return replace(given, student=replace(given.student, refit=False))
 
 
 def corrected(encoded: Encoded, predictors: dict[str, Predictor], last: str) -> dict[str, Predictor]:
     """With the saved model corrected, under each of its names.
 
     If it has learned from the validation rows, its errors there are too small, and those of the model that it was
-    before stand in for them.
+    before stand in for them. Those are larger, so its bands are then too wide.
     """
     saved, labels, encoding = predictors[last], encoded.labels, encoded.encoding.get()
-    if not isinstance(saved, Additive) or labels.target.task.predicts_mean:
+    if not isinstance(saved, Additive) or not labels.target.task.promises_coverage:
         return predictors
     unseen = predictors.get(BEFORE_REFIT, saved)
     table, rows = encoding.read(shards.heads(encoded.split("validation"), _MOST_ROWS)[0])

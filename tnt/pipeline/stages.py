@@ -27,6 +27,7 @@ def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
     _check_base(prepared, training, out)
     incumbent = gate.incumbent(run, prepared, out)
 
+    run.settings = conformal.without_refit(run.settings, prepared.encoded.labels.target.task)
     plan_run(run, prepared)
     trained = recipe.learn(run, prepared, until)
     if until != "evaluate":

@@ -33,6 +33,7 @@ class Task(ABC):
     has_queries = False  # Only the order of the scores within a query matters.
     # Whether a prediction is a mean label. If so, a forest's leaves hold predictions, which may be mixed with labels.
     predicts_mean = True
+    promises_coverage = False  # Whether each output should lie above a known share of the labels.
     needs_column_trees = False  # Only pipelines that end in trees with gates on one column can take it.
     takes_exposure = False
     absorbs_offsets = False  # Whether `without_offsets` applies.
@@ -119,7 +120,7 @@ class Task(ABC):
         return np.asarray(self.scores(np.average(labels, axis=0, weights=weights)[None])[0])
 
     def conformal_shifts(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """For a task whose outputs promise a coverage: what to add to each, so that it has that on rows like these."""
+        """For a task that `promises_coverage`: what to add to each output, so that it has that on rows like these."""
         return np.zeros(scores.shape[1])
 
     def calibration(

@@ -44,6 +44,7 @@ class Quantile(Regression):
     name = "quantile"
     link = "sorted"
     predicts_mean = False
+    promises_coverage = True
     needs_column_trees = True
     scales_steps = True
     settings = MappingProxyType({"levels": "quantiles"})
