@@ -5,6 +5,8 @@ Trees fit their own rows too well, so a band that covers 90% of those covers les
 
 from dataclasses import replace
 
+import numpy as np
+
 from tnt.model.additive import Additive
 from tnt.model.predictor import Predictor
 from tnt.pipeline.preparation.encode import Encoded
@@ -39,5 +41,7 @@ def corrected(encoded: Encoded, predictors: dict[str, Predictor], last: str) -> 
     shifts = labels.score_units[1] * labels.target.task.conformal_shifts(
         labels.standard(scores), truth, weights + 1e-12
     )
+    # Fitting too well draws the other levels toward the median, which itself would only gain the noise of these rows.
+    shifts = shifts * np.not_equal(labels.target.task.parameters["levels"], 0.5)
     moved = {id(each): replace(each, bias=each.bias + shifts) for each in (saved, unseen) if isinstance(each, Additive)}
     return {name: moved.get(id(each), each) for name, each in predictors.items()}
