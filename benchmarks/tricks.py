@@ -27,6 +27,11 @@ def planned(change):
 # Each has its tables, and the settings and the patch that change it.
 PARTS = {
     "a second network": (("adult", "bank", "routes"), {"teacher.members": 2}, None),
+    "one network in each fold": (
+        ("attrition", "sacramento", "loans", "caravan", "avazu"),
+        {"teacher.members": 1},
+        None,
+    ),
     "no second student": (("adult", "bank", "amazon", "routes"), {"student.undistilled": False}, None),
     "no folds": (
         ("attrition", "sacramento", "housing", "loans", "caravan", "deliveries", "bike", "avazu"),
