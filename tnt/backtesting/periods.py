@@ -114,7 +114,7 @@ def write_periods(
         for batch in files.read(job[1], names):
             places = np.searchsorted(numbers, length.numbers(_times(batch, time, kind)), "right")
             for place in np.unique(places).tolist():
-                by_place.setdefault(place, []).append(batch.filter(places == place))
+                by_place.setdefault(place, []).append(batch.filter(pa.array(places == place)))
         written = {}
         for place, batches in by_place.items():
             rows = writers.write_parquet(path := writers.part_path(f"{folder}/{place}", job[0]), batches)
