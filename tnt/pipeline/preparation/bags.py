@@ -43,7 +43,7 @@ class FittedBag(NamedTuple):
     def training_numbers(self, cells: pa.Array, blocks: np.ndarray) -> np.ndarray:
         found, folds = np.empty((1 + self.bag.width, len(cells))), self.fold_of_block[blocks]
         for fold in np.unique(folds):
-            found[:, folds == fold] = self.bag.numbers(cells.filter(folds == fold), self.out_of_fold[fold])
+            found[:, folds == fold] = self.bag.numbers(cells.filter(pa.array(folds == fold)), self.out_of_fold[fold])
         return found
 
     def ids(self, cells: pa.Array, first: int, width: int) -> np.ndarray:
