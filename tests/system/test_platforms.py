@@ -163,7 +163,7 @@ from tnt.runtime import shards
 from tnt.training.batches import WorkerRows
 from tnt.training.readers import READERS
 split = [shards.Shard("train", 0, 1200)]
-columns = set(shards.FOLDERS) - {"signal", "moment", "hidden", "block", "offset", "query", "items"}  # not in this run
+columns = set(shards.FOLDERS) - {"signal", "moment", "hidden", "block", "offset", "query", "items", "given"}  # not here
 epochs = [list(WorkerRows("%s", split, columns, 1, 2, name).epoch(100, (0,))) for name in ("pyarrow", "petastorm")]
 assert len(epochs[0]) == 6 and "petastorm" in sys.modules
 for ours, theirs in zip(*epochs, strict=True):

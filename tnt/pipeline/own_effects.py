@@ -44,7 +44,8 @@ def with_own_effects(encoded: Encoded, model: Additive, negative_rate: float, le
     encoding, labels, starts = encoded.encoding.get(), encoded.labels, encoded.field_starts
     trees, others = taken_apart(model)
     # Pair terms know these rows by heart, so beside them the errors say nothing of new rows.
-    if others or not encoding.encoder.categories:
+    # A quantile's loss has no curvature, and so no Newton step.
+    if others or labels.target.task.scales_steps or not encoding.encoder.categories:
         return model
 
     def read(shard: Shard) -> Arrays:

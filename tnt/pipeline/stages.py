@@ -35,7 +35,7 @@ def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
 
     prepared, predictors = trained.prepared, recipe.predictors(run, prepared, trained)
     if run.settings.student.conformal:
-        predictors = conformal.corrected(prepared.encoded, predictors, run.settings.models.last)
+        predictors = conformal.corrected(prepared.encoded, predictors, run.settings)
     saved = predictors[run.settings.models.last]
     prepared = forgetting.without_needless_values(run, prepared, predictors.get(BEFORE_REFIT, saved))
     results = evaluate.evaluate(run, prepared, predictors, trained.first_stage, incumbent)

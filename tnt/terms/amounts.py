@@ -67,8 +67,8 @@ class Amounts(Term):
     def add_scores(self, encoder: Encoder, rows: Rows, out: np.ndarray) -> None:
         _add_amounts(self.starts, self.amounts, encoder.vocabulary.starts, rows.slots, out)
 
-    def scaled(self, factor: float) -> Self:
-        return type(self)(self.starts, self.amounts * factor)
+    def scaled(self, factor: float | np.ndarray) -> Self:
+        return type(self)(self.starts, np.dot(self.amounts, factor))
 
     def without(self, encoder: Encoder, dropped: Collection[Columns]) -> Self:
         is_kept = np.array([(column,) not in dropped for column in encoder.categories], bool)

@@ -43,8 +43,8 @@ class Term:
         for each in self.expressions(encoder):
             out += each.values(encoder, rows)
 
-    def scaled(self, factor: float) -> Self:
-        """The term times a positive number, which is what calibrating a model takes."""
+    def scaled(self, factor: float | np.ndarray) -> Self:
+        """The term times a positive number, for calibrating, or its outputs times a matrix (outputs, outputs)."""
         raise InputError(f"A model with {self.describe()} cannot be calibrated until that term defines `scaled`.")
 
     def without(self, encoder: Encoder, dropped: Collection[Columns]) -> Self | None:

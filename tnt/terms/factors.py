@@ -82,8 +82,8 @@ class Factors(Term):
             first, second = self.vectors[self.rows_of(hub)], self.vectors[self.rows_of(side)]
             _add_products(first, second, codes[hub], codes[side], self.directions[side], out)
 
-    def scaled(self, factor: float) -> "Factors":
-        return dataclasses.replace(self, directions=self.directions * factor)
+    def scaled(self, factor: float | np.ndarray) -> "Factors":
+        return dataclasses.replace(self, directions=np.dot(self.directions, factor))
 
     def without(self, encoder: Encoder, dropped: Collection[Columns]) -> "Factors | None":
         kept = sorted({side for link in self.links if self._pair(link) not in dropped for side in link})

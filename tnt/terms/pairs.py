@@ -124,8 +124,10 @@ class PairTerms(Term):
 
         in_threads(add, spans(len(out), _SPAN_ROWS))
 
-    def scaled(self, factor: float) -> "PairTerms":
-        return dataclasses.replace(self, amounts=self.amounts * factor, vectors=self.vectors * np.float32(factor**0.5))
+    def scaled(self, factor: float | np.ndarray) -> "PairTerms":
+        # Only a model with one output has vectors.
+        vectors = self.vectors * np.float32(np.sqrt(factor)) if len(self.vectors) else self.vectors
+        return dataclasses.replace(self, amounts=np.dot(self.amounts, factor), vectors=vectors)
 
     def without(self, encoder: Encoder, dropped: Collection[Columns]) -> "PairTerms | None":
         kept = [term for term in self.each() if tuple(sorted(term.columns)) not in dropped]

@@ -43,8 +43,8 @@ class TreeSum(Term):
     def add_scores(self, encoder: Encoder, rows: Rows, out: np.ndarray) -> None:
         scoring.add_scores(self.trees, encoder, rows, out)
 
-    def scaled(self, factor: float) -> Self:
-        return type(self)(self.trees._replace(leaves=self.trees.leaves * factor))
+    def scaled(self, factor: float | np.ndarray) -> Self:
+        return type(self)(self.trees._replace(leaves=np.dot(self.trees.leaves, factor)))
 
     def without(self, encoder: Encoder, dropped: Collection[Columns]) -> Self:
         is_kept = [columns not in dropped for columns in self._columns_by_tree(encoder)]

@@ -12,7 +12,7 @@ def test_it_times_each_stage_and_leaves_nothing(cli, tmp_path):
     code, printed, _ = cli("selftest", "--engine", "local", "--out", tmp_path, *QUICK_FLAGS, "--set", "gate.min_auc=1")
     assert code == 0 and printed.endswith("All checks passed.\n") and not list(tmp_path.iterdir())
     timed = [line.split()[1] for line in printed.splitlines() if line.endswith("rows/s")]
-    assert timed == ["prepare", "forest", "embed", "teacher", "student", "evaluate"]
+    assert timed == ["prepare", "forest", "embed", "terms", "teacher", "student", "evaluate"]
 
 
 @pytest.mark.parametrize("fault", [1.001, float("nan")])

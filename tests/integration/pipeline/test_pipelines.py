@@ -97,7 +97,7 @@ def test_a_saved_teacher_is_the_one_that_taught(compared):
         served, trained_teacher = (metrics_of(saved(compared, name, task))["test"] for name in (teacher, whole))
         key = "rmse" if task == "regression" else "logloss"
         assert served["teacher"][key] == pytest.approx(trained_teacher["network"][key], rel=1e-5)
-        assert set(served) == {"forest", "teacher"}
+        assert set(served) == {"baseline", "forest", "teacher"}
 
 
 def test_compare_runs_a_shared_stage_once_and_prints_both_splits(cli, tmp_path):
