@@ -60,6 +60,8 @@ class Distillation:
     tuning: Descent | None
     # If there are any, the validation rows are learned too, and further synthetic rows stop the training.
     synthetic_rows: int = 0
+    # A refit goes on from the first student if that has this many trees, and otherwise grows new ones.
+    trees_to_go_on_from: float = math.inf
 
 
 @dataclass(frozen=True)

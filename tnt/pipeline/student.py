@@ -35,7 +35,6 @@ from tnt.terms.factors import Factors
 Fitted = list[tuple[Predictor, workers.Curve]]  # One for each of the settings that a student was trained with.
 SAVED, BEFORE_REFIT = "student", "before_refit"
 _STEPS = "start", "tuning", "pairs", "slack"  # Of the timetable.
-_TREES_TO_GO_ON_FROM = 150
 
 
 @dataclass(frozen=True)
@@ -218,7 +217,6 @@ def _refitted(
     assert plan
     timetable = timetable.part(("start", "tuning", "slack"), time.time(), timetable.end)
     run = replace(run, planned=replace(run.plan, timetable=timetable))
-    # A few trees could not take in all that the folds know, so new ones are grown in their place.
-    earlier = chosen if len(chosen.leaves) >= _TREES_TO_GO_ON_FROM else None
+    earlier = chosen if len(chosen.leaves) >= plan.trees_to_go_on_from else None
     plan = replace(plan, shapes=()) if earlier else plan
     return distil(run, encoded, [plan], teacher, forest, constraints, folder, update, earlier)[0].trees

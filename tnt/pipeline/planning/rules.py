@@ -1,5 +1,6 @@
 """The size of each part of the recipe. `make_plan` is a pure function, and the rest serves it."""
 
+import math
 from dataclasses import replace
 
 from tnt import settings
@@ -214,7 +215,9 @@ class _Planner:
         # A teacher's scores hold no noise, so they take the shape for clean labels, with long steps.
         shape = _shape_as_set(config, replace(self.shapes()[1], depth=4, most_trees=150, rate=0.2))
         tuning = self.descent(config, int(0.4 * _TUNING_STEPS), rows + synthetic)
-        return Distillation(config, (self.within_size(shape),), tuning, synthetic)
+        # Trees that were grown on few rows, or are few themselves, could not take in all that the folds know.
+        enough = math.inf if rows <= _TINY_ROWS else 150
+        return Distillation(config, (self.within_size(shape),), tuning, synthetic, enough)
 
     def vector_search(self) -> VectorSearch | None:
         if not self.trains(omissions.VECTORS):
