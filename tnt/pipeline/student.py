@@ -183,7 +183,7 @@ def _soft_trees(
     if plan.refit:
         update(0.95, "refitting on all rows but the test rows")
         trees, name = (
-            _refitted(run, encoded, forest, teacher, constraints, trees, f"{folder}/refit", update),
+            _refitted(run, encoded, forest, teacher, constraints, choice, f"{folder}/refit", update),
             "distilled",
         )
     found = choice.pairs._replace(terms=recounted) if choice.pairs and recounted else choice.pairs
@@ -209,7 +209,7 @@ def _refitted(
     forest: Forest | None,
     teacher: TrainedTeacher | None,
     constraints: Constraints,
-    chosen: ScaledTrees,
+    choice: _Choice,
     folder: str,
     update: Update,
 ) -> ScaledTrees:
@@ -217,6 +217,7 @@ def _refitted(
     assert plan
     timetable = timetable.part(("start", "tuning", "slack"), time.time(), timetable.end)
     run = replace(run, planned=replace(run.plan, timetable=timetable))
-    earlier = chosen if len(chosen.leaves) >= plan.trees_to_go_on_from else None
+    # Pair terms hold what these very trees leave unexplained, so beside new ones they would count some effects twice.
+    earlier = choice.trees if choice.pairs or len(choice.trees.leaves) >= plan.trees_to_go_on_from else None
     plan = replace(plan, shapes=()) if earlier else plan
     return distil(run, encoded, [plan], teacher, forest, constraints, folder, update, earlier)[0].trees
