@@ -68,7 +68,8 @@ def report(name, with_peers):
     seconds, gigabytes = time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     baseline = shrunk_vectors.fit_predict(train, test, *pair, "label", task == "binary")
     row = [error_of(ours["predicted"]), f"{ours['stages']['teacher']:.4f}"]
-    row.append(error_of(1 / (1 + np.exp(-baseline)) if task == "binary" else baseline))
+    baseline = 1 / (1 + np.exp(-baseline)) if task == "binary" else baseline
+    row.append(error_of(baseline) if np.isfinite(baseline).all() else "not finite")
     for peer in (by_catboost, by_yardstick) if with_peers else ():
         # The peers are told which numbers are ids. TNT finds that out.
         parts = (part.drop(columns="time", errors="ignore").astype(dict.fromkeys(pair, str)) for part in (train, test))
