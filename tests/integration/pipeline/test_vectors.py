@@ -13,6 +13,8 @@ import tnt
 from tnt.terms.base import of_kind
 from tnt.terms.factors import Factors
 
+pytestmark = pytest.mark.slow
+
 BRIEF = QUICK | {"pipeline": "dgbdt", "report": False, "student.refit": True}
 
 
@@ -80,7 +82,6 @@ def test_old_rows_fade_where_tastes_have_changed(tmp_path):
     assert model.evaluate(ratings(5000, seed=1))["rmse"] < 1.7
 
 
-@pytest.mark.slow
 def test_buckets_on_spark_give_the_vectors_of_one_task(spark, tmp_path, monkeypatch):
     frame, given = ratings(6000).astype({"user": str, "item": str}), BRIEF | {"student.refit": False}
     given |= {"columns.categorical": ["user", "item"]}
