@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pyarrow as pa
 
 from tnt import api
-from tnt.cli.tables import file_rows, open_files, scoring_settings
+from tnt.cli.tables import file_rows, load_for_scoring, open_files
 from tnt.data import destinations, writers
 from tnt.data.datasets import Featurizer, numbered
 from tnt.data.files import BATCH_ROWS, Files, Piece
 from tnt.errors import InputError, caught_warnings, warn_of
 from tnt.features.values import bind_each
 from tnt.model.file_rows import FileRows
-from tnt.model.model import Model
 from tnt.model.scorer import Scorer
 from tnt.runtime import storage
 from tnt.runtime.engine import Engine, LocalEngine
@@ -46,9 +45,8 @@ def apply(
     **options: Any,
 ) -> None:
     """`reasons` is None to embed. `options` are the scorer's."""
-    model, out = api.load(run), storage.absolute(out)
-    config = scoring_settings(model, given)
-    model = Model(model.parts.decided(config.decision))
+    model, config = load_for_scoring(run, given)
+    out = storage.absolute(out)
     on_spark = engine == "spark" or bool(master) or api.needs_spark(format)
     if on_spark and engine == "local":
         raise InputError("A master, a catalog table or one of Spark's formats needs --engine spark.")
@@ -168,9 +166,7 @@ def score_to_table(
     overwrite: bool,
     **options: Any,
 ) -> None:
-    model = api.load(run)
-    config = scoring_settings(model, given)
-    model = Model(model.parts.decided(config.decision))
+    model, config = load_for_scoring(run, given)
     if not format or not api.needs_spark(format):
         raise InputError("--to-table needs data that Spark reads itself. Give --format table, or a Spark source.")
     if table.lower() == data.lower():

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from tnt import api
 from tnt.cli.apply import check_destination, staged
-from tnt.cli.tables import open_files, scoring_settings
+from tnt.cli.tables import load_for_scoring, open_files
 from tnt.data import writers
 from tnt.data.files import Files
 from tnt.model.file_rows import FileRows, as_stored
@@ -26,9 +26,8 @@ def recommend(
     **options: Any,
 ) -> None:
     """`paths` are those of the rows, the candidates and the pairs to leave out. `options` are the recommender's."""
-    model, out = api.load(run), storage.absolute(out)
-    config = scoring_settings(model, given)
-    model = Model(model.parts.decided(config.decision))
+    model, config = load_for_scoring(run, given)
+    out = storage.absolute(out)
     if api.needs_spark(format) or master:
         with api.spark_session(master, None) as spark:
             from tnt.spark.frames import read

@@ -23,6 +23,13 @@ def scoring_settings(model: Model, given: dict[str, Any]) -> settings.Settings:
     return config
 
 
+def load_for_scoring(run: str, given: dict[str, Any]) -> tuple[Model, settings.Settings]:
+    """A run's model, with any cut-off that `given` sets, and the settings to score with."""
+    model = api.load(run)
+    config = scoring_settings(model, given)
+    return Model(model.parts.decided(config.decision)), config
+
+
 def open_files(model: Model, data: str, format: str | None, config: settings.Settings) -> Files:
     files = api.open_files(data, format, config.input, model.parts.preprocessor.image_column)
     for note in files.notes:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tnt.kernels.sparse import multiply, orthonormal
-from tnt.pairs.rows import ScoredRows, z_score
+from tnt.pairs.rows import ScoredRows, held_out, z_score
 
 LEAST_Z = 4.5  # Of a thousand tests of pairs that say nothing, it is unlikely that any reaches this.
 _WIDTH, _ROUNDS = 8, 8
@@ -64,7 +64,7 @@ def directions(rows: ScoredRows) -> np.ndarray:
 
 def screen(rows: ScoredRows, hub: int, partners: list[int]) -> list[Evidence]:
     """The partners that pass the test, each in its clearest direction."""
-    held, found = rows.held_out(), []
+    held, found = held_out(rows.blocks), []
     if held.all():
         return []
     for partner in partners:

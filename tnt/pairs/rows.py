@@ -9,6 +9,16 @@ import numpy as np
 from tnt.tasks import Task
 
 
+def held_out(blocks: np.ndarray) -> np.ndarray:
+    """A mask of the rows in the last fifth of the blocks, on which a quick test tries what it made of the others."""
+    return np.asarray(blocks >= np.quantile(blocks, 0.8))
+
+
+def sums_by_value(values: np.ndarray, count: int, terms: np.ndarray) -> np.ndarray:
+    """(count, outputs): the sum of the rows' `terms` (n, outputs) for each value from 0 up to `count`."""
+    return np.column_stack([np.bincount(values, column, count) for column in terms.T])
+
+
 def z_score(guesses: np.ndarray, residuals: np.ndarray) -> float:
     """How clearly the residuals follow the guesses. It is about standard normal if they do not."""
     products = (guesses - guesses.mean()) * residuals
@@ -58,10 +68,6 @@ class ScoredRows:
     @property
     def hessians(self) -> np.ndarray:
         return self._own_newton_terms[1]
-
-    def held_out(self) -> np.ndarray:
-        """A mask of the last fifth of the blocks, on which a quick test tries what it has made of the others."""
-        return np.asarray(self.blocks >= np.quantile(self.blocks, 0.8))
 
     @property
     def losses(self) -> np.ndarray:

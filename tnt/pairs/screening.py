@@ -13,7 +13,7 @@ import numpy as np
 from tnt.features.hashing import mix
 from tnt.kernels.compiled import kernel
 from tnt.pairs import svd
-from tnt.pairs.rows import ScoredRows, z_score
+from tnt.pairs.rows import ScoredRows, held_out, z_score
 
 LEAST_Z = 4.0  # Of a thousand pairs that say nothing, it is unlikely that any reaches this.
 _BUCKETS = 2**19  # Pairs of codes share these by a hash. A few that collide do a test no harm.
@@ -57,7 +57,7 @@ def _table_tests(first: np.ndarray, second: np.ndarray, residuals: np.ndarray, s
 
 def _vector_test(rows: ScoredRows, columns: tuple[int, int], matrix: str) -> tuple[float, str]:
     """Whether a few rough components from most of the rows follow the residuals of the others."""
-    held = rows.held_out()
+    held = held_out(rows.blocks)
     return z_score(svd.rough_guesses(rows, columns, matrix, held), rows.residuals[held, 0]), matrix
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from tnt.features.vocabulary import UNSEEN
 from tnt.model.additive import Additive
 from tnt.model.fitted_trees import taken_apart
-from tnt.pairs.rows import ScoredRows
+from tnt.pairs.rows import ScoredRows, sums_by_value
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.runtime import shards
 from tnt.runtime.shards import Arrays, Shard
@@ -24,10 +24,7 @@ _FEWEST_ROWS = 30  # With fewer, a row's own label is too large a part of its va
 
 def shrunken_steps(rows: ScoredRows, values: np.ndarray, count: int) -> np.ndarray:
     """(count, outputs): each value's Newton step, times the share of its variance that is not chance."""
-    pulls, curvatures = (
-        np.column_stack([np.bincount(values, column, count) for column in each.T])
-        for each in (rows.residuals, rows.hessians)
-    )
+    pulls, curvatures = (sums_by_value(values, count, each) for each in (rows.residuals, rows.hessians))
     is_frequent = np.bincount(values, minlength=count) >= _FEWEST_ROWS
     pulls, curvatures = pulls * is_frequent[:, None], np.maximum(curvatures, 1e-12)
     squares = np.square(rows.residuals).T @ (1 / np.maximum(rows.weights, 1e-12))

@@ -53,7 +53,7 @@ class FittedPairs(NamedTuple):
         return trees._replace(leaves=factor * trees.leaves, bias=factor * trees.bias + self.shift, amounts=amounts)
 
 
-def fit_terms(run: Run, prepared: Prepared, trees: ScaledTrees, allowed: Pairs, folder: str) -> FittedPairs | None:
+def fit_pairs(run: Run, prepared: Prepared, trees: ScaledTrees, allowed: Pairs, folder: str) -> FittedPairs | None:
     """None if the model is to have no pair terms. If any pairs are `allowed`, no others are tried.
 
     An update keeps its model's terms, and adds to each what the new rows show.
@@ -208,7 +208,7 @@ def _search(run: Run, encoded: Encoded, trees: ScaledTrees, allowed: Pairs, fold
     search = _Search(store, Samples.of(encoded, plan), edges, plan.most_cells, run.plan.timetable.deadline("pairs"))
     write_rows(run, encoded, trees, edges, search.samples.counted + search.samples.validation, folder)
     # A pair that has both vectors and a table counts once.
-    factored = encoded.factors.get().pairs if encoded.factors else set()
+    factored = encoded.factored_pairs()
     passed = search.propose(engine, encoded.encoding.get().encoder, allowed)
     others = [each for each in passed if each.columns not in factored][config.pair_terms - len(factored) :]
     passed = [each for each in passed if each not in others]

@@ -1,6 +1,7 @@
 """The student stage: distilling the plan's students, choosing one, and adding its pair terms."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -67,7 +68,7 @@ def _best(curves: dict[str, workers.Curve]) -> str:
     return min(curves, key=lambda kind: workers.least_loss(curves[kind]))
 
 
-def _named(run: Run, by_kind: dict[str, Predictor], curves: dict[str, workers.Curve]) -> TrainedStudents:
+def _named(run: Run, by_kind: Mapping[str, Predictor], curves: dict[str, workers.Curve]) -> TrainedStudents:
     """A lone student without a network to learn from needs no second name."""
     best = _best(curves)
     if run.settings.models.teacher or len(by_kind) > 1:
@@ -133,7 +134,7 @@ def _choose(
         fits["undistilled"] = teacher.trees
     best = _best({kind: fit.curve for kind, fit in fits.items()})
     update(0.9, "pair terms")
-    return _Choice(fits, best, pairs.fit_terms(run, prepared, fits[best].trees, constraints.pairs, f"{folder}/pairs"))
+    return _Choice(fits, best, pairs.fit_pairs(run, prepared, fits[best].trees, constraints.pairs, f"{folder}/pairs"))
 
 
 def _soft_trees(
@@ -159,7 +160,7 @@ def _soft_trees(
     choice = choose(constraints, folder, update, 1 / passes)
     if is_capped:
         # The trees are fitted to what the vectors leave, so the pairs that have those must stay.
-        factored = encoded.factors.get().pairs if encoded.factors else set()
+        factored = encoded.factored_pairs()
         ranked = most_useful_pairs(model(choice.trees, choice.pairs, encoded.factors), encoded)
         ranked = tuple(sorted(ranked, key=lambda pair: pair not in factored))
         constraints = constraints.within(ranked[:most_pairs])
@@ -171,7 +172,7 @@ def _soft_trees(
         for kind, fit in choice.fits.items()
     }
     by_kind[choice.best] = finished(by_kind[choice.best], encoded.split("train"))
-    students = _named(run, dict(by_kind), {kind: fit.curve for kind, fit in choice.fits.items()})
+    students = _named(run, by_kind, {kind: fit.curve for kind, fit in choice.fits.items()})
     students = replace(students, limits=(*_tree_limits(run, choice), *(choice.pairs.limits if choice.pairs else ())))
     if choice.pairs or encoded.factors:
         students.predictors["without_pairs"] = model(choice.trees, None, None)

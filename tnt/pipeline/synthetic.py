@@ -62,9 +62,8 @@ def _write(
     columns = [*kept, *(["items"] if encoder.bags else ()), *(["out_of_bag"] if forest else ())]
     real = shards.concatenate([shards.read(work, shard, columns) for shard in parts])
     size = len(real["weight"])
-    real["soft"] = _teacher_scores(
-        encoded, teacher, forest, real
-    )  # The stored scores are those of the first fold alone.
+    # The stored scores are those of the first fold alone.
+    real["soft"] = _teacher_scores(encoded, teacher, forest, real)
     count, stopping = (math.ceil(rows * size / all_rows) for rows in (plan.synthetic_rows, _STOPPING_ROWS))
     bases, sources = draw_sources(size, len(encoder.columns), count + stopping, _SWAPPED_SHARE, (seed, number))
     synthetic = shards.take(real, bases) | swapped(encoder, real, sources)

@@ -101,6 +101,10 @@ class Encoded:
     def earlier_pairs(self) -> PairTerms | None:
         return self.fixed_pairs.get() if self.fixed_pairs else None
 
+    def factored_pairs(self) -> set[tuple[int, ...]]:
+        """The pairs of columns that have vectors."""
+        return self.factors.get().pairs if self.factors else set()
+
     def fixed_scores(self, work: str, shard: Shard) -> np.ndarray:
         """What the terms stage has added to a shard's offsets, in training's units."""
         if not (self.fixed_pairs or self.factors):

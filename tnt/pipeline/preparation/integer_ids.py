@@ -17,7 +17,7 @@ from tnt.factors.screening import LEAST_Z, product_test, value_means
 from tnt.features.columns import Column
 from tnt.features.hashing import hash_rows, uniform
 from tnt.features.target import Target
-from tnt.pairs.rows import z_score
+from tnt.pairs.rows import held_out, z_score
 from tnt.pipeline.planning.facts import VALUES_OF_AN_ID
 from tnt.pipeline.planning.rules import screened_rows
 from tnt.pipeline.preparation.canonical import inputs
@@ -62,7 +62,7 @@ def _labels(target: Target, labels: np.ndarray) -> list[np.ndarray]:
 
 def _is_id(table: pa.Table, target: Target, column: int, finer: list[int], partners: list[int]) -> bool:
     """`finer` are the columns with more values. What one of them explains, as a video does its length, is theirs."""
-    held = table["block"].to_numpy() >= np.quantile(table["block"].to_numpy(), 0.8)
+    held = held_out(table["block"].to_numpy())
     if held.all():
         return False
     codes = {i: np.unique(table[str(i)].to_numpy(), return_inverse=True)[1] for i in {column, *finer, *partners}}

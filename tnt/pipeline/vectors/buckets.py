@@ -5,8 +5,9 @@ the order within them follow from the rows alone, so the result is the same unde
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,14 +16,23 @@ from tnt.factors.beliefs import Beliefs
 from tnt.factors.star import Solved, Star
 from tnt.pairs.rows import ScoredRows
 from tnt.pipeline.pair_rows import ROWS_AT_ONCE, Store, as_arrays, in_order
+from tnt.plan import VectorSearch
 from tnt.runtime import shards, storage, work_files
-from tnt.runtime.engine import Engine, deal
+from tnt.runtime.engine import Engine, LocalEngine, deal
 from tnt.runtime.run import Shared
 from tnt.runtime.shards import Arrays, Shard
 from tnt.runtime.shuffle import Shuffle
 
 # With this many rows a value's vector is as good as exact. More would only fill one task's memory.
 _MOST_ROWS_OF_A_VALUE = 100_000
+
+
+Result = TypeVar("Result")
+
+
+def run_sweeps(engine: Engine, plan: VectorSearch, sweeps: Callable[[Engine], Result]) -> Result:
+    """Give `sweeps` the engine that it is to use: the run's own, or a local one inside a single task."""
+    return engine.map(lambda _: sweeps(LocalEngine()), [None])[0] if plan.is_in_one_task else sweeps(engine)
 
 
 @dataclass(frozen=True)

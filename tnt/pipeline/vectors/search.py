@@ -19,11 +19,11 @@ from tnt.pipeline.boosting import Booster, Constraints
 from tnt.pipeline.pair_rows import ROWS_AT_ONCE, Store
 from tnt.pipeline.planning.facts import VALUES_OF_AN_ID
 from tnt.pipeline.preparation.encode import Encoded
-from tnt.pipeline.vectors.buckets import Buckets
+from tnt.pipeline.vectors.buckets import Buckets, run_sweeps
 from tnt.plan import Limit, Omission
 from tnt.runtime import shards
 from tnt.runtime.clock import share_until
-from tnt.runtime.engine import Engine, LocalEngine
+from tnt.runtime.engine import Engine
 from tnt.runtime.progress import Update
 from tnt.runtime.run import Run, Shared
 from tnt.runtime.shards import Shard
@@ -150,10 +150,7 @@ def _next_star(
     )
     start = sweeps.started(columns, sizes, direction, rank, validation, run.settings.seed)
     fit = partial(_fit, buckets=buckets, star=start, validation=validation, recounts=plan.recounts, deadline=deadline)
-    if plan.is_in_one_task:
-        star, recounted, fading = engine.map(lambda _: fit(LocalEngine()), [None])[0]
-    else:
-        star, recounted, fading = fit(engine)
+    star, recounted, fading = run_sweeps(engine, plan, fit)
 
     (_, _, factor, *_), losses = fitting.calibrated(validation, star.scores(validation.codes))
     without = fitting.calibrated(before, np.zeros_like(before.scores))[1]

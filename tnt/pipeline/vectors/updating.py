@@ -10,11 +10,11 @@ from tnt.features.vocabulary import FIRST_VALUE, UNSEEN
 from tnt.pipeline import pair_rows
 from tnt.pipeline.pair_rows import Store
 from tnt.pipeline.preparation.encode import Encoded
-from tnt.pipeline.vectors.buckets import Buckets
+from tnt.pipeline.vectors.buckets import Buckets, run_sweeps
 from tnt.pipeline.warm import merging
 from tnt.pipeline.warm.earlier import Earlier
 from tnt.runtime import shards
-from tnt.runtime.engine import Engine, LocalEngine
+from tnt.runtime.engine import Engine
 from tnt.runtime.run import Run
 from tnt.student.trees import ScaledTrees
 from tnt.terms.factors import Factors
@@ -60,10 +60,7 @@ def updated(
     # The counts are those of all rows so far, and say nothing of how many of the new ones a value has.
     unknown = {column: np.ones(size) for column, size in zip(star.columns, np.diff(star.starts), strict=True)}
     buckets = Buckets.write(run.engine, store, train, unknown, plan.bucket_rows)
-    if plan.is_in_one_task:
-        merged = run.engine.map(lambda _: _merged(LocalEngine(), buckets, star), [None])[0]
-    else:
-        merged = _merged(run.engine, buckets, star)
+    merged = run_sweeps(run.engine, plan, partial(_merged, buckets=buckets, earlier=star))
     priors = [star.side(side) for side in range(len(star.columns))]
     buckets.add_to_offsets(run.engine, merged, priors, 1.0, encoded.shards, folder)
     return merged

@@ -9,6 +9,7 @@ import numpy as np
 from tnt.boosting.rounds import Sample
 from tnt.features.vocabulary import UNSEEN
 from tnt.pairs.fitting import is_clearly_lower
+from tnt.pairs.rows import sums_by_value
 from tnt.pipeline import boosting
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.pipeline.warm import merging
@@ -30,8 +31,7 @@ def _amounts(task: Task, rows: Sample, scores: np.ndarray, values: np.ndarray, c
     for _ in range(_NEWTON_STEPS * (1 + 3 * task.scales_steps)):
         moved = rows.in_context(scores + found[values])
         slopes, curvatures = (
-            np.column_stack([np.bincount(values, column, count) for column in each.T])
-            for each in task.newton_terms(moved, rows.labels, rows.weights[:, None])
+            sums_by_value(values, count, each) for each in task.newton_terms(moved, rows.labels, rows.weights[:, None])
         )
         steps = slopes / (curvatures + pull * task.typical_hessian)
         steps *= task.step_sizes(moved, rows.labels, values, count) / 2 if task.scales_steps else 1
