@@ -1,7 +1,9 @@
 """Generated rows in Criteo's shape, made by Spark: 13 skewed counts, 26 Zipf categories and a label.
 
-Nothing here is real data. The log-odds are a sum of an effect for each count and category value, and three known
-interactions: I1 with I2, I3 with C6, and C9 with C17. A row's values depend on its number alone.
+Nothing here is real data. The log-odds are a sum of an effect for each count and category value, and of interactions.
+I1 with I2, I3 with C6, and C9 with C17 are products of the columns' own effects. Between ids, C1 with C7 and C10 with
+C11 are products of hidden vectors, and each pair of C2 and C8 has an effect of its own. A row's values depend on its
+number alone.
 """
 
 import numpy as np
@@ -31,7 +33,7 @@ def _effect(keys, salt):
 
 def rows(first, stop):
     numbers = salted(np.arange(first, stop), 0)
-    columns, effects, logit = {}, {}, np.full(stop - first, -1.5)
+    columns, effects, values, logit = {}, {}, {}, np.full(stop - first, -1.5)
     for i, name in enumerate(CRITEO_NUMBERS):
         level = np.log(uniform(numbers, i) + 1e-9)  # a Pareto tail
         missing = uniform(numbers, 100 + i) < MISSING_SHARES[i % 4]
@@ -42,13 +44,15 @@ def rows(first, stop):
     for i, (name, size) in enumerate(zip(CRITEO_CATEGORIES, VALUES, strict=True)):
         rank = (1 + uniform(numbers, 200 + i) * ((size + 1) ** (1 - ZIPF) - 1)) ** (1 / (1 - ZIPF))
         missing = uniform(numbers, 300 + i) < MISSING_SHARES[i % 4] * (i > 17)
-        value = salted(rank.astype(np.uint64) * ~missing, i)
+        value = values[name] = salted(rank.astype(np.uint64) * ~missing, i)
         text = _HEX[value.view(np.uint16).reshape(-1, 4)[:, :2]].copy().view("S8")[:, 0]
         columns[name] = pa.array(text, pa.binary(), mask=missing).cast(pa.string())
         effects[name] = _effect(value, 0)
         logit += 0.35 / (1 + i) ** 0.4 * effects[name]
     logit += 0.8 * effects["I1"] * effects["I2"] + 0.5 * effects["I3"] * effects["C6"]
-    logit += 0.3 * effects["C9"] * effects["C17"]
+    logit += 0.3 * effects["C9"] * effects["C17"] + 0.3 * _effect(salted(values["C2"], values["C8"]), 0)
+    for left, right in (("C1", "C7"), ("C10", "C11")):
+        logit += 0.2 * sum(_effect(values[left], axis) * _effect(values[right], axis) for axis in (1, 2, 3))
     label = uniform(numbers, 400) < 1 / (1 + np.exp(-logit))
     return pa.record_batch({"label": label.astype(np.int32), **columns})
 

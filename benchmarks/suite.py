@@ -18,6 +18,7 @@ from suite_tables import HELD_BACK, NAMES, splits
 from tables import CACHE, yardstick_module
 
 import tnt
+from tnt.kernels.compiled import threads
 
 _RESAMPLES = 100
 score = yardstick_module().score
@@ -43,7 +44,7 @@ def by_catboost(train, test, label, task):
     x, new = (part.drop(columns=label) for part in (train, test))
     texts = [name for name in x if not pd.api.types.is_numeric_dtype(x[name])]
     x, new = (part.fillna(dict.fromkeys(texts, "")) for part in (x, new))
-    options = {"cat_features": texts, "verbose": 0, "allow_writing_files": False}
+    options = {"cat_features": texts, "verbose": 0, "allow_writing_files": False, "thread_count": threads()}
     if task == "regression":
         return {"predicted": catboost.CatBoostRegressor(**options).fit(x, train[label]).predict(new)}
     predicted = catboost.CatBoostClassifier(**options).fit(x, train[label]).predict_proba(new)
