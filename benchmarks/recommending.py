@@ -17,7 +17,7 @@ from tables import CACHE, SHARED
 import tnt
 import tnt.spark
 from tnt.model.additive import Additive
-from tnt.terms.codes import EDGES, pair_keys
+from tnt.terms.codes import EDGES, cell_keys
 from tnt.terms.pairs import PairTerm, PairTerms
 
 USERS, ITEMS, WIDTH, CELLS = 100_000, 10_000, 40, 1_000_000
@@ -34,7 +34,7 @@ def _of_terms(ratings):
         parts = tnt.train(ratings, "rating", out, settings=given, quiet=True).parts
     assert len(parts.encoder.encodings) > 0.99 * (USERS + ITEMS), "Training has forgotten some users or items."
     random = np.random.default_rng(0)
-    keys = np.unique(pair_keys(random.integers(0, USERS, CELLS), random.integers(0, ITEMS, CELLS)))
+    keys = np.unique(cell_keys([random.integers(0, size, CELLS) for size in (USERS, ITEMS)]))
     vectors = tuple(random.normal(size=(size, WIDTH)) for size in (USERS, ITEMS))
     pairs = PairTerm((0, 1), np.full((2, EDGES), np.inf), keys, random.normal(size=(len(keys), 1)), vectors)
     kept = [term for term in parts.predictor.terms if term.kind == "amounts"]

@@ -16,12 +16,15 @@ from suite import error
 from suite_tables import splits
 
 import tnt
-from tnt.pipeline import pairs
 from tnt.pipeline.planning import observing, omissions, rules
 
 
 def planned(change):
     return mock.patch.object(observing, "make_plan", lambda *facts: change(rules.make_plan(*facts)))
+
+
+def with_pairs(**changes):
+    return planned(lambda plan: replace(plan, pairs=replace(plan.pairs, **changes)))
 
 
 # Each has its tables, and the settings and the patch that change it.
@@ -39,12 +42,8 @@ PARTS = {
         mock.patch.object(omissions, "SMALL_ROWS", 0),
     ),
     "no vectors": (("courses", "routes"), {}, planned(lambda plan: replace(plan, vectors=None))),
-    "no weak pairs": (("amazon", "ratings"), {}, mock.patch.object(pairs, "_with_weak_pairs", lambda *_: None)),
-    "no pairs from the prior": (
-        ("amazon", "routes"),
-        {},
-        mock.patch.object(pairs._Search, "from_prior", lambda s, _: s),
-    ),
+    "no weak pairs": (("amazon", "ratings"), {}, with_pairs(tries_weak_pairs=False)),
+    "no triples": (("amazon", "ratings", "routes"), {}, with_pairs(most_columns=2)),
     "the plan of a large table": (("adult", "bank"), {}, mock.patch.object(rules, "LARGE_ROWS", 0)),
 }
 

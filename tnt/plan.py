@@ -91,8 +91,15 @@ class VectorSearch:
 
 @dataclass(frozen=True)
 class PairSearch:
-    counted_rows: int  # Tables and vectors are made from this many rows.
-    fitted_rows: int  # Pairs are screened and weighed on this many, and checked on as many validation rows.
+    counted_rows: int  # Tables count this many rows. Only a budget makes them fewer than all.
+    bucket_rows: int  # Of one table, a task counts about this many.
+    screened_rows: int
+    factored_rows: int  # An SVD holds this many in one task.
+    joint_rows: int  # And so does the joint fit of weak pairs.
+    fitted_rows: int  # At most this many validation rows choose and weigh the terms.
+    most_columns: int  # Of one term.
+    reads_whole_numbers: bool  # Whether a number may also have a table of its single values.
+    fewest_rows_of_a_value: int  # In such a table.
     most_cells: int  # Over all tables.
     most_numbers: int  # Over the vectors of all SVDs, with those of the terms stage.
     tries_weak_pairs: bool

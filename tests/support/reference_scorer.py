@@ -17,6 +17,8 @@ def shortened(text):
 
 
 def code(slot, value, edges):
+    if math.isnan(edges[0]):
+        return int(value) + 2**30 if value is not None and abs(value) < 2**30 and value == int(value) else 0
     return slot if slot is not None else 32 if value is None else int(sum(edge < value for edge in edges))
 
 
@@ -34,9 +36,10 @@ def pair_term(a, t, slots, values):
     a = {name.removeprefix("predictor.pairs."): array for name, array in a.items()}
     codes = list(map(code, slots, values, a["edges"][t]))
     cells = slice(*a["key_starts"][t : t + 2])
-    amount = dict(zip(a["keys"][cells].tolist(), a["amounts"][cells, 0], strict=True)).get(
-        codes[0] * 2**32 + codes[1], 0
-    )
+    base, key = 2**21 if len(codes) == 3 else 2**32, 0
+    for each in codes:
+        key = key * base + min(int(each), base - 1)
+    amount = dict(zip(a["keys"][cells].tolist(), a["amounts"][cells, 0], strict=True)).get(key, 0)
     left, right = (a["vectors"][slice(*a["vector_starts"][2 * t + side :][:2])] for side in (0, 1))
     if codes[0] < len(left) and codes[1] < len(right):
         amount += left[codes[0]].astype(float) @ right[codes[1]].astype(float)
@@ -71,7 +74,8 @@ def predict(folder, row):
 
     score += factors(a, slots, values)
     for t, columns in enumerate(a.get("predictor.pairs.columns", ())):
-        score += pair_term(a, t, [slots.get(i) for i in columns], [values[i] for i in columns])
+        used = [i for i in columns if i >= 0]
+        score += pair_term(a, t, [slots.get(i) for i in used], [values[i] for i in used])
 
     def feature(about):
         value, kind, special = values[about["column"]], about["kind"], encoder["columns"][about["column"]]["special"]

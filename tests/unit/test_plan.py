@@ -78,7 +78,22 @@ def test_every_part_is_either_planned_or_left_out_with_a_reason(seed):
 )
 def test_pair_terms_are_for_every_task_and_take_no_more_room_with_more_outputs(shape):
     plain, other = plan_for(10**7).pairs, plan_for(10**7, **shape).pairs
-    assert other.counted_rows == plain.counted_rows // shape["outputs"]
+    assert other.bucket_rows == plain.bucket_rows // shape["outputs"] and other.counted_rows >= 10**7
+
+
+def test_quantiles_keep_their_validation_rows_unseen_unless_a_refit_is_asked_for():
+    def refits(given, task="quantile"):
+        plan = plan_for(3000, given, task=tasks.TASKS[task])
+        assert bool(plan.refit) == plan.pairs.recounts
+        return plan.refit
+
+    assert not refits({})
+    assert refits({"student.refit": True}) and refits({"student.conformal": False}) and refits({}, "regression")
+
+
+def test_the_trees_allowed_grow_with_the_size_budget():
+    plans = plan_for(10**6), plan_for(10**6, {"model_mb": 800}), plan_for(5 * 10**7)
+    assert [plan.students[0].shapes[0].most_trees for plan in plans] == [1000, 4000, 2000]
 
 
 @pytest.mark.parametrize(

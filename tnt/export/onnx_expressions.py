@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 from tnt.export.onnx_graph import Graph, Value
 from tnt.export.onnx_inputs import OnnxInputs
 from tnt.soft_trees.scoring import SoftTrees
-from tnt.terms.codes import KEY_BASE, number_feature
+from tnt.terms.codes import key_bits, number_feature
 from tnt.terms.expressions import Constant, Dot, Expression, Gated, LookUp, Number, Offset, Product, Sum
 
 # Trees are scanned in chunks of this many gates, so that memory does not grow with the model.
@@ -68,9 +68,9 @@ def _gated(graph: Graph, inputs: OnnxInputs, trees: SoftTrees) -> Value:
 
 def _looked_up(graph: Graph, inputs: OnnxInputs, look_up: LookUp) -> Value:
     """A last row of zeros stands for an absent key."""
-    key, cells = inputs.code(look_up.codes[0]), len(look_up.keys)
-    for code in look_up.codes[1:]:
-        key = graph("Add", graph("Mul", key, KEY_BASE), inputs.code(code))
+    codes, base, cells = list(map(inputs.code, look_up.codes)), 2 ** key_bits(len(look_up.codes)), len(look_up.keys)
+    codes = [graph("Min", code, base - 1) for code in codes] if len(codes) == 3 else codes
+    key = reduce(lambda key, code: graph("Add", graph("Mul", key, base), code), codes)
     if np.array_equal(look_up.keys, np.arange(cells)):
         place = graph("Where", graph("Less", key, cells), key, cells)
     else:

@@ -13,7 +13,7 @@ from tnt.features.encoder import CALENDAR, LARGEST, Feature, calendar
 from tnt.features.projections import Projection
 from tnt.features.vocabulary import FIRST_VALUE, MISSING, UNSEEN
 from tnt.model.parts import Parts
-from tnt.terms.codes import MISSING_CODE, number_feature
+from tnt.terms.codes import MISSING_CODE, WHOLE_LIMIT, is_by_value, number_feature
 from tnt.terms.expressions import Code
 
 
@@ -128,5 +128,9 @@ class OnnxInputs:
             return raw
         if column.is_bag:
             raw = self.feature(number_feature(self.encoder, code.column))
+        if is_by_value(code.edges):
+            is_small = graph("Less", graph("Abs", raw), float(WHOLE_LIMIT))
+            is_whole = graph("And", is_small, graph("Equal", graph("Floor", raw), raw))
+            return graph("Cast", graph("Where", is_whole, raw + float(WHOLE_LIMIT), 0.0), to=TensorProto.INT64)
         above = graph("Cast", graph("Greater", graph("Unsqueeze", raw, [1]), code.edges), to=TensorProto.INT64)
         return graph("Where", graph("IsNaN", raw), MISSING_CODE, graph("ReduceSum", above, [1], keepdims=0))

@@ -14,7 +14,7 @@ from tnt.features.encoder import LARGEST, Feature
 from tnt.features.projections import Projection
 from tnt.features.vocabulary import UNSEEN
 from tnt.model.parts import Parts
-from tnt.terms.codes import MISSING_CODE, number_feature
+from tnt.terms.codes import MISSING_CODE, WHOLE_LIMIT, is_by_value, number_feature
 from tnt.terms.expressions import Code
 
 
@@ -95,6 +95,9 @@ class SqlInputs:
         if code.column in self.parts.encoder.categories:
             return self.feature(Feature(code.column, "slot"))
         value, edges = self.number(code.column), code.edges[np.isfinite(code.edges)]
+        if is_by_value(code.edges):
+            is_whole = f"abs({value}) < {WHOLE_LIMIT} AND floor({value}) = {value}"
+            return f"CAST(CASE WHEN {is_whole} THEN {value} + {WHOLE_LIMIT} ELSE 0 END AS BIGINT)"
         bands = "".join(f"WHEN {value} <= {double(edge)} THEN {band} " for band, edge in enumerate(edges))
         return f"CAST(CASE WHEN {value} IS NULL THEN {MISSING_CODE} {bands}ELSE {len(edges)} END AS BIGINT)"
 

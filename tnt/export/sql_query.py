@@ -1,5 +1,7 @@
 """A query in the making, and each operation of `tnt.terms.expressions` in SQL."""
 
+from functools import reduce
+
 import numpy as np
 
 from tnt.errors import InputError, shown
@@ -9,7 +11,7 @@ from tnt.export.sql_inputs import SqlInputs
 from tnt.export.sql_trees import features_of, tree_sums
 from tnt.model.parts import Parts
 from tnt.soft_trees.scoring import SoftTrees
-from tnt.terms.codes import KEY_BASE, lookup, number_feature
+from tnt.terms.codes import key_bits, lookup, number_feature
 from tnt.terms.expressions import Constant, Dot, Expression, Gated, LookUp, Number, Offset, Product, Sum
 
 
@@ -117,7 +119,9 @@ class Query:
             # A few more fields in the column's own table cost less than another join.
             table = lookup(look_up.keys, look_up.table, np.arange(inputs.slot_count(column)))
             return [inputs.by_slot(column, numbers) for numbers in table.T]
-        name, key = f"tnt_table_{len(self._joins)}", f" * {KEY_BASE} + ".join(map(inputs.code, look_up.codes))
+        codes, base = list(map(inputs.code, look_up.codes)), 2 ** key_bits(len(look_up.codes))
+        codes = [f"least({code}, {base - 1})" for code in codes] if len(codes) == 3 else codes
+        name, key = f"tnt_table_{len(self._joins)}", reduce(lambda key, code: f"({key}) * {base} + {code}", codes)
         self._joins.append(inputs.tables.join(name, key, look_up.keys.tolist(), look_up.table))
         return [f"coalesce({name}.tnt_{j}, 0e0)" for j in range(width)]
 

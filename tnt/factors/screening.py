@@ -12,6 +12,7 @@ from tnt.kernels.sparse import multiply, orthonormal
 from tnt.pairs.rows import ScoredRows, held_out, z_score
 
 LEAST_Z = 4.5  # Of a thousand tests of pairs that say nothing, it is unlikely that any reaches this.
+_LEAST_SHARE_OF_Z = 0.1
 _WIDTH, _ROUNDS = 8, 8
 _MOST_DIRECTIONS = 3
 _PRIOR_ROWS = 5
@@ -82,5 +83,7 @@ def best_star(evidence: list[Evidence], most_partners: int) -> tuple[tuple[int, 
     """The columns and the direction of the star around the clearest pair. Its hub is the one that more pairs share."""
     ranked = sorted(evidence, key=lambda each: (-each.z, each.columns))
     hub = max(ranked[0].columns, key=lambda column: sum(each.z for each in ranked if column in each.columns))
+    # On many rows even a trace of an effect passes the test, and such a partner would only blur the hub's vectors.
+    ranked = [each for each in ranked if each.z > _LEAST_SHARE_OF_Z * ranked[0].z]
     partners = [column for each in ranked if hub in each.columns for column in each.columns if column != hub]
     return (hub, *partners[:most_partners]), ranked[0].direction

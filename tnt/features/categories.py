@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tnt.features import fading
 from tnt.features.vocabulary import UNSEEN
 
 # Weights average 1 and labels have unit scale, so sums in these units stay in int64 up to 10^12 rows.
@@ -53,7 +54,8 @@ class Encodings:
     counts: np.ndarray  # (slots,)
     scoring: np.ndarray  # (slots, width), from all training rows
     training: np.ndarray  # (slots, blocks, width), for a training row of that block
-    # The average rows mixed into a mean, and the share of the way to the average that a row's mean is pulled.
+    # `prior_rows` are mixed into a mean, and `pull` is the share of the way to the average that a row's mean moves.
+    # Each block of time weighs `fading` beside the next, which leaves the rows a mean `weight` in the means.
     shrinkage: dict[str, float]
 
     def including(self, wanted: list[str]) -> "Encodings":
@@ -117,7 +119,20 @@ def encode(
         means = (own[..., 2:] / FIXED_POINT + mixed_in * prior) / (own[..., 1:2] / FIXED_POINT + mixed_in)
         return np.concatenate([np.log1p(counts)[..., None], means], axis=-1).astype(np.float32)
 
-    whole, seen, overall = cells.sum(axis=1), visible(cells), visible(totals)
+    def faded(by_block: np.ndarray, factor: float) -> tuple[np.ndarray, np.ndarray]:
+        """The sums that scoring sees, and those that each block does. The counts of rows never fade."""
+        found = by_block.sum(axis=-2), visible(by_block)
+        if factor < 1:
+            sums = fading.earlier_sums(by_block[..., 1:], factor).round()
+            found[0][..., 1:], found[1][..., 1:] = sums[..., -1, :], sums[..., :-1, :]
+        return found
+
+    factor, mean = 1.0, totals[:, 2:].sum(axis=0) / totals[:, 1].sum()
+    if ordered:
+        typical_rows = float(rows_to_mix(cells.sum(axis=1), mean).mean())
+        variances = mean * (1 - mean) if are_shares else np.ones_like(mean)
+        factor = fading.chosen(cells[..., 1:] / FIXED_POINT, totals[:, 1:] / FIXED_POINT, typical_rows, variances)
+    (whole, seen), (all_rows, overall) = faded(cells, factor), faded(totals, factor)
     counts = whole[:, 0]
     # A row does not count itself, since a new row would not. But gates can tell frequent values apart by their counts,
     # and one less would then be another value's, so those keep the count that scoring will see.
@@ -130,7 +145,8 @@ def encode(
     if ordered:
         others = others * (totals[:, 0].sum() / np.maximum(overall[:, 0], 1))
     training = table(others * known, seen * known[..., None], overall)
-    all_rows = totals.sum(axis=0)
     mixed_in = float(rows_to_mix(whole, all_rows[2:] / all_rows[1]).mean())
     pull = float(counts @ (mixed_in / (whole[:, 1] / FIXED_POINT + mixed_in)) / max(counts.sum(), 1))
-    return Encodings(values, counts, table(counts, whole, all_rows), training, {"prior_rows": mixed_in, "pull": pull})
+    weight = float(all_rows[1] / FIXED_POINT / all_rows[0])
+    shrinkage = {"prior_rows": mixed_in, "pull": pull, "fading": factor, "weight": weight}
+    return Encodings(values, counts, table(counts, whole, all_rows), training, shrinkage)

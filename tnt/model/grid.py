@@ -19,7 +19,7 @@ from tnt.model.parts import Parts
 from tnt.soft_trees.grid import add_grid
 from tnt.soft_trees.polynomial import in_blocks
 from tnt.soft_trees.scoring import SoftTrees
-from tnt.terms.codes import KEY_BASE, column_codes
+from tnt.terms.codes import cell_codes, cell_keys, column_codes
 from tnt.terms.expressions import Code, Constant, Dot, Expression, Gated, LookUp, Product, Sum
 
 _BLOCK_SCORES, _BLOCK_CANDIDATES = 2**21, 4096
@@ -77,7 +77,7 @@ class Grid:
 
         self._alone: tuple[list[Expression], list[Expression]] = [_ZERO], [_ZERO]
         self._products: list[_Factors] = []
-        self._tables: list[tuple[Code, Cells]] = []
+        self._tables: list[tuple[list[Code], Cells]] = []
         self._trees: list[tuple[SoftTrees, np.ndarray]] = []
         self._others: list[Callable[[Rows], np.ndarray]] = [] if parts.explainer else [parts.scores]
         ones = np.ones(self._outputs)
@@ -107,17 +107,20 @@ class Grid:
                 first, second = (Product((*(each for each in operands if self._side(each) == s),)) for s in (0, 1))
                 self._products.append(_Factors((first, second), scale, isinstance(expression, Dot)))
             case LookUp(codes, keys, table):
-                own = next(i for i, code in enumerate(codes) if code.column in self._row_columns)
-                cells, theirs = (
-                    np.divmod(keys, KEY_BASE),
-                    column_codes(self._encoder, self._candidates, *codes[1 - own]),
-                )
-                self._tables.append((codes[own], Cells(cells[own], cells[1 - own], table * scale, theirs)))
+                own = [i for i, code in enumerate(codes) if code.column in self._row_columns]
+                theirs, cells = [i for i in range(len(codes)) if i not in own], cell_codes(keys, len(codes))
+                of_rows, of_candidates = (cell_keys([cells[i] for i in each]) for each in (own, theirs))
+                offered = self._keys(self._candidates, [codes[i] for i in theirs])
+                self._tables.append(([codes[i] for i in own], Cells(of_rows, of_candidates, table * scale, offered)))
             case Gated(trees):
                 of_rows = np.isin(self._encoder.feature_columns[trees.feature], [*self._row_columns])
                 self._trees.append((trees._replace(leaves=trees.leaves * scale), of_rows))
             case _:
                 self._others.append(partial((expression * scale).values, self._encoder))
+
+    def _keys(self, rows: Rows, codes: list[Code]) -> np.ndarray:
+        """One side's columns of a table, as one code."""
+        return cell_keys([column_codes(self._encoder, rows, *code) for code in codes])
 
     def _factors(self, side: int, rows: Rows) -> list[np.ndarray]:
         """One side's matrix (n, width) for each output."""
@@ -139,7 +142,7 @@ class Grid:
     def scores(self, rows: Rows) -> Iterator[tuple[slice, np.ndarray]]:
         """For at most `rows_at_once` rows: each span of the candidates, with its scores (outputs, n, m)."""
         size, factors = rows.numbers.shape[1], self._factors(0, rows)
-        row_codes = [column_codes(self._encoder, rows, *code) for code, _ in self._tables]
+        row_codes = [self._keys(rows, codes) for codes, _ in self._tables]
         features = np.ascontiguousarray(self._encoder.transform(rows).T) if self._trees else np.empty(0)
         for span in self._spans:
             width = span.stop - span.start

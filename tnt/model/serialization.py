@@ -25,7 +25,7 @@ from tnt.tasks import TASKS
 
 FORMAT = 2
 # What a reader must understand to score a model as it was trained. A new entry here needs no new format.
-FEATURES = ("readings", "threshold", "offsets", "bags", "units", "vectors", "bag-pairs")
+FEATURES = ("readings", "threshold", "offsets", "bags", "units", "vectors", "bag-pairs", "triples", "whole-numbers")
 Groups = dict[str, dict[str, np.ndarray]]  # Each part's arrays, by name.
 
 

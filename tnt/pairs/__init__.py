@@ -1,6 +1,6 @@
-"""Pair terms: what two columns' values do together, which gates on one column each cannot hold.
+"""Pair terms: what two or three columns' values do together, which gates on one column each cannot hold.
 
-A term has a sparse table for the pairs of values that training saw (`tables`), and short vectors whose dot product
-speaks for pairs that it did not (`factors`). `screening` proposes pairs of columns, `fitting` weighs their features,
-and `terms` is the result.
+Training rows make *candidates* of three kinds: the sums of one table's cells (`tables`), short vectors whose product
+speaks for cells that training did not see (`svd`), and many weak tables that are fitted together (`joint`). `screening`
+says which are worth making. Validation rows then choose among them, and weigh their features (`fitting`).
 """

@@ -1,94 +1,49 @@
-"""Weighing the features of all proposed pairs together, and keeping the terms that help on validation rows."""
+"""Choosing among candidates and weighing their features, on validation rows.
 
+The trees look better on their own training rows than they are, and so does every table. Validation rows are new to
+both, and with an order in time they lie ahead of both, as the rows to be scored will.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tnt.kernels.compiled import spans
-from tnt.pairs import svd, tables
-from tnt.pairs.rows import ScoredRows
-from tnt.pairs.svd import Svd
-from tnt.pairs.tables import CellSums
-from tnt.tasks import Task
-from tnt.terms.codes import lookup, pair_keys
-from tnt.terms.pairs import RANK, PairTerm
+from tnt.pairs.rows import ScoredRows, Sources
 
-# Each standardised weight is pulled toward zero as by this many rows. Many weak terms overlap, and need far more.
-_RIDGE_ROWS, _WEAK_RIDGE_ROWS = 20, 1000
+# A weight is pulled toward zero as by so many of the rows that have its feature. Each candidate takes what suits it.
+_RIDGE_ROWS = 5, 50, 500
 _LEAST_TREE_FACTOR = 0.01  # A negative one would turn monotone columns round.
-_NEWTON_STEPS = 8
-_LEAST_Z = 2.0  # The terms together must lower the validation loss by this many standard errors.
-
-
-class Candidate(NamedTuple):
-    """A pair of columns, with all that is known of it but the weights of its features."""
-
-    columns: tuple[int, int]
-    edges: np.ndarray
-    table: CellSums
-    svd: Svd | None
-
-    def training_features(self, task: Task) -> np.ndarray:
-        """(n, outputs, features)."""
-        found = tables.features(self.table.out_of_fold, task.typical_hessian)
-        return np.concatenate([found, self.svd.out_of_fold[:, None]], axis=2) if self.svd else found
-
-    def features(self, rows: ScoredRows) -> np.ndarray:
-        """The same for rows that training did not see."""
-        codes = [rows.codes[column] for column in self.columns]
-        found = tables.features(lookup(self.table.keys, self.table.sums, pair_keys(*codes)), rows.task.typical_hessian)
-        if self.svd is None:
-            return found
-        return np.concatenate([found, svd.features(self.svd.vectors, *codes)[:, None]], axis=2, dtype=found.dtype)
-
-    def term(self, task: Task, weights: np.ndarray) -> PairTerm:
-        """The features and their weights, folded into one amount for each cell and one vector for each code."""
-        amounts = [
-            tables.features(self.table.sums[start:stop], task.typical_hessian) @ weights[: tables.FEATURES]
-            for start, stop in spans(len(self.table.keys), 2**16) or [(0, 0)]
-        ]
-        left = right = np.zeros((0, RANK))
-        if self.svd:
-            left, right = self.svd.vectors
-            left = left * weights[tables.FEATURES :][svd.GROUPS]
-        return PairTerm(self.columns, self.edges, self.table.keys, np.concatenate(amounts), (left, right))
+_NEWTON_STEPS, _FOLDS = 8, 4
+_LEAST_GAIN = 1e-4  # A term must take this share off the loss, to be worth its room and its time in scoring.
+# The terms together must lower the loss by this many standard errors. Most have passed a test on training rows before.
+_LEAST_Z = 1.0
 
 
 class PairFit(NamedTuple):
     """The new score is the trees' and the vectors' parts of the old one times `factors`, plus `shift` and the terms."""
 
-    terms: list[PairTerm]
-    weights: list[np.ndarray]  # Of each term's features, which are already folded into it.
+    weights: dict[int, np.ndarray]  # Of each chosen candidate's features, by its place.
     factors: np.ndarray  # (2,)
     shift: np.ndarray  # (outputs,)
-    gain: float  # The share of the validation loss that the terms remove.
-    losses: np.ndarray  # Each validation row's.
-    left_out: float  # The largest share of the rows that any term's table had no room for.
 
 
-def _regress(rows: ScoredRows, features: np.ndarray, offset: np.ndarray, ridge_rows: float) -> np.ndarray:
+def _regress(rows: ScoredRows, features: np.ndarray, offset: np.ndarray, ridge: np.ndarray) -> np.ndarray:
     """Ridge regression under the task's loss, by Newton's method. All outputs share the weights.
 
-    `features` is (n, outputs, width), for the first n of the rows, and `offset` is the score before them.
+    `features` is (n, outputs, width), `ridge` (width,), and `offset` is the score before them.
     """
-    task, labels, weights = rows.task, rows.labels[: len(features)], rows.weights[: len(features), None]
     flat = features.reshape(-1, features.shape[2])
-    ridge = ridge_rows * task.typical_hessian * (np.einsum("nf,nf->f", flat, flat, dtype=float) / len(flat) + 1e-12)
 
     def loss(found: np.ndarray) -> float:
-        return float(
-            weights[:, 0] @ task.losses(offset + features @ found.astype(flat.dtype), labels) + ridge @ found**2 / 2
-        )
+        losses = rows.task.losses(offset + features @ found.astype(flat.dtype), rows.labels)
+        return float(rows.weights @ losses + ridge @ found**2 / 2)
 
     found = np.zeros(len(ridge))
     for _ in range(_NEWTON_STEPS):
-        gradients, hessians = rows.newton_terms(offset + features @ found.astype(flat.dtype))
-        slopes, roots = gradients.ravel().astype(flat.dtype), np.sqrt(hessians).reshape(-1, 1).astype(flat.dtype)
-        curvature = np.diag(ridge)
-        for start, stop in spans(len(flat), 2**14):
-            part = flat[start:stop] * roots[start:stop]
-            curvature += part.T @ part
-        step, before = np.linalg.solve(curvature, slopes @ flat + ridge * found), loss(found)
+        slopes, curvature = _quadratic(features, *rows.newton_terms(offset + features @ found.astype(flat.dtype)))
+        step, before = np.linalg.solve(curvature + np.diag(ridge), slopes + ridge * found), loss(found)
         # A whole step can overshoot where the rows are nearly certain.
         found = next((found - step * size for size in (1, 0.5, 0.1) if loss(found - step * size) < before), found)
         if before - loss(found) < 1e-5 * before:
@@ -96,80 +51,119 @@ def _regress(rows: ScoredRows, features: np.ndarray, offset: np.ndarray, ridge_r
     return found
 
 
-def _constants(rows: ScoredRows, count: int) -> np.ndarray:
-    """Features (count, outputs, width) of ones. Each quantile has its own, since terms narrow the band between them."""
+def _quadratic(features: np.ndarray, gradients: np.ndarray, hessians: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The loss's slopes (width,) and curvature (width, width) in the features' weights."""
+    flat, curvature = features.reshape(-1, features.shape[2]), np.zeros((features.shape[2],) * 2)
+    roots = np.sqrt(hessians).reshape(-1, 1).astype(flat.dtype)
+    for start, stop in spans(len(flat), 2**14):
+        part = flat[start:stop] * roots[start:stop]
+        curvature += part.T @ part
+    return (gradients.ravel().astype(flat.dtype) @ flat).astype(float), curvature
+
+
+def _one_row(rows: ScoredRows, features: np.ndarray) -> np.ndarray:
+    """(width,): the curvature that each weight gets from a typical row in which its feature is not zero."""
+    squares = np.einsum("nof,nof->f", features, features, dtype=float)
+    return np.asarray(rows.hessians.mean() * squares / np.maximum(np.count_nonzero(features, axis=(0, 1)), 1) + 1e-9)
+
+
+def _constants(rows: ScoredRows) -> np.ndarray:
+    """Features (n, outputs, width) of ones. Each quantile has its own, since terms narrow the band between them."""
     outputs = rows.labels.shape[1]
     ones = np.ones((outputs, 1), np.float32) if rows.task.has_output_per_class else np.eye(outputs, dtype=np.float32)
-    return np.broadcast_to(ones, (count, *ones.shape))
+    return np.broadcast_to(ones, (len(rows), *ones.shape))
 
 
-def _weights(train: ScoredRows, candidates: list[Candidate], ridge_rows: float) -> list[np.ndarray]:
-    """Each candidate's weights. A constant and the vectors' factor are fitted beside them, and later chosen again."""
-    parts = [each.training_features(train.task) for each in candidates]
-    stops = np.cumsum([part.shape[2] for part in parts])
-    others = train.parts[: len(parts[0]), :, 1:], _constants(train, len(parts[0]))
-    features = np.concatenate([*parts, *others], axis=2, dtype=np.float32)
-    del parts
-    return np.split(_regress(train, features, train.scores[: len(features)], ridge_rows), stops)[:-1]
+def _beside_the_trees(rows: ScoredRows, added: np.ndarray, ridge: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The factors of the trees and the vectors, the weights of `added` and the shifts, with the scores that result."""
+    constants = _constants(rows)
+    features = np.concatenate([rows.parts, added, constants], axis=2, dtype=added.dtype)
+    ridge = np.concatenate([_one_row(rows, rows.parts), ridge, _one_row(rows, constants)])
+    changes = _regress(rows, features, rows.scores, ridge)
+    if changes[0] < _LEAST_TREE_FACTOR - 1:
+        start = rows.scores + (_LEAST_TREE_FACTOR - 1) * features[..., 0]
+        changes = np.append(_LEAST_TREE_FACTOR - 1, _regress(rows, features[..., 1:], start, ridge[1:]))
+    scores = rows.scores + features @ changes.astype(added.dtype)
+    changes[:2] += 1
+    return changes, scores
 
 
 def calibrated(validation: ScoredRows, added: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The factors for the trees, the vectors and `added`, and the shifts, with each validation row's loss under them.
-
-    The trees look better on their own training rows than they are, so these cannot be chosen there.
-    """
-    features = np.concatenate([validation.parts, added[..., None], _constants(validation, len(added))], axis=2)
-    changes = _regress(validation, features, validation.scores, 1.0)
-    if changes[0] < _LEAST_TREE_FACTOR - 1:
-        start = validation.scores + (_LEAST_TREE_FACTOR - 1) * features[..., 0]
-        changes = np.append(_LEAST_TREE_FACTOR - 1, _regress(validation, features[..., 1:], start, 1.0))
-    losses = validation.weights * validation.task.losses(validation.scores + features @ changes, validation.labels)
-    changes[:2] += 1
-    return changes, losses
+    """The factors for the trees, the vectors and `added`, and the shifts, with each row's loss under them."""
+    changes, scores = _beside_the_trees(validation, added[..., None], _one_row(validation, added[..., None]))
+    return changes, validation.weights * validation.task.losses(scores, validation.labels)
 
 
-def is_clearly_lower(losses: np.ndarray, others: np.ndarray, least_z: float = _LEAST_Z) -> bool:
+def is_clearly_lower(losses: np.ndarray, others: np.ndarray, least_z: float = 2.0) -> bool:
     gains = others - losses
     return bool(gains.mean() > least_z * gains.std() / np.sqrt(len(gains)))
 
 
-def _outputs(validation: ScoredRows, candidates: list[Candidate], weights: list[np.ndarray]) -> list[np.ndarray]:
-    return [each.features(validation) @ own for each, own in zip(candidates, weights, strict=True)]
+class _Folds:
+    """Says what some features gain on rows that their weights were not fitted to, taking the loss as quadratic."""
+
+    def __init__(self, rows: ScoredRows, features: np.ndarray, scores: np.ndarray) -> None:
+        self._features, (self._gradients, self._hessians) = features, rows.newton_terms(scores)
+        self._folds = [slice(*span) for span in spans(len(rows), -(-len(rows) // _FOLDS))]
+        sums = [_quadratic(features[own], self._gradients[own], self._hessians[own]) for own in self._folds]
+        self._slopes, self._curvatures = map(np.array, zip(*sums, strict=True))
+
+    def _weights(self, ridge: dict[int, float]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each fold: the weights from the other folds, and its own slopes and curvature."""
+        used = list(ridge)
+        slopes, curvatures = self._slopes[:, used], self._curvatures[:, used][:, :, used]
+        others = curvatures.sum(axis=0) - curvatures + np.diag(list(ridge.values()))
+        return np.linalg.solve(others, (slopes - slopes.sum(axis=0))[..., None])[..., 0], slopes, curvatures
+
+    def gain(self, ridge: dict[int, float]) -> float:
+        """`ridge` has the features to use, by their places, each with the strength of its pull toward zero."""
+        weights, slopes, curvatures = self._weights(ridge)
+        return -float((weights * (slopes + (curvatures @ weights[..., None])[..., 0] / 2)).sum())
+
+    def losses(self, ridge: dict[int, float]) -> np.ndarray:
+        """How each row's loss changes. They add up to minus the gain."""
+        weights = np.zeros((len(self._folds), self._features.shape[2]), np.float32)
+        weights[:, list(ridge)] = self._weights(ridge)[0]
+        steps = np.vstack([self._features[own] @ each for own, each in zip(self._folds, weights, strict=True)])
+        return np.asarray((steps * (self._gradients + self._hessians * steps / 2)).sum(axis=1))
 
 
-def _helpful(train: ScoredRows, validation: ScoredRows, candidates: list[Candidate]) -> list[Candidate]:
-    """Drop the terms one at a time, the least promising first, wherever the rest do as well without."""
-    added = _outputs(validation, candidates, _weights(train, candidates, _RIDGE_ROWS))
-    kept, total = list(range(len(candidates))), np.sum(added, axis=0)
-    least = calibrated(validation, total)[1].sum()
-    for i in reversed(range(len(candidates))):
-        if (without := calibrated(validation, total - added[i])[1].sum()) <= least:
-            kept.remove(i)
-            total, least = total - added[i], without
-    return [candidates[i] for i in kept]
+def fit(
+    rows: ScoredRows,
+    features: list[np.ndarray],
+    sets: Sequence[Sequence[Sources]],
+    alone: np.ndarray,
+    taken: set[Sources],
+    most_terms: int,
+) -> PairFit | None:
+    """Add candidates one at a time, the best by itself first, wherever that helps. None if they do not clearly help.
 
+    Each candidate has its `features`, and the `sets` of columns of its terms. With those that are `taken`, there may
+    be `most_terms` sets. `alone` has features that single columns give: what they could gain is no reason for a term.
+    """
+    base = np.concatenate([rows.parts, _constants(rows), alone], axis=2, dtype=np.float32)
+    scores = _beside_the_trees(rows, alone, _one_row(rows, alone))[1]
+    stops = np.cumsum([base.shape[2], *(each.shape[2] for each in features)]).tolist()
+    joined = np.concatenate([base, *features], axis=2, dtype=np.float32)
+    features.clear()
+    folds, one_row = _Folds(rows, joined, scores), _one_row(rows, joined)
+    start = dict(enumerate(one_row[: stops[0]]))
 
-def fit(train: ScoredRows, validation: ScoredRows, candidates: list[Candidate], are_weak: bool) -> PairFit | None:
-    """None if the terms do not clearly help. Terms that `are_weak` can be judged only together, so all are kept."""
-    candidates = candidates if are_weak else _helpful(train, validation, candidates)
-    if not candidates:
+    def with_candidate(ridge: dict[int, float], i: int) -> tuple[float, dict[int, float]]:
+        tried = (ridge | {j: size * one_row[j] for j in range(stops[i], stops[i + 1])} for size in _RIDGE_ROWS)
+        return max(((folds.gain(each), each) for each in tried), key=lambda found: found[0])
+
+    least_gain = _LEAST_GAIN * float(rows.weights @ rows.task.losses(scores, rows.labels))
+    gain, ridge, chosen = folds.gain(start), start, list[int]()
+    for i in sorted(range(len(sets)), key=lambda i: -with_candidate(start, i)[0]):
+        if len(taken | {*sets[i]}) <= most_terms:
+            more, tried = with_candidate(ridge, i)
+            if more - gain > least_gain * len(sets[i]):
+                gain, ridge, chosen, taken = more, tried, [*chosen, i], taken | {*sets[i]}
+    if not chosen or not is_clearly_lower(folds.losses(ridge), folds.losses(start), _LEAST_Z):
         return None
-    weights = _weights(train, candidates, _WEAK_RIDGE_ROWS if are_weak else _RIDGE_ROWS)
-    total = np.sum(_outputs(validation, candidates, weights), axis=0)
-    (tree_factor, vector_factor, term_factor, *shifts), losses = calibrated(validation, total)
-    without = calibrated(validation, np.zeros_like(total))[1]
-    if term_factor <= 0 or not is_clearly_lower(losses, without):
-        return None
-    weights = [term_factor * own for own in weights]
-    terms = [each.term(train.task, own) for each, own in zip(candidates, weights, strict=True)]
-    shift = _constants(validation, 1)[0] @ shifts
-    left_out = max(each.table.left_out for each in candidates)
-    return PairFit(
-        terms,
-        weights,
-        np.array([tree_factor, vector_factor]),
-        shift,
-        float(1 - losses.sum() / without.sum()),
-        losses,
-        left_out,
-    )
+    used = list(ridge)[stops[0] :]
+    added = joined[..., used]
+    changes = _beside_the_trees(rows, added, np.array([ridge[j] for j in used]))[0]
+    *weights, shifts = np.split(changes[2:], np.cumsum([stops[i + 1] - stops[i] for i in chosen]))
+    return PairFit(dict(zip(chosen, weights, strict=True)), changes[:2], _constants(rows)[0] @ shifts)

@@ -12,8 +12,8 @@ import numpy as np
 
 from tnt.kernels.compiled import spans
 from tnt.kernels.sparse import multiply
-from tnt.pairs.rows import ScoredRows
-from tnt.pairs.svd import MOST_CODES, Vectors
+from tnt.pairs.rows import ScoredRows, Sources
+from tnt.pairs.svd import Vectors
 from tnt.terms.pairs import vectors_at
 
 _ROUNDS = 4
@@ -28,7 +28,7 @@ def _products(vectors: Vectors, codes: list[np.ndarray]) -> np.ndarray:
     return np.concatenate(list(parts))[:, None]
 
 
-def with_vectors(rows: ScoredRows, columns: tuple[int, int], before: Vectors, after: Vectors) -> ScoredRows:
+def with_vectors(rows: ScoredRows, columns: Sources, before: Vectors, after: Vectors) -> ScoredRows:
     """The rows as they are scored once the vectors `before` are exchanged for those `after`."""
     codes = [rows.codes[column] for column in columns]
     return replace(rows, scores=rows.scores + _products(after, codes) - _products(before, codes))
@@ -44,11 +44,15 @@ def _directions(own: np.ndarray, counts: np.ndarray, other: np.ndarray, hessians
     return np.asarray(root @ np.linalg.eigh(((other @ root).T * hessians) @ (other @ root))[1])
 
 
-def refined(rows: ScoredRows, columns: tuple[int, int], vectors: Vectors, earlier_counts: list[np.ndarray]) -> Vectors:
-    """The rows' scores hold `vectors`. For each side, `earlier_counts` has how many earlier rows
-    each code had."""
-    codes = [rows.codes[column] for column in columns]
-    used = (codes[0] < MOST_CODES) & (codes[1] < MOST_CODES)
+def refined(
+    rows: ScoredRows, columns: Sources, vectors: Vectors, earlier_counts: list[np.ndarray], most_codes: int
+) -> Vectors:
+    """The rows' scores hold `vectors`. For each side, `earlier_counts` has how many earlier rows each code had.
+
+    A code that has no vector gets one if it is below `most_codes`.
+    """
+    codes, limits = [rows.codes[column] for column in columns], [max(len(side), most_codes) for side in vectors]
+    used = (codes[0] < limits[0]) & (codes[1] < limits[1])
     if not used.any():
         return vectors
     codes = [own[used] for own in codes]

@@ -1,12 +1,15 @@
 """The rows that pair terms are fitted on."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from tnt.tasks import Task
+from tnt.terms.codes import cell_keys
+
+# The columns of a term, rising. A column of whole numbers that is read by its single values stands as `~column`.
+Sources = tuple[int, ...]
 
 
 def held_out(blocks: np.ndarray) -> np.ndarray:
@@ -30,12 +33,11 @@ class ScoredRows:
     """Rows with the scores that the trees gave them. Labels, scores and weights are in training's own units."""
 
     task: Task
-    codes: dict[int, np.ndarray]  # (n,) for each column.
+    codes: dict[int, np.ndarray]  # (n,) for each source.
     scores: np.ndarray  # (n, outputs)
     labels: np.ndarray  # (n, outputs)
     weights: np.ndarray  # (n,)
-    blocks: np.ndarray  # (n,) Each training row's fold or, if `is_ordered`, its stretch of time.
-    is_ordered: bool
+    blocks: np.ndarray  # (n,) Each training row's fold or, in a table with a time column, its stretch of time.
     offsets: np.ndarray | float = 0.0  # (n, outputs) The part of the scores that is not the trees'.
     factored: np.ndarray | float = 0.0  # The part of the offsets that comes from vectors, and may be rescaled.
 
@@ -47,9 +49,12 @@ class ScoredRows:
     def __len__(self) -> int:
         return len(self.weights)
 
+    def keys(self, sources: Sources) -> np.ndarray:
+        return cell_keys([self.codes[source] for source in sources])
+
     def newton_terms(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The loss's slopes and curvatures (n, outputs) at these scores of the first n rows, times their weights."""
-        labels, weights = self.labels[: len(scores)], self.weights[: len(scores), None]
+        """The loss's slopes and curvatures (n, outputs) at these scores, times the rows' weights."""
+        labels, weights = self.labels, self.weights[:, None]
         slopes, curvatures = self.task.newton_terms(scores, labels, weights)
         if self.task.scales_steps:  # Such a loss has no curvature of its own, and the size of its errors stands in.
             curvatures = curvatures / self.task.step_sizes(scores, labels, np.zeros(len(scores), np.int64), 1)
@@ -72,17 +77,3 @@ class ScoredRows:
     @property
     def losses(self) -> np.ndarray:
         return np.asarray(self.weights * self.task.losses(self.scores, self.labels))
-
-    def _may_see(self, own: np.ndarray, other: np.ndarray) -> np.ndarray:
-        """A row never sees its own block, and so never its own label. With an order in time it sees only the past."""
-        return np.asarray(other < own if self.is_ordered else other != own)
-
-    def folds(self, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each block: which of the first `count` rows are in it, and a mask of all the rows that they may see."""
-        for block in np.unique(self.blocks[:count]):
-            yield np.flatnonzero(self.blocks[:count] == block), self._may_see(block, self.blocks)
-
-    def seen_by(self, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each block: which of all the rows are in it, and a mask of the first `count` rows that may see them."""
-        for block in np.unique(self.blocks):
-            yield np.flatnonzero(self.blocks == block), self._may_see(self.blocks[:count], block)

@@ -1,42 +1,49 @@
-"""A quick test of each pair of columns: does it say anything about what the trees leave unexplained?
+"""A quick test of each set of columns: does it say anything about what the trees leave unexplained?
 
-Each test gives a z-score, which is about standard normal for a pair that says nothing.
+Each test gives a z-score, which is about standard normal for a set that says nothing.
 """
 
 import itertools
 import math
 import time
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cache
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from tnt.features.hashing import mix
 from tnt.kernels.compiled import kernel
 from tnt.pairs import svd
-from tnt.pairs.rows import ScoredRows, held_out, z_score
+from tnt.pairs.rows import ScoredRows, Sources, held_out, z_score
 
-LEAST_Z = 4.0  # Of a thousand pairs that say nothing, it is unlikely that any reaches this.
-_BUCKETS = 2**19  # Pairs of codes share these by a hash. A few that collide do a test no harm.
+LEAST_Z = 4.0  # Of a thousand sets that say nothing, it is unlikely that any reaches this.
 _FEWEST_CODES = 12  # A column with fewer values has no use for vectors.
 _ROWS_PER_CELL = 30  # Nor has a pair of columns whose cells each hold this many rows.
 _PRIOR_ROWS = 20
 
 
-class Proposal(NamedTuple):
-    columns: tuple[int, int]
-    z: float = 0.0
-    matrix: str | None = None  # What its vectors are made of, if it is to have any.
+class Passed(NamedTuple):
+    sources: Sources
+    kind: Literal["table", "positives", "negatives"]  # Either of the last two is the matrix of an SVD.
+    z: float
+
+
+class _Cells(NamedTuple):
+    agreement: float  # The mean product of the residuals of two different rows in one cell.
+    error: float  # Its standard error.
+    count_z: float  # How clearly the residuals follow their cells' counts.
 
 
 @kernel
-def _table_tests(first: np.ndarray, second: np.ndarray, residuals: np.ndarray, sums: np.ndarray) -> tuple[float, float]:
-    """Whether rows of one cell have alike residuals, and whether the residuals follow the cell's count.
+def _cell_tests(keys: np.ndarray, residuals: np.ndarray, sums: np.ndarray) -> tuple[float, float, float]:
+    """The fields of `_Cells`. `sums` (a power of two, 4) is scratch space, which must be zero, and is left so.
 
-    `sums` (buckets, 4) is scratch space, which must be zero, and is left so.
+    Cells share its rows by a hash. A few that collide do a test no harm.
     """
-    cells = np.empty(len(first), np.int64)
+    cells = np.empty(len(keys), np.int64)
     for i, residual in enumerate(residuals):
-        cell = cells[i] = np.int64(mix(mix(first[i], 0), second[i]) & np.uint64(_BUCKETS - 1))
+        cell = cells[i] = np.int64(mix(keys[i], 0) & np.uint64(len(sums) - 1))
         sums[cell, 0] += 1
         sums[cell, 1] += residual
         sums[cell, 2] += residual**2
@@ -45,43 +52,50 @@ def _table_tests(first: np.ndarray, second: np.ndarray, residuals: np.ndarray, s
     for i, cell in enumerate(cells):
         sizes[i] = np.log(sums[cell, 0])
     products = (sizes - sizes.mean()) * residuals
-    agreement = variance = 0.0
+    agreement, variance, couples = 0.0, 1e-30, 1e-30
     for cell in cells:
         # The sum of the products of two different rows' residuals, so that no row counts for itself.
         rows, total, squares, fourths = sums[cell, 0], sums[cell, 1], sums[cell, 2], sums[cell, 3]
         agreement += (total**2 - squares) / (rows + _PRIOR_ROWS)
-        variance += 2 * (squares**2 - fourths) / (rows + _PRIOR_ROWS) ** 2
+        variance += 2 * max(squares**2 - fourths, 0) / (rows + _PRIOR_ROWS) ** 2
+        couples += rows * (rows - 1) / (rows + _PRIOR_ROWS)
         sums[cell] = 0
-    return agreement / np.sqrt(variance + 1e-30), abs(products.sum()) / np.sqrt((products**2).sum() + 1e-30)
+    count_z = abs(products.sum()) / np.sqrt((products**2).sum() + 1e-30)
+    return agreement / couples, np.sqrt(variance) / couples, count_z
 
 
-def _vector_test(rows: ScoredRows, columns: tuple[int, int], matrix: str) -> tuple[float, str]:
+def _table_test(cells: Callable[[Sources], _Cells], sources: Sources) -> float:
+    own = cells(sources)
+    if len(sources) == 2:
+        return max(own.agreement / own.error, own.count_z)
+    # Two rows that share three values share each two of them as well, and agree by as much as all those pairs explain.
+    explained = sum(max(cells(pair).agreement, 0) for pair in itertools.combinations(sources, 2))
+    return (own.agreement - explained) / own.error
+
+
+def _vector_test(rows: ScoredRows, columns: Sources, matrix: svd.Matrix) -> Passed:
     """Whether a few rough components from most of the rows follow the residuals of the others."""
     held = held_out(rows.blocks)
-    return z_score(svd.rough_guesses(rows, columns, matrix, held), rows.residuals[held, 0]), matrix
+    return Passed(columns, matrix, z_score(svd.rough_guesses(rows, columns, matrix, held), rows.residuals[held, 0]))
 
 
-def is_sparse(rows: ScoredRows, columns: tuple[int, int], distinct: dict[int, int]) -> bool:
-    first, second = (distinct[column] for column in columns)
-    return min(first, second) >= _FEWEST_CODES and first * second * _ROWS_PER_CELL > len(rows)
+def screen(rows: ScoredRows, sets: list[Sources], factored: set[int], deadline: float = math.inf) -> list[Passed]:
+    """What passes a test. Only two `factored` columns are tried for an SVD. It stops at the deadline."""
+    sums, found = np.zeros((2 ** (2 * len(rows)).bit_length(), 4)), []
 
+    def tester(residuals: np.ndarray) -> Callable[[Sources], _Cells]:
+        return cache(lambda sources: _Cells(*_cell_tests(rows.keys(sources), residuals, sums)))
 
-def screen(
-    rows: ScoredRows, pairs: list[tuple[int, int]], factored: set[int], deadline: float = math.inf
-) -> list[Proposal]:
-    """The pairs that pass a test. Only two `factored` columns are tried for vectors. It stops at the deadline."""
-    sums, proposals = np.zeros((_BUCKETS, 4)), []
     # Of many classes, those with the largest residuals stand for all.
     outputs = np.argsort(-np.square(rows.residuals).sum(axis=0), kind="stable")[:3]
-    residuals = [rows.residuals[:, output] - rows.residuals[:, output].mean() for output in outputs]
-    distinct = {column: len(np.unique(codes)) for column, codes in rows.codes.items()}
-    matrices = svd.MATRICES if rows.task.has_positive_class else ()
-    for columns in itertools.takewhile(lambda _: time.time() < deadline, pairs):
-        codes = [rows.codes[column] for column in columns]
-        table_z = max(max(_table_tests(codes[0], codes[1], each, sums)) for each in residuals)
-        tried = matrices if factored >= set(columns) and is_sparse(rows, columns, distinct) else ()
-        tests = (_vector_test(rows, columns, matrix) for matrix in tried)
-        vector_z, matrix = max(tests, key=lambda test: test[0], default=(0.0, None))
-        if max(table_z, vector_z) > LEAST_Z:
-            proposals.append(Proposal(columns, max(table_z, vector_z), matrix if vector_z > LEAST_Z else None))
-    return proposals
+    testers = [tester(rows.residuals[:, output] - rows.residuals[:, output].mean()) for output in outputs]
+    distinct = {column: np.count_nonzero(np.bincount(rows.codes[column])) for column in factored & set(rows.codes)}
+    for sources in itertools.takewhile(lambda _: time.time() < deadline, sets):
+        found.append(Passed(sources, "table", max(_table_test(each, sources) for each in testers)))
+        if rows.task.has_positive_class and len(sources) == 2 and factored >= set(sources):
+            first, second = (distinct[column] for column in sources)
+            if min(first, second) >= _FEWEST_CODES and first * second * _ROWS_PER_CELL > len(rows):
+                best = max((_vector_test(rows, sources, matrix) for matrix in svd.MATRICES), key=lambda each: each.z)
+                # What the vectors miss of the cells that training saw shows only once they are in the model.
+                found[-1:] = [best, found[-1]._replace(z=max(found[-1].z, best.z))]
+    return [each for each in found if each.z > LEAST_Z]

@@ -5,44 +5,57 @@ all labels, such as that of `tnt.factors`, does far worse.
 
 Values that meet alike get similar vectors, so the dot product of two vectors says something even of a pair that never
 occurred. The SVD's products are linear in how often values meet, where a logit is not. So a copy of its leading
-components is then tuned under the task's own loss. Both steps are quick enough to be repeated for each fold.
+components is then tuned under the task's own loss.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from tnt.kernels.compiled import kernel
 from tnt.kernels.sparse import multiply, orthonormal
-from tnt.pairs.rows import ScoredRows
+from tnt.pairs.candidates import Piece
+from tnt.pairs.rows import ScoredRows, Sources
+from tnt.tasks import Task
 from tnt.terms.pairs import RANK, vectors_at
 
 _SVD_RANK = 24  # The rest of a vector is the tuned copy.
-# Components are weighed in groups, which start at these places. Alone, one is not the same from fold to fold.
+# Components are weighed in groups, which start at these places. Alone, one is not the same once more rows are counted.
 _GROUP_STARTS = np.array([0, 1, 4, 8, 16, _SVD_RANK])
-GROUPS = np.searchsorted(_GROUP_STARTS, np.arange(RANK), side="right") - 1
-MOST_CODES = 20_000  # A category's codes are in order of frequency, so the rarer ones go without a vector.
+_GROUPS = np.searchsorted(_GROUP_STARTS, np.arange(RANK), side="right") - 1
+_ROUGH_CODES = 20_000  # A category's codes are in order of frequency, and a quick test needs only the first.
 _PRIOR_SHARE = 0.1  # Of a typical value's weight, added to each one's, so that rare values do not dominate.
 _EPOCHS, _LEARNING_RATE, _PENALTY, _START = 6, 0.1, 0.3, 0.6  # Of the tuned copy, which starts a little short.
 _ROUGH_RANK = 4
 _SPARE_COMPONENTS = 8  # The leading components converge faster with a few more beside them.
-MATRICES = "positives", "negatives"  # The rows that the matrix counts.
-Vectors = tuple[np.ndarray, np.ndarray]
+Matrix = Literal["positives", "negatives"]  # The rows that it counts.
+MATRICES: tuple[Matrix, ...] = "positives", "negatives"
+Vectors = tuple[np.ndarray, ...]  # (codes, RANK) for each of the two columns.
 
 
 class Svd(NamedTuple):
-    vectors: Vectors  # From all training rows.
-    out_of_fold: np.ndarray  # The features (n, groups) of the first training rows, each without its own block.
+    """A candidate. Its features are the dot products within each group of components."""
+
+    sources: Sources
+    vectors: Vectors
+
+    def features(self, rows: ScoredRows) -> np.ndarray:
+        left, right = (vectors_at(own, rows.codes[i]) for own, i in zip(self.vectors, self.sources, strict=True))
+        return np.asarray(np.add.reduceat(left * right, _GROUP_STARTS, axis=1)[:, None])
+
+    def pieces(self, task: Task, weights: np.ndarray) -> list[Piece]:
+        vectors = self.vectors[0] * weights[_GROUPS], self.vectors[1]
+        return [Piece(self.sources, np.zeros(0, np.int64), np.zeros((0, 1)), np.zeros(0), vectors)]
 
 
 def decompose(
-    rows: ScoredRows, columns: tuple[int, int], matrix: str, visible: np.ndarray, rank: int = _SVD_RANK, rounds: int = 6
+    rows: ScoredRows, columns: Sources, matrix: str, visible: np.ndarray, most_codes: int, rank: int, rounds: int
 ) -> Vectors:
-    """The vectors (codes, RANK) of both columns, from the `visible` rows, by subspace iteration."""
+    """The vectors of both columns' first codes, from the `visible` rows, by subspace iteration."""
     first, second = (rows.codes[column] for column in columns)
-    vectors = [np.zeros((min(int(codes.max()) + 1, MOST_CODES), RANK)) for codes in (first, second)]
+    vectors = [np.zeros((min(int(codes.max()) + 1, most_codes), RANK)) for codes in (first, second)]
     weights = rows.weights * (rows.labels[:, 0] if matrix == "positives" else 1 - rows.labels[:, 0])
-    used = visible & (weights > 0) & (first < MOST_CODES) & (second < MOST_CODES)
+    used = visible & (weights > 0) & (first < most_codes) & (second < most_codes)
     first, second, weights = first[used], second[used], weights[used]
     if not used.any():
         return vectors[0], vectors[1]
@@ -66,7 +79,7 @@ def decompose(
 def _descend(codes: np.ndarray, rows: np.ndarray, left: np.ndarray, right: np.ndarray, penalties: np.ndarray) -> None:
     """AdaGrad on `left` and `right`, in place, with one step size for each vector.
 
-    `codes` and `penalties` are (n, 2). `rows` (n, 3) has the trees' score, the label and the weight.
+    `codes` and `penalties` are (n, 2). `rows` (n, 3) has the score, the label and the weight.
     """
     left_squares, right_squares = np.full(len(left), 0.1), np.full(len(right), 0.1)
     for _ in range(_EPOCHS):
@@ -87,12 +100,12 @@ def _descend(codes: np.ndarray, rows: np.ndarray, left: np.ndarray, right: np.nd
                 right_squares[b] += right_slope**2 / left.shape[1]
 
 
-def _with_tuned_copy(rows: ScoredRows, columns: tuple[int, int], matrix: str, visible: np.ndarray) -> Vectors:
-    left, right = decompose(rows, columns, matrix, visible)
+def factorize(rows: ScoredRows, columns: Sources, matrix: str, most_codes: int) -> Svd:
+    left, right = decompose(rows, columns, matrix, np.ones(len(rows), bool), most_codes, _SVD_RANK, rounds=6)
     codes = np.column_stack([rows.codes[column] for column in columns])
-    used = visible & (codes < MOST_CODES).all(axis=1)
+    used = (codes < most_codes).all(axis=1)
     if not used.any():
-        return left, right
+        return Svd(columns, (left, right))
     # The first component only says which values are frequent.
     codes, leading = codes[used], slice(1, 1 + RANK - _SVD_RANK)
     # Each component is shared out evenly between its two sides, so that one step size suits both.
@@ -105,30 +118,16 @@ def _with_tuned_copy(rows: ScoredRows, columns: tuple[int, int], matrix: str, vi
     about = np.column_stack([rows.scores[used, 0], rows.labels[used, 0], rows.weights[used]])
     _descend(codes, about, tuned[0], tuned[1], penalties)
     left[:, _SVD_RANK:], right[:, _SVD_RANK:] = tuned
-    return left, right
+    return Svd(columns, (left, right))
 
 
 def _sign(matrix: str) -> int:
     return -1 if matrix == "negatives" else 1
 
 
-def rough_guesses(rows: ScoredRows, columns: tuple[int, int], matrix: str, held: np.ndarray) -> np.ndarray:
+def rough_guesses(rows: ScoredRows, columns: Sources, matrix: str, held: np.ndarray) -> np.ndarray:
     """What a few quick components from the other rows say of the `held` rows' residuals."""
-    vectors = decompose(rows, columns, matrix, ~held, rank=_ROUGH_RANK, rounds=3)
+    vectors = decompose(rows, columns, matrix, ~held, _ROUGH_CODES, _ROUGH_RANK, rounds=3)
     used = slice(1, _ROUGH_RANK)
     left, right = (vectors_at(own[:, used], rows.codes[i][held]) for own, i in zip(vectors, columns, strict=True))
     return np.asarray(_sign(matrix) * (left * right).sum(axis=1))
-
-
-def features(vectors: Vectors, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The dot products (n, groups) for the two columns' codes."""
-    products = vectors_at(vectors[0], first) * vectors_at(vectors[1], second)
-    return np.asarray(np.add.reduceat(products, _GROUP_STARTS, axis=1))
-
-
-def factorize(rows: ScoredRows, columns: tuple[int, int], matrix: str, fitted_rows: int) -> Svd:
-    out_of_fold = np.empty((fitted_rows, len(_GROUP_STARTS)), np.float32)
-    for own, visible in rows.folds(fitted_rows):
-        codes = (rows.codes[column][own] for column in columns)
-        out_of_fold[own] = features(_with_tuned_copy(rows, columns, matrix, visible), *codes)
-    return Svd(_with_tuned_copy(rows, columns, matrix, np.ones(len(rows), bool)), out_of_fold)

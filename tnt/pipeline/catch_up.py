@@ -73,8 +73,7 @@ def _updated(
     fit = partial(encode.fit_and_encode, inner, prepared.statistics, written, {}, earlier, split)
     encoded = dataclasses.replace(inner.stage("encode", None, fit), stopping=[s for s in written if s.number % 2])
     newest = dataclasses.replace(prepared, encoded=encoded, earlier=earlier)
-    plan_run(inner, newest)
-    inner.planned = dataclasses.replace(inner.plan, pairs=None) if recounted else inner.plan
+    plan_run(inner, newest, has_recounted_pairs=bool(recounted))
     trained = recipe.learn(inner, newest)
     student, encoder = recipe.predictors(inner, newest, trained)[SAVED], encoded.encoding.get().encoder
     if recounted:

@@ -3,8 +3,6 @@
 Trees fit their own rows too well, so a band that covers 90% of those covers less of new ones.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from tnt.model.additive import Additive
@@ -17,13 +15,6 @@ from tnt.tasks import Task
 
 _MOST_STRETCH = 3.0  # Where two levels nearly coincide, their distance is noise, and must not be blown up.
 _MOST_ROWS = 50_000  # These settle a share to about a fifth of a percent.
-
-
-def without_refit(given: Settings, task: Task) -> Settings:
-    """A refit learns from the validation rows, and leaves none to correct on. It is made only if it was asked for."""
-    if not (task.promises_coverage and given.student.conformal) or "student.refit" in given.given:
-        return given
-    return replace(given, student=replace(given.student, refit=False))
 
 
 def _stretching(task: Task, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:

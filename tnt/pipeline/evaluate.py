@@ -11,12 +11,15 @@ import numpy as np
 
 from tnt import tasks
 from tnt.features.target import Scores
+from tnt.model.additive import Additive
+from tnt.model.fitted_trees import taken_apart
 from tnt.model.predictor import Predictor
 from tnt.model.voting import Voting
 from tnt.pipeline import configuration, gate
 from tnt.pipeline.gate import Incumbent
 from tnt.pipeline.preparation.encode import Encoded, signal_of
 from tnt.pipeline.prepare import Prepared
+from tnt.pipeline.recipe import Trained
 from tnt.pipeline.student import BEFORE_REFIT
 from tnt.runtime import shards
 from tnt.runtime.engine import deal
@@ -51,14 +54,16 @@ def evaluate(
     run: Run,
     prepared: Prepared,
     predictors: dict[str, Predictor],
-    first_stage: Predictor | None,
+    trained: Trained,
     incumbent: Incumbent | None,
 ) -> dict[str, dict[str, Any]]:
     """For each split: "metrics" by model, the saved one's score "bands" and "cutoffs", and its "fidelity" to a teacher.
 
     A bagged forest that is saved also gets "out_of_bag".
     """
-    encoded, settings = prepared.encoded, run.settings
+    encoded, settings, first_stage = prepared.encoded, run.settings, trained.first_stage
+    pairs = trained.students and trained.students.pairs
+    beside_terms = (pairs.tree_factor, pairs.shift) if pairs else (1.0, 0.0)
     forest_task = first_stage.task if isinstance(first_stage, Voting) else encoded.labels.target.task
     depends_on = (
         settings.pipeline,
@@ -70,7 +75,7 @@ def evaluate(
     )
 
     def compute(folder: str, _: Update) -> dict[str, dict[str, Any]]:
-        return _measure(run, encoded, predictors, forest_task, incumbent, prepared.given_test, folder)
+        return _measure(run, encoded, predictors, forest_task, beside_terms, incumbent, prepared.given_test, folder)
 
     return run.stage("evaluate", depends_on, compute)
 
@@ -80,11 +85,16 @@ def _measure(
     encoded: Encoded,
     predictors: dict[str, Predictor],
     forest_task: Task,
+    beside_terms: tuple[float, np.ndarray | float],
     incumbent: Incumbent | None,
     given_test: bool,
     folder: str,
 ) -> dict[str, dict[str, Any]]:
-    """The first stage's mean, which the embed stage wrote, is a prediction of `forest_task`."""
+    """The first stage's mean, which the embed stage wrote, is a prediction of `forest_task`.
+
+    The student's trees stand in for the teacher's own score. So the teacher is measured beside the same terms as they
+    are, with their factor and their shift, which are `beside_terms`.
+    """
     labels, work, rate = encoded.labels, run.work, run.settings.negative_rate
     task, shared = (
         run.settings.decision.applied_to(labels.target.task),
@@ -111,9 +121,14 @@ def _measure(
             earlier["network"] = shards.read(work, shard, ["network"])["network"] + terms_scores
         if distilled:
             earlier["teacher"] = shards.read(work, shard, ["soft"])["soft"] + terms_scores
+        unseen = _unseen_by(shared.get(), models.last, shard.split)
+        if distilled and models.teacher and "without_pairs" in unseen:
+            added = Additive(np.zeros(truth.shape[1]), taken_apart(unseen[models.last])[1])
+            earlier["teacher"] = beside_terms[0] * (earlier["teacher"] - terms_scores) + beside_terms[1]
+            earlier["teacher"] += added.scores(encoding.encoder, rows) / labels.score_units[1]
         scores = {name: values + np.log(rate) for name, values in earlier.items()}
         signal, own = signal_of(table), {}
-        for name, predictor in _unseen_by(shared.get(), models.last, shard.split).items():
+        for name, predictor in unseen.items():
             # The saved student is also one of the candidates, and is scored only once.
             if id(predictor) not in own:
                 own[id(predictor)] = labels.standard(predictor.scores(encoding.encoder, rows, signal))

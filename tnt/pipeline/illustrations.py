@@ -24,7 +24,8 @@ def _interactions(model: Model, rows: Rows) -> list[dict[str, Any]]:
     explainer, names = model.parts.exact_explainer(), model.parts.encoder.names
     top = [names.index(name) for name in model.importance().index[:7]]
     top = [column for column in top if column not in model.parts.encoder.offset_columns]
-    tried = {*itertools.combinations(sorted(top), 2), *(term.columns for term in model.parts.pair_terms)}
+    together = sorted(top), *(term.columns for term in model.parts.pair_terms)
+    tried = {pair for columns in together for pair in itertools.combinations(columns, 2)}
     alone = {i: explainer.dependence([i], rows) for i in {*itertools.chain(*tried)}}
     pairs = [
         (float((explainer.dependence([i, j], rows) - alone[i] - alone[j]).std(axis=0).mean()), i, j) for i, j in tried

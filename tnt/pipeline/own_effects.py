@@ -53,7 +53,7 @@ def with_own_effects(encoded: Encoded, model: Additive, negative_rate: float, le
         return found | {"values": encoding.encoder.fields(rows, starts) - starts[:-1]}
 
     found = shards.concatenate([read(shard) for shard in shards.heads(learned, _ROWS)])
-    rows = ScoredRows(labels.target.task, {}, found["score"], found["label"], found["weight"], np.empty(0), False)
+    rows = ScoredRows(labels.target.task, {}, found["score"], found["label"], found["weight"], np.empty(0))
     amounts = trees.offsets.copy()
     for position, values in enumerate(found["values"].T):
         steps = shrunken_steps(rows, values, starts[position + 1] - starts[position])

@@ -1,44 +1,35 @@
-"""The rows that pair terms are found on: samples of the table, with their codes and the trees' scores."""
+"""The rows that pair terms and vectors are found on, with their codes and the trees' scores."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from tnt.factors.star import Star
 from tnt.features.vocabulary import UNSEEN
-from tnt.pairs.rows import ScoredRows
+from tnt.pairs.rows import ScoredRows, Sources
 from tnt.pipeline import configuration
 from tnt.pipeline.preparation.encode import Encoded
-from tnt.plan import PairSearch
 from tnt.runtime import shards
 from tnt.runtime.run import Run, Shared
 from tnt.runtime.shards import Arrays, Shard
 from tnt.student.trees import ScaledTrees
 from tnt.tasks import Task
 from tnt.tasks.context import in_context
-from tnt.terms.codes import EDGES, MISSING_CODE, column_codes, number_feature
+from tnt.terms.codes import BY_VALUE, EDGES, MISSING_CODE, column_codes, number_feature
+from tnt.terms.pairs import PairTerm
 
 ROWS_AT_ONCE = 1_000_000  # Of a shuffle.
 _ABOUT = "score", "label", "weight", "block", "offset", "factored"
 
 
-class Samples(NamedTuple):
-    """Random samples, as shards cut short. The fitted rows are the first of the counted ones."""
+def column_of(source: int) -> int:
+    return max(source, ~source)
 
-    counted: list[Shard]
-    fitted: list[Shard]
-    validation: list[Shard]
 
-    @classmethod
-    def of(cls, encoded: Encoded, plan: PairSearch) -> "Samples":
-        return cls(
-            shards.heads(encoded.split("train"), plan.counted_rows),
-            shards.heads(encoded.split("train"), plan.fitted_rows),
-            shards.heads(encoded.split("validation"), plan.fitted_rows),
-        )
+def sources_of(term: PairTerm) -> Sources:
+    return (~term.columns[0],) if len(term.columns) == 1 else term.columns
 
 
 @dataclass(frozen=True)
@@ -49,26 +40,29 @@ class Store:
     task: Task
     is_ordered: bool
     blocks: int  # How many the training rows have.
-    prior: np.ndarray | None = None  # If given, training rows have this score in place of the trees' and the vectors'.
+    prior: np.ndarray  # (outputs,) The score that suits the training rows best without any input.
 
     @classmethod
     def of(cls, run: Run, encoded: Encoded, folder: str) -> "Store":
-        given = run.settings
-        return cls(folder, encoded.labels.target.task, given.columns.time is not None, given.features.folds)
+        given, labels = run.settings, encoded.labels
+        return cls(folder, labels.target.task, given.columns.time is not None, given.features.folds, labels.prior)
 
     def rows(self, arrays: Arrays, columns: Sequence[int]) -> ScoredRows:
         codes = {column: arrays[str(column)] for column in columns}
         scores, labels, weights, blocks, offsets, factored = (arrays[name] for name in _ABOUT)
-        return ScoredRows(self.task, codes, scores, labels, weights, blocks, self.is_ordered, offsets, factored)
+        return ScoredRows(self.task, codes, scores, labels, weights, blocks, offsets, factored)
 
     def read(self, parts: list[Shard], columns: Sequence[int]) -> ScoredRows:
         names = [*_ABOUT, *map(str, columns)]
         found = shards.concatenate(
             [shards.take(shards.read_file(shard.path(self.folder), names), slice(shard.rows)) for shard in parts]
         )
-        if self.prior is not None and parts[0].split == "train":
-            found["score"] = self.prior + found["offset"] - found["factored"]
         return self.rows(found, columns)
+
+    def read_without_trees(self, parts: list[Shard], columns: Sequence[int]) -> ScoredRows:
+        """The rows have the prior in place of the scores of the trees and the vectors."""
+        rows = self.read(parts, columns)
+        return replace(rows, scores=self.prior + rows.offsets - rows.factored)
 
     def table(self, shard: Shard, columns: Sequence[int]) -> pa.Table:
         """For a shuffle. Each row also has its `shard` and `row`, and a `chance` from 0 to 1 by which it is sampled.
@@ -105,8 +99,21 @@ def edges_of(encoded: Encoded, columns: list[int]) -> dict[int, np.ndarray]:
     by_feature = dict(zip(encoder.features, merged[:, :EDGES], strict=True))
     edges = {column: by_feature.get(number_feature(encoder, column), np.full(EDGES, np.inf)) for column in columns}
     for term in earlier.each() if (earlier := encoded.earlier_pairs()) else ():
-        edges |= {column: own for column, own in zip(term.columns, term.edges, strict=True) if column in edges}
+        edges |= {source: own for source, own in zip(sources_of(term), term.edges, strict=True) if source in edges}
     return edges
+
+
+def whole_numbers(run: Run, encoded: Encoded, columns: list[int]) -> dict[int, np.ndarray]:
+    """The sources, with their edges, of the numbers that might be categories as well: whole, and of many values."""
+    encoding, found = encoded.encoding.get(), dict[int, np.ndarray]()
+    numbers = encoding.read(shards.heads(encoded.split("train"), 20_000)[0])[1].numbers
+    for i in columns:
+        column = encoding.encoder.columns[i]
+        if column.kind == "number" and column.name not in run.settings.columns.numeric:
+            values = numbers[encoding.encoder.position[i]]
+            values = np.unique(values[np.isfinite(values)])
+            found |= {~i: BY_VALUE} if len(values) > EDGES and not (values % 1).any() else {}
+    return found
 
 
 def code_counts(encoded: Encoded, column: int) -> np.ndarray:
@@ -146,7 +153,7 @@ def write_rows(
             truth = alpha * task.predictions(given) + (1 - alpha) * truth
         # A list or a text is coded by its sum, which must not hold a training row's own label.
         coded = rows._replace(numbers=encoding.as_trained(shard, table, rows)[1].numbers) if encoding.bags else rows
-        codes = {column: column_codes(encoding.encoder, coded, column, own) for column, own in edges.items()}
+        codes = {source: column_codes(encoding.encoder, coded, column_of(source), own) for source, own in edges.items()}
         if star:
             stored["offset"] = stored["offset"] - star.scores(codes)
         scores = trees.scores(stored).astype(float)

@@ -1,36 +1,37 @@
 """The end of the student stage: adding pair terms to the trees, where validation rows show that they help."""
 
-import dataclasses
-import itertools
+import math
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from tnt.features.encoder import Encoder
-from tnt.pairs import fitting, screening, svd, tables
-from tnt.pairs.fitting import Candidate
-from tnt.pairs.screening import Proposal
-from tnt.pipeline import configuration
-from tnt.pipeline.boosting import Pairs
-from tnt.pipeline.pair_rows import Samples, Store, code_counts, edges_of, usable_columns, write_rows
+from tnt.pairs import fitting, svd
+from tnt.pairs.candidates import Candidate, within_room
+from tnt.pairs.joint import JointTables
+from tnt.pairs.rows import Sources
+from tnt.pairs.tables import CellSums
+from tnt.pipeline import configuration, pair_proposals, pair_rows
+from tnt.pipeline.pair_counts import count_cells
+from tnt.pipeline.pair_proposals import Proposal
+from tnt.pipeline.pair_rows import Store, code_counts, column_of, write_rows
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.pipeline.prepare import Prepared
 from tnt.pipeline.warm import merging
-from tnt.plan import Limit, Omission
+from tnt.plan import Limit, Omission, PairSearch
 from tnt.runtime import shards, storage
 from tnt.runtime.clock import share_until
-from tnt.runtime.engine import Engine, deal
+from tnt.runtime.engine import Engine
 from tnt.runtime.run import Run, Shared
 from tnt.runtime.shards import Shard
 from tnt.student.trees import ScaledTrees
-from tnt.terms.pairs import RANK, PairTerm, PairTerms
+from tnt.terms.pairs import RANK, PairTerm, PairTerms, merged
 
-_FEWEST_WEAK_PAIRS = 6
-_FITTED_CELLS = 3_200_000  # Rows times pairs, so that the features of many pairs fit in a task's memory.
-_MOST_COLUMNS, _MOST_FACTORED_COLUMNS = 40, 12
+_FITTED_CELLS = 3_200_000  # Rows times outputs times candidates, so that all their features fit in a task's memory.
+_MOST_COLUMNS = 40
+Made = dict[Proposal, Shared[Candidate]]
 
 
 class FittedPairs(NamedTuple):
@@ -39,7 +40,7 @@ class FittedPairs(NamedTuple):
     Only the terms are in the user's units.
     """
 
-    terms: PairTerms  # They hold only training rows, so validation rows can measure them.
+    terms: PairTerms  # Their cells hold only training rows, so validation rows can measure them.
     tree_factor: float = 1.0
     vector_factor: float = 1.0
     shift: np.ndarray | float = 0.0
@@ -53,8 +54,10 @@ class FittedPairs(NamedTuple):
         return trees._replace(leaves=factor * trees.leaves, bias=factor * trees.bias + self.shift, amounts=amounts)
 
 
-def fit_pairs(run: Run, prepared: Prepared, trees: ScaledTrees, allowed: Pairs, folder: str) -> FittedPairs | None:
-    """None if the model is to have no pair terms. If any pairs are `allowed`, no others are tried.
+def fit_pairs(
+    run: Run, prepared: Prepared, trees: ScaledTrees, allowed: Collection[Sources], folder: str
+) -> FittedPairs | None:
+    """None if the model is to have no pair terms. If any sets of columns are `allowed`, no others are tried.
 
     An update keeps its model's terms, and adds to each what the new rows show.
     """
@@ -63,7 +66,7 @@ def fit_pairs(run: Run, prepared: Prepared, trees: ScaledTrees, allowed: Pairs, 
         return FittedPairs(earlier) if earlier else None
     if not earlier:
         return _search(run, encoded, trees, allowed, folder)
-    found = _search(run, encoded, trees, tuple(term.columns for term in earlier.each()), f"{folder}/more")
+    found = _search(run, encoded, trees, list(map(pair_rows.sources_of, earlier.each())), f"{folder}/more")
     if found is None:
         return FittedPairs(earlier)
     return found._replace(terms=merging.added_pairs(earlier, found.terms, run.plan.pairs.most_cells))
@@ -73,14 +76,8 @@ def _columns(run: Run, encoded: Encoded, trees: ScaledTrees) -> list[int]:
     """Categories come first, since a pair of them can matter where neither does alone. Then the most used others."""
     encoder = encoded.encoding.get().encoder
     gates = np.bincount(encoder.feature_columns[trees.feature].ravel(), minlength=len(encoder.columns))
-    ranked = sorted(usable_columns(run, encoded), key=lambda i: (encoder.columns[i].kind != "category", -gates[i]))
-    return ranked[:_MOST_COLUMNS]
-
-
-def _pairs_of(columns: list[int], allowed: Pairs) -> list[tuple[int, int]]:
-    """Those of the first columns come first, in case a deadline or a limit ends the list."""
-    pairs = [(min(a, b), max(a, b)) for i, b in enumerate(columns) for a in columns[:i]]
-    return [pair for pair in pairs if pair in allowed or not allowed]
+    usable = pair_rows.usable_columns(run, encoded)
+    return sorted(usable, key=lambda i: (encoder.columns[i].kind != "category", -gates[i]))[:_MOST_COLUMNS]
 
 
 @dataclass(frozen=True)
@@ -88,153 +85,142 @@ class _Search:
     """Goes to tasks."""
 
     store: Store
-    samples: Samples
-    edges: dict[int, np.ndarray]  # Of each column that takes part, the most used first.
-    most_cells: int
-    deadline: float  # No pair is begun after it.
+    plan: PairSearch
+    edges: dict[int, np.ndarray]  # Of each source that takes part.
+    svd_codes: int  # Of each column, the most that get a vector.
 
-    def from_prior(self, encoded: Encoded) -> "_Search":
-        """Its terms are fitted without the trees' scores, and are blended with those afterwards."""
-        return dataclasses.replace(self, store=dataclasses.replace(self.store, prior=encoded.labels.prior))
+    def _rows_for(self, proposal: Proposal) -> int:
+        return self.plan.joint_rows if proposal.kind == "joint" else self.plan.factored_rows
 
-    def propose(self, engine: Engine, encoder: Encoder, allowed: Pairs) -> list[Proposal]:
-        """The pairs that pass a test, the clearest first."""
-        columns, deadline = list(self.edges), share_until(self.deadline, 0.5)
-        sizes = {column: len(encoder.vocabulary.values(encoder.position[column])) for column in encoder.categories}
-        factored = set(sorted(columns, key=lambda column: -sizes.get(column, 0))[:_MOST_FACTORED_COLUMNS])
+    def made(self, engine: Engine, proposals: list[Proposal], parts: list[Shard], deadline: float = math.inf) -> Made:
+        """The candidates from these rows. None is begun after the deadline."""
+        sets = [each.sets[0] for each in proposals if each.kind == "table"]
+        counted = count_cells(engine, self.store, self.plan, parts, sets, deadline)
 
-        def screen(pairs: list[tuple[int, int]]) -> list[Proposal]:
-            return screening.screen(self.store.read(self.samples.fitted, columns), pairs, factored, deadline)
+        def candidate(proposal: Proposal) -> Candidate:
+            if proposal.kind == "table":
+                return CellSums.joined([each.read() for each in counted[proposal.sets[0]]])
+            # The trees have learned their own rows partly by heart, so their errors there would mislead these fits.
+            sources = sorted({source for own in proposal.sets for source in own})
+            rows = self.store.read_without_trees(shards.heads(parts, self._rows_for(proposal)), sources)
+            if proposal.kind == "joint":
+                return JointTables.fitted(rows, proposal.sets)
+            return svd.factorize(rows, proposal.sets[0], proposal.kind, self.svd_codes)
 
-        found = engine.map(screen, deal(_pairs_of(columns, allowed), engine.slots))
-        return sorted(itertools.chain(*found), key=lambda each: (-each.z, each.columns))
-
-    def _candidate(self, counted: list[Shard], proposal: Proposal, proposals: int, fitted_rows: int) -> Candidate:
-        pair, rows = proposal.columns, self.store.read(counted, list(proposal.columns))
-        table = tables.count(rows, pair, fitted_rows, self.most_cells // proposals)
-        vectors = svd.factorize(rows, pair, proposal.matrix, fitted_rows) if proposal.matrix else None
-        return Candidate(pair, np.stack([self.edges[column] for column in pair]), table, vectors)
-
-    def attempt(self, engine: Engine, proposals: list[Proposal], are_weak: bool = False) -> "_Attempt | None":
-        """One task counts and factorizes each pair. Their features are large, so a task weighs them, not the driver."""
-        if not proposals or time.time() > self.deadline:
-            return None
-        fitted = shards.heads(self.samples.fitted, _FITTED_CELLS // len(proposals))
-
-        def describe(proposal: Proposal) -> Shared[Candidate] | None:
-            if time.time() > self.deadline:
+        def write(job: tuple[int, Proposal]) -> Shared[Candidate] | None:
+            if job[1].sets[0] not in counted if job[1].kind == "table" else time.time() > deadline:
                 return None
-            rows = sum(shard.rows for shard in fitted)
-            candidate = self._candidate(self.samples.counted, proposal, len(proposals), rows)
-            return Shared.write("{}/_{}-{}.safetensors".format(self.store.folder, *proposal.columns), candidate)
+            return Shared.write(f"{self.store.folder}/_candidate-{job[0]}.safetensors", candidate(job[1]))
 
-        def combine(candidates: list[Shared[Candidate]]) -> fitting.PairFit | None:
-            train, validation = self.store.read(fitted, []), self.store.read(self.samples.validation, list(self.edges))
-            return fitting.fit(train, validation, [each.read() for each in candidates], are_weak)
+        found = engine.map(write, list(enumerate(proposals)))
+        return {proposal: each for proposal, each in zip(proposals, found, strict=True) if each}
 
-        described = [each for each in engine.map(describe, proposals) if each]
-        fit = engine.map(combine, [described])[0] if described else None
-        return fit and _Attempt(self, proposals, fit)
+    def fit(
+        self, made: Made, singles: Made, validation: list[Shard], taken: set[Sources], most_terms: int
+    ) -> fitting.PairFit | None:
+        """The features are large, so this runs in a task."""
+        rows = self.store.read(validation, list(self.edges))
+        features = [each.read().features(rows) for each in made.values()]
+        none = np.zeros((*rows.scores.shape, 0))
+        alone = np.concatenate([none, *(each.read().features(rows) for each in singles.values())], axis=2)
+        return fitting.fit(rows, features, [each.sets for each in made], alone, taken, most_terms)
 
-    def recounted(
-        self, engine: Engine, proposals: list[Proposal], fit: fitting.PairFit, more: list[Shard]
-    ) -> list[PairTerm]:
-        """Every choice and weight stays. Only the tables and vectors are made again, with these rows too."""
-        by_pair, counted = {each.columns: each for each in proposals}, self.samples.counted + more
+    def terms(self, job: tuple[Made, dict[Proposal, np.ndarray]]) -> tuple[PairTerms, float]:
+        """The candidates times their weights, and the largest share of the rows whose cells a table had no room for."""
+        made, weights = job
+        found = (piece for each in weights for piece in made[each].read().pieces(self.store.task, weights[each]))
+        pieces = within_room(found, self.plan.most_cells)
+        terms = (
+            PairTerm(
+                tuple(map(column_of, each.sources)),
+                np.stack([self.edges[source] for source in each.sources]),
+                each.keys,
+                each.amounts,
+                each.vectors,
+            )
+            for each in pieces
+        )
+        return PairTerms.joined(merged(terms)), max(each.left_out for each in pieces)
 
-        def term(chosen: tuple[Proposal, np.ndarray]) -> PairTerm:
-            proposal, weights = chosen
-            return self._candidate(counted, proposal, len(proposals), 0).term(self.store.task, weights)
-
-        return engine.map(term, [(by_pair[a.columns], b) for a, b in zip(fit.terms, fit.weights, strict=True)])
-
-
-class _Attempt(NamedTuple):
-    search: _Search
-    proposals: list[Proposal]
-    fit: fitting.PairFit
-
-
-def _with_weak_pairs(
-    engine: Engine, search: _Search, encoded: Encoded, passed: list[Proposal], allowed: Pairs, most_terms: int
-) -> _Attempt | None:
-    """Many pairs of categories may each matter too little to pass a test, and yet help together."""
-    categories = [column for column in search.edges if column in encoded.encoding.get().encoder.categories]
-    others = [pair for pair in _pairs_of(categories, allowed) if pair not in {each.columns for each in passed}]
-    if len(others) < _FEWEST_WEAK_PAIRS or len(passed) >= most_terms:
-        return None
-    search = search.from_prior(encoded)
-    weak = search.attempt(engine, [*passed, *map(Proposal, others)][:most_terms], are_weak=True)
-    # They would also gain by what single columns do, so they must beat each column paired with itself.
-    singles = weak and search.attempt(engine, [Proposal((column, column)) for column in categories], are_weak=True)
-    if weak and singles and not fitting.is_clearly_lower(weak.fit.losses, singles.fit.losses, least_z=1):
-        return None
-    return weak
-
-
-def _within_room(encoded: Encoded, proposals: list[Proposal], room: int) -> list[Proposal]:
-    """The clearest pairs get an SVD, as long as the model has room for so many numbers."""
-    found, room = [], room - (encoded.factors.get().vectors.size if encoded.factors else 0)
-    for each in proposals:
-        if each.matrix:
-            room -= RANK * sum(min(len(code_counts(encoded, column)), svd.MOST_CODES) for column in each.columns)
-        found.append(each if room >= 0 else each._replace(matrix=None))
-    return found
+    def limits(self, run: Run, encoded: Encoded, chosen: Collection[Proposal], left_out: float) -> tuple[Limit, ...]:
+        plan, rows, found = self.plan, encoded.rows("train"), []
+        budget = "time_budget" if run.settings.time_budget else ""
+        names = {"table": "Tables of pairs are", "joint": "Weak pairs are", "positives": "An SVD is"}
+        for each in {each.kind: each for each in chosen}.values():
+            if (used := plan.counted_rows if each.kind == "table" else self._rows_for(each)) < rows:
+                what = f"{names.get(each.kind, names['positives'])} made from {used:,} rows."
+                found.append(Limit(what, budget, 1 - used / rows))
+        if left_out:
+            setting = "student.pair_cells" if plan.most_cells == run.settings.student.pair_cells else "model_mb"
+            what = f"The tables of pairs lack their least useful cells, since there is room for {plan.most_cells:,}."
+            found.append(Limit(what, setting, min(left_out, 1.0)))
+        sides = {column for each in chosen if each.kind in svd.MATRICES for column in each.sets[0]}
+        if share := max((code_counts(encoded, column)[self.svd_codes :].sum() / rows for column in sides), default=0):
+            what = f"An SVD covers a column's {self.svd_codes:,} most frequent values."
+            found.append(Limit(what, "model_mb", float(share)))
+        return tuple(found)
 
 
-def _limits(run: Run, encoded: Encoded, fit: fitting.PairFit) -> tuple[Limit, ...]:
-    plan, rows, found = run.plan.pairs, encoded.rows("train"), []
+def _svd_codes(encoded: Encoded, proposals: list[Proposal], room: int) -> int:
+    """The most codes of a column for which all these SVDs have no more than `room` numbers."""
+    room -= encoded.factors.get().vectors.size if encoded.factors else 0
+    sides = [column for each in proposals if each.kind in svd.MATRICES for column in each.sets[0]]
+    sizes = np.sort([len(code_counts(encoded, column)) for column in sides])
+    # Whatever the smaller columns leave is shared evenly among the larger ones.
+    shares = (room // RANK - np.cumsum(sizes) + sizes) // np.arange(len(sizes), 0, -1)
+    return int(max(shares.max(initial=0), 0))
+
+
+def _search(
+    run: Run, encoded: Encoded, trees: ScaledTrees, allowed: Collection[Sources], folder: str
+) -> FittedPairs | None:
+    plan, most_terms, engine = run.plan.pairs, configuration.student(run.settings).pair_terms, run.engine
     assert plan
-    if plan.counted_rows < rows:
-        what = f"The tables of pairs are counted on {plan.counted_rows:,} rows."
-        found.append(Limit(what, "time_budget" if run.settings.time_budget else "", 1 - plan.counted_rows / rows))
-    if fit.left_out:
-        setting = "student.pair_cells" if plan.most_cells == run.settings.student.pair_cells else "model_mb"
-        what = f"The tables of pairs lack their rarest cells, since there is room for {plan.most_cells:,}."
-        found.append(Limit(what, setting, fit.left_out))
-    sides = {column for term in fit.terms if len(term.vectors[0]) for column in term.columns}
-    if share := max((code_counts(encoded, column)[svd.MOST_CODES :].sum() / rows for column in sides), default=0):
-        found.append(Limit(f"An SVD covers a column's {svd.MOST_CODES:,} most frequent values.", "", float(share)))
-    return tuple(found)
-
-
-def _search(run: Run, encoded: Encoded, trees: ScaledTrees, allowed: Pairs, folder: str) -> FittedPairs | None:
-    plan, config, engine = run.plan.pairs, configuration.student(run.settings), run.engine
-    assert plan
-    edges = edges_of(encoded, _columns(run, encoded, trees))
+    encoder, earlier = encoded.encoding.get().encoder, encoded.earlier_pairs()
+    columns, deadline = _columns(run, encoded, trees), run.plan.timetable.deadline("pairs")
+    edges = pair_rows.edges_of(encoded, columns)
+    edges |= pair_rows.whole_numbers(run, encoded, columns) if plan.reads_whole_numbers else {}
     if len(edges) < 2:
         return None
-    store = Store.of(run, encoded, folder)
-    search = _Search(store, Samples.of(encoded, plan), edges, plan.most_cells, run.plan.timetable.deadline("pairs"))
-    write_rows(run, encoded, trees, edges, search.samples.counted + search.samples.validation, folder)
-    # A pair that has both vectors and a table counts once.
-    factored = encoded.factored_pairs()
-    passed = search.propose(engine, encoded.encoding.get().encoder, allowed)
-    others = [each for each in passed if each.columns not in factored][config.pair_terms - len(factored) :]
-    passed = [each for each in passed if each not in others]
-    passed = _within_room(encoded, passed, plan.most_numbers)
-    if earlier := encoded.earlier_pairs():  # A term has room for one set of vectors.
-        has_vectors = {term.columns for term in earlier.each() if len(term.vectors[0])}
-        passed = [each._replace(matrix=None) if each.columns in has_vectors else each for each in passed]
-    attempts = [search.attempt(engine, passed)]
-    # Where an SVD helps, the trees have learned a poor copy of it by heart, and their errors on those rows mislead.
-    if any(each.matrix for each in passed) and not earlier:
-        attempts.append(search.from_prior(encoded).attempt(engine, passed))
-    if plan.tries_weak_pairs:
-        attempts.append(_with_weak_pairs(engine, search, encoded, passed, allowed, config.pair_terms))
-    best, found = max(filter(None, attempts), key=lambda each: each.fit.gain, default=None), None
-    if is_late := time.time() > search.deadline:
+    store, train = Store.of(run, encoded, folder), shards.heads(encoded.split("train"), plan.counted_rows)
+    validation = encoded.split("validation")
+    validation = validation if plan.recounts else shards.heads(validation, plan.fitted_rows)
+    write_rows(run, encoded, trees, edges, train + validation, folder)
+
+    sample, halfway = shards.heads(train, plan.screened_rows), share_until(deadline, 0.5)
+    proposals = pair_proposals.screened(engine, store, plan, sample, encoder, list(edges), allowed, halfway)
+    # A term has room for one set of vectors.
+    has_vectors = {term.columns for term in earlier.each() if len(term.vectors[0])} if earlier else set()
+    proposals = [each for each in proposals if each.kind == "table" or each.sets[0] not in has_vectors][:most_terms]
+    categories = [column for column in columns if column in encoder.categories]
+    proposals += pair_proposals.joint_fits(plan, categories, allowed, most_terms) if plan.tries_weak_pairs else []
+    search = _Search(store, plan, edges, _svd_codes(encoded, proposals, plan.most_numbers))
+    proposals = [each for each in proposals if search.svd_codes or each.kind not in svd.MATRICES]
+    # A table also gains by what its columns do alone, so it must do better than the same fit of single columns.
+    singles = Proposal("joint", tuple((column,) for column in categories))
+    made = search.made(engine, [singles] * bool(categories) + proposals, train, deadline) if proposals else {}
+    alone, found = {singles: made.pop(singles)} if singles in made else {}, None
+    held = shards.heads(validation, min(plan.fitted_rows, _FITTED_CELLS // len(store.prior) // max(len(made), 1)))
+    taken = set() if earlier else encoded.factored_pairs()
+    fit = engine.map(lambda _: search.fit(made, alone, held, taken, most_terms), [None])[0] if made else None
+    if is_late := time.time() > deadline:
         run.left_out.append(Omission("some of the search for pair terms", "its time ran out", is_for_time=True))
-    if best:
-        scale, (tree_factor, vector_factor) = encoded.labels.score_units[1], best.fit.factors.tolist()
-        found = FittedPairs(PairTerms.joined(best.fit.terms).scaled(scale), tree_factor, vector_factor, best.fit.shift)
-        found = found._replace(limits=_limits(run, encoded, best.fit))
+    if fit:
+        scale, weights = encoded.labels.score_units[1], {list(made)[i]: own for i, own in fit.weights.items()}
+
+        def recounted(more: list[Shard]) -> PairTerms:
+            """Every choice and weight stays. Only the candidates are made again, with these rows too."""
+            again = search.made(engine, list(weights), more + train)
+            return engine.map(search.terms, [(again, weights)])[0][0].scaled(scale)
+
+        ((terms, left_out),) = engine.map(search.terms, [(made, weights)])
+        limits = search.limits(run, encoded, weights, left_out)
+        found = FittedPairs(terms.scaled(scale), float(fit.factors[0]), float(fit.factors[1]), fit.shift, limits=limits)
         if plan.recounts and not is_late:
-            recount, test = partial(best.search.recounted, engine, best.proposals, best.fit), encoded.split("test")
-            recounted = caught_up = PairTerms.joined(recount(search.samples.validation)).scaled(scale)
-            if plan.recounts_test_rows and test:
+            caught_up = with_validation = recounted(validation)
+            if plan.recounts_test_rows and (test := encoded.split("test")):
                 write_rows(run, encoded, trees, edges, test, folder)
-                caught_up = PairTerms.joined(recount(search.samples.validation + test)).scaled(scale)
-            found = found._replace(recounted=recounted, caught_up=caught_up)
+                caught_up = recounted(test + validation)
+            found = found._replace(recounted=with_validation, caught_up=caught_up)
     storage.remove(folder)
     return found

@@ -150,6 +150,16 @@ def _curves(trained: Trained) -> dict[str, Curve]:
     return curves
 
 
+def _read_both_ways(model: Model) -> list[str]:
+    names = [shown(model.columns[term.columns[0]]) for term in model.parts.pair_terms if len(term.columns) == 1]
+    note = (
+        "These columns of whole numbers are read both as numbers and as categories, since held-out rows show that "
+        f"single values have effects of their own: {', '.join(names)}. To keep one a number alone, list it in "
+        "columns.numeric."
+    )
+    return [note] if names else []
+
+
 def record(run: Run, prepared: Prepared, trained: Trained, results: dict[str, Any], model: Model) -> dict[str, Any]:
     """All that the report needs besides the model, as JSON. `_complete` adds what can change until it is written."""
     encoded, statistics = prepared.encoded, prepared.statistics
@@ -157,11 +167,16 @@ def record(run: Run, prepared: Prepared, trained: Trained, results: dict[str, An
     late_warnings = _negative_predictions(encoded, model)
     for warning in [*late_warnings, *map(_limit_warning, run.limits)]:
         run.reporter.warn(warning)
+    for note in (notes := _read_both_ways(model) if trained.students and trained.students.pairs else []):
+        run.reporter.say(note)
     return {
         "format": RECORD_FORMAT,
         "rows": {split: encoded.rows(split) for split in shards.SPLITS},
         "fingerprint": statistics.fingerprint,
-        "warnings": statistics.warnings + late_warnings + [IMPORTED_FOREST_WARNING] * bool(run.settings.forest.source),
+        "warnings": statistics.warnings
+        + late_warnings
+        + notes
+        + [IMPORTED_FOREST_WARNING] * bool(run.settings.forest.source),
         "limits": [dataclasses.asdict(each) for each in run.limits],
         "results": results,
         "seconds": run.seconds,

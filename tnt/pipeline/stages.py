@@ -27,7 +27,6 @@ def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
     _check_base(prepared, training, out)
     incumbent = gate.incumbent(run, prepared, out)
 
-    run.settings = conformal.without_refit(run.settings, prepared.encoded.labels.target.task)
     plan_run(run, prepared)
     trained = recipe.learn(run, prepared, until)
     if until != "evaluate":
@@ -38,7 +37,7 @@ def finish(run: Run, prepared: Prepared, out: str, until: str) -> Model | None:
         predictors = conformal.corrected(prepared.encoded, predictors, run.settings)
     saved = predictors[run.settings.models.last]
     prepared = forgetting.without_needless_values(run, prepared, predictors.get(BEFORE_REFIT, saved))
-    results = evaluate.evaluate(run, prepared, predictors, trained.first_stage, incumbent)
+    results = evaluate.evaluate(run, prepared, predictors, trained, incumbent)
     model = publish.assemble(run, prepared, trained.forest, saved)
     record = publish.record(run, prepared, trained, results, model)
     publish.judge(run, prepared, model, record, out)

@@ -18,7 +18,6 @@ from tnt.pipeline.distil import distil
 from tnt.pipeline.own_effects import with_own_effects
 from tnt.pipeline.pair_cap import most_useful_pairs
 from tnt.pipeline.pairs import FittedPairs
-from tnt.pipeline.planning import sizes
 from tnt.pipeline.planning.omissions import has_soft_trees
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.pipeline.prepare import Prepared
@@ -45,7 +44,7 @@ class TrainedStudents:
     shipped: str  # The other name of the saved one, if it has one.
     curves: dict[str, workers.Curve]
     limits: tuple[Limit, ...] = ()
-    pairs: FittedPairs | None = None  # The saved one's, for catching up.
+    pairs: FittedPairs | None = None  # The saved one's.
 
 
 def train(
@@ -173,7 +172,8 @@ def _soft_trees(
     }
     by_kind[choice.best] = finished(by_kind[choice.best], encoded.split("train"))
     students = _named(run, by_kind, {kind: fit.curve for kind, fit in choice.fits.items()})
-    students = replace(students, limits=(*_tree_limits(run, choice), *(choice.pairs.limits if choice.pairs else ())))
+    limits = *_tree_limits(run, choice), *(choice.pairs.limits if choice.pairs else ())
+    students = replace(students, limits=limits, pairs=choice.pairs)
     if choice.pairs or encoded.factors:
         students.predictors["without_pairs"] = model(choice.trees, None, None)
     recounted = choice.pairs and choice.pairs.recounted
@@ -191,7 +191,7 @@ def _soft_trees(
     saved = model(trees, found, encoded.recounted_factors or encoded.factors)
     saved = finished(saved, encoded.split("train") + encoded.split("validation"))
     predictors = students.predictors | {BEFORE_REFIT: students.predictors[SAVED], SAVED: saved, name: saved}
-    return replace(students, predictors=predictors, shipped=name, pairs=choice.pairs if plan.catches_up else None)
+    return replace(students, predictors=predictors, shipped=name)
 
 
 def _tree_limits(run: Run, choice: _Choice) -> list[Limit]:
@@ -200,8 +200,7 @@ def _tree_limits(run: Run, choice: _Choice) -> list[Limit]:
     shapes = [shape for each in run.plan.students for shape in each.shapes if shape.depth == gates.bit_length()]
     if not shapes or count != shapes[0].most_trees or run.settings.student.trees:
         return []
-    is_for_size = count == sizes.most_trees(run.settings, 0, shapes[0].depth, len(choice.trees.bias))
-    return [Limit(f"The student has its {count:,} trees.", "model_mb" if is_for_size else "student.trees", 1.0)]
+    return [Limit(f"The student has its {count:,} trees.", "model_mb", 1.0)]
 
 
 def _refitted(

@@ -1,6 +1,10 @@
-"""An addend of one or two columns against a background, which is all that its Shapley values and dependence take."""
+"""An addend of up to three columns against a background, which is all that its Shapley values and dependence take."""
 
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from functools import reduce
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +16,18 @@ Columns = tuple[int, ...]  # Positions in `encoder.columns`, rising.
 MeanOf = Callable[[Expression], np.ndarray]  # Gives an expression's mean (width,) over the background.
 
 
+def shapley_weight(columns: int, known: int, is_known: bool) -> float:
+    """How much an addend's mean, with so many of its columns known, counts in the Shapley value of one column."""
+    others = known - is_known
+    return (1 if is_known else -1) / (columns * math.comb(columns - 1, others))
+
+
 class Addend(NamedTuple):
     whole: Expression
     mean: np.ndarray  # Over the background.
     # For each of its columns: its mean when that column comes from the row, and any other from the background.
     alone: dict[int, Expression]
+    by_twos: Mapping[Columns, Expression] = MappingProxyType({})  # The same for each two, if it has three columns.
 
     @classmethod
     def of(cls, whole: Expression, encoder: Encoder, mean_of: MeanOf) -> "Addend":
@@ -37,12 +48,20 @@ class Addend(NamedTuple):
     def columns(self) -> Columns:
         return tuple(sorted(self.alone))
 
+    def given(self, known: Columns) -> Expression:
+        """Its mean when these of its columns, one at least, come from the row."""
+        if known == self.columns:
+            return self.whole
+        return self.alone[known[0]] if len(known) == 1 else self.by_twos[known]
+
     def contribution(self, column: int) -> Expression:
-        """That column's Shapley value: the mean of what it adds when it comes first and when it comes last."""
-        others = [mean for other, mean in self.alone.items() if other != column]
-        if not others:
+        """That column's Shapley value: the mean of what it adds, over every order in which the columns could come."""
+        count = len(self.columns)
+        if count == 1:
             return self.whole - self.mean
-        return ((self.alone[column] - self.mean) + (self.whole - others[0])) * 0.5
+        subsets = (known for size in range(count) for known in itertools.combinations(self.columns, size + 1))
+        parts = (self.given(known) * shapley_weight(count, len(known), column in known) for known in subsets)
+        return reduce(Expression.__add__, parts) - self.mean / count
 
 
 def _averaged(expression: Expression, column: int, encoder: Encoder, mean_of: MeanOf) -> Expression:

@@ -70,7 +70,7 @@ class Term:
         return means
 
     def addends(self, encoder: Encoder, background: Arrays) -> list[Addend]:
-        """The term against a background, as parts of one or two columns each."""
+        """The term against a background, as parts of one to three columns each."""
         means = (background[f"{self.kind}.{i}"] for i in itertools.count())  # In the order in which they were taken.
         return [Addend.of(each, encoder, lambda _: next(means)) for each in self.expressions(encoder)]
 
@@ -121,10 +121,8 @@ class Effects(Generic[Kind]):
     def add_dependence(self, columns: list[int], rows: Rows, out: np.ndarray) -> None:
         """Add to `out` (n, outputs) how the term's mean changes when these columns come from the rows."""
         for addend in self.addends:
-            known = [column for column in addend.columns if column in columns]
-            if known:
-                mean = addend.alone[known[0]] if len(known) == 1 else addend.whole
-                out += mean.values(self.encoder, rows) - addend.mean
+            if known := tuple(column for column in addend.columns if column in columns):
+                out += addend.given(known).values(self.encoder, rows) - addend.mean
 
 
 def of_kind(terms: tuple[Term, ...], kind: type[Kind]) -> Kind | None:

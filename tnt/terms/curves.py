@@ -5,7 +5,7 @@ import numpy as np
 from tnt.errors import InputError, shown
 from tnt.features.encoder import LARGEST, Encoder, Feature
 from tnt.soft_trees.algebra import Fork, Node, nested, scaled
-from tnt.terms.codes import MISSING_CODE, lookup, number_feature
+from tnt.terms.codes import MISSING_CODE, is_by_value, lookup, number_feature
 from tnt.terms.expressions import Code, Constant, Expression, Gated, LookUp, Product, Sum
 
 
@@ -46,7 +46,7 @@ def as_nodes(expression: Expression, encoder: Encoder) -> list[Node]:
             return [node for operand in operands for node in as_nodes(operand, encoder)]
         case Product((operand, Constant(factor))):
             return [scaled(node, factor) for node in as_nodes(operand, encoder)]
-        case LookUp((Code(column, edges),), keys, table) if column not in encoder.categories:
+        case LookUp((Code(column, edges),), keys, table) if not (column in encoder.categories or is_by_value(edges)):
             edges = edges[np.isfinite(edges)]
             apart = np.append(np.searchsorted(edges, encoder.columns[column].special), MISSING_CODE)
             levels = lookup(keys, table, np.arange(len(edges) + 1))

@@ -13,7 +13,7 @@ import numpy as np
 from tnt.features.encoder import LARGEST, Encoder, Rows
 from tnt.soft_trees import scoring
 from tnt.soft_trees.scoring import SoftTrees
-from tnt.terms.codes import column_codes, lookup, number_row, pair_keys
+from tnt.terms.codes import cell_keys, column_codes, lookup, number_row
 
 
 class Expression:
@@ -90,10 +90,10 @@ class Code(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LookUp(Expression):
-    """The row of `table` at the key of one code, which is that code, or of two. It is zeros if the key is absent."""
+    """The row of `table` at the key of one to three codes. It is zeros if the key is absent."""
 
-    codes: tuple[Code] | tuple[Code, Code]
-    keys: np.ndarray  # (cells,) int64, sorted. Those of two codes come from `pair_keys`.
+    codes: tuple[Code, ...]
+    keys: np.ndarray  # (cells,) int64, sorted. The key of one code is that code, and others come from `cell_keys`.
     table: np.ndarray  # (cells, width)
 
     @classmethod
@@ -105,8 +105,7 @@ class LookUp(Expression):
         return {code.column for code in self.codes}
 
     def values(self, encoder: Encoder, rows: Rows) -> np.ndarray:
-        keys = reduce(pair_keys, (column_codes(encoder, rows, *code) for code in self.codes))
-        return lookup(self.keys, self.table, keys)
+        return lookup(self.keys, self.table, cell_keys([column_codes(encoder, rows, *code) for code in self.codes]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tnt.kernels.compiled import kernel
-from tnt.terms.codes import EDGES, KEY_BASE, MISSING_CODE
+from tnt.terms.codes import EDGES, MISSING_CODE, PAIR_BITS, TRIPLE_BITS, WHOLE_LIMIT
 
 RANK = 40  # The length of a vector.
 Joined = tuple[np.ndarray, ...]  # The fields of `PairTerms`, in their order.
@@ -39,28 +39,47 @@ def _codes_of(
     begin: int,
     size: int,
 ) -> np.ndarray:
-    """The codes (2, size) of term t's two columns, for the rows from `begin` on."""
+    """The codes (columns, size) of term t's columns, for the rows from `begin` on."""
     columns, all_edges = terms[:2]
-    codes = np.empty((2, size), np.int64)
-    for side in range(2):
+    count = columns.shape[1]
+    while columns[t, count - 1] < 0:
+        count -= 1
+    codes = np.empty((count, size), np.int64)
+    for side in range(count):
         is_category, position = sources[columns[t, side]]
         edges = all_edges[t, side]
-        for i in range(size if is_category else 0):
-            codes[side, i] = slots[position, begin + i] - slot_starts[position]
-        for i in range(0 if is_category else size):
-            value, below = numbers[position, begin + i], 0
-            for edge in range(EDGES):
-                below += edges[edge] < value
-            codes[side, i] = MISSING_CODE if np.isnan(value) else below
+        if is_category:
+            for i in range(size):
+                codes[side, i] = slots[position, begin + i] - slot_starts[position]
+        elif np.isnan(edges[0]):
+            for i in range(size):
+                value = numbers[position, begin + i]
+                codes[side, i] = value + WHOLE_LIMIT if abs(value) < WHOLE_LIMIT and np.floor(value) == value else 0
+        else:
+            for i in range(size):
+                value, below = numbers[position, begin + i], 0
+                for edge in range(EDGES):
+                    below += edges[edge] < value
+                codes[side, i] = MISSING_CODE if np.isnan(value) else below
     return codes
 
 
 @kernel
+def _keys_of(codes: np.ndarray, sides: int) -> np.ndarray:
+    """As `cell_keys` does, for the sides whose bits are set in `sides`."""
+    bits, keys = TRIPLE_BITS if sides == 0b111 else PAIR_BITS, np.zeros(codes.shape[1], np.int64)
+    for side in range(len(codes)):
+        for i in range(len(keys) if sides >> side & 1 else 0):
+            keys[i] = keys[i] << bits | min(codes[side, i], (1 << bits) - 1)
+    return keys
+
+
+@kernel
 def _add_term(terms: Joined, t: int, codes: np.ndarray, out: np.ndarray) -> None:
-    """Add term t's values for `codes` (2, n) to `out` (n, outputs)."""
+    """Add term t's values for `codes` (columns, n) to `out` (n, outputs)."""
     key_starts, keys, amounts, vector_starts, vectors = terms[2:]
     begin = key_starts[t]
-    places = _find_sorted(keys[begin : key_starts[t + 1]], codes[0] * KEY_BASE + codes[1])
+    places = _find_sorted(keys[begin : key_starts[t + 1]], _keys_of(codes, (1 << len(codes)) - 1))
     for row in range(len(out)):
         for output in range(out.shape[1] if places[row] >= 0 else 0):
             out[row, output] += amounts[begin + places[row], output]
@@ -94,6 +113,7 @@ def add_shapley(
     terms: Joined,
     means: np.ndarray,
     marginals: tuple[np.ndarray, np.ndarray, np.ndarray],
+    weights: np.ndarray,
     sources: np.ndarray,
     slot_starts: np.ndarray,
     numbers: np.ndarray,
@@ -102,23 +122,31 @@ def add_shapley(
 ) -> None:
     """Add the Shapley values to `out` (n, columns, outputs), by the rule of `Addend.contribution`.
 
-    `marginals` joins the means with one column known: where those of 2 * term + side start, their codes and values.
+    `marginals` joins the means with some columns known, term by term and by rising mask of those columns' sides: where
+    each starts, their keys, and their values. `weights` is `shapley_weight` by a term's columns, that mask, and a side.
     """
-    starts, known, alone = marginals
+    starts, known, given = marginals
     size, _, outputs = out.shape
-    total, lead = np.empty((size, outputs)), np.empty((size, outputs))
+    values, marginal = np.empty((size, outputs)), 0
     for t in range(len(means)):
         codes = _codes_of(terms, t, sources, slot_starts, numbers, slots, 0, size)
-        total[:], lead[:] = 0, 0
-        for side in range(2):
-            begin = starts[2 * t + side]
-            places = _find_sorted(known[begin : starts[2 * t + side + 1]], codes[side])
-            for row in range(size):
-                for k in range(outputs if places[row] >= 0 else 0):
-                    lead[row, k] += (1 - 2 * side) * alone[begin + places[row], k]
-        _add_term(terms, t, codes, total)
-        first, second = terms[0][t]
-        for row in range(size):
-            for k in range(outputs):
-                out[row, first, k] += (total[row, k] - means[t, k] + lead[row, k]) / 2
-                out[row, second, k] += (total[row, k] - means[t, k] - lead[row, k]) / 2
+        count = len(codes)
+        for sides in range(1, 1 << count):
+            values[:] = 0
+            if sides == (1 << count) - 1:
+                _add_term(terms, t, codes, values)
+                for row in range(size):
+                    for k in range(outputs):
+                        values[row, k] -= means[t, k]
+            else:
+                begin = starts[marginal]
+                places = _find_sorted(known[begin : starts[marginal + 1]], _keys_of(codes, sides))
+                marginal += 1
+                for row in range(size):
+                    for k in range(outputs if places[row] >= 0 else 0):
+                        values[row, k] = given[begin + places[row], k]
+            for side in range(count):
+                column, weight = terms[0][t, side], weights[count, sides, side]
+                for row in range(size):
+                    for k in range(outputs):
+                        out[row, column, k] += weight * values[row, k]

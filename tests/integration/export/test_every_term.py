@@ -14,7 +14,7 @@ import tnt
 from tnt.export.onnx import to_onnx
 from tnt.export.sql import to_sql
 from tnt.features import items
-from tnt.terms.codes import EDGES, column_codes, number_row, pair_keys
+from tnt.terms.codes import EDGES, cell_keys, column_codes, number_row
 from tnt.terms.pairs import RANK, PairTerm, PairTerms
 
 pytestmark = pytest.mark.slow
@@ -62,7 +62,7 @@ def random_pair(parts, rows, names, random):
     for side, column in enumerate(columns):
         if column not in encoder.categories:
             edges[side, :3] = np.quantile(rows.numbers[number_row(encoder, column)], [0.2, 0.5, 0.8]) + 1e-4
-    keys = np.unique(pair_keys(*(column_codes(encoder, rows, *each) for each in zip(columns, edges, strict=True))))[1:]
+    keys = np.unique(cell_keys([column_codes(encoder, rows, *each) for each in zip(columns, edges, strict=True)]))[1:]
     vectors = tuple(random.normal(0, 0.2, (4 * ("city" in names), RANK)).astype(np.float32) for _ in range(2))
     return PairTerm(columns, edges, keys, random.normal(size=(len(keys), parts.target.outputs)), vectors)
 

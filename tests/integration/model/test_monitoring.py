@@ -14,8 +14,6 @@ from task_tables import task_table
 import tnt
 from tnt import tasks
 from tnt.model import monitoring
-from tnt.pipeline import conformal
-from tnt.settings import resolve
 
 
 def days(task="binary", rows=1200):
@@ -170,11 +168,3 @@ def test_the_baseline_predicts_the_training_mean(runs):
     labels = np.arange(found["rows"]) < found["positives"]
     assert found["auc"] == 0.5 and found["accuracy"] == pytest.approx(max(rate, 1 - rate), abs=0.01)
     assert found["logloss"] == pytest.approx(log_loss(labels, [rate] * len(labels)), abs=1e-4)
-
-
-def test_quantiles_keep_their_validation_rows_unseen_unless_a_refit_is_asked_for():
-    def refits(given, task="quantile"):
-        return conformal.without_refit(resolve(given), tasks.TASKS[task]).student.refit
-
-    assert not refits({})
-    assert refits({"student.refit": True}) and refits({"student.conformal": False}) and refits({}, "regression")

@@ -13,7 +13,7 @@ from tnt.explain.explainer import Explainer
 from tnt.model import grid, recommending
 from tnt.model.additive import Additive
 from tnt.terms.base import Term
-from tnt.terms.codes import pair_keys
+from tnt.terms.codes import cell_keys
 from tnt.terms.expressions import Code, Dot, LookUp, Number
 
 ROWS = hard_rows(23)[["age", "city", "when", "member"]].assign(user=range(23))
@@ -57,9 +57,12 @@ class EveryForm(Term):
             map(encoder.names.index, ["age", "city", "shop", "noise"]),
         )
         vectors = [LookUp.by_position(Code(column), random.normal(size=(20, 3))) for column in (city, shop)]
-        keys = np.unique(pair_keys(*random.integers(0, 12, (2, 90))))
+        keys = np.unique(cell_keys(random.integers(0, 12, (2, 90))))
         table = LookUp((Code(shop), Code(city)), keys, random.normal(size=(len(keys), 3)))
-        return [table + Dot((*vectors,)) * [1, 0, -2], Number(noise) * Number(age) * 0.02, table * Number(noise)]
+        keys, bands = np.unique(cell_keys(random.integers(0, 5, (3, 90)))), np.array([30.0, 40, 50])
+        triple = LookUp((Code(shop), Code(age, bands), Code(city)), keys, random.normal(size=(len(keys), 3)))
+        products = Number(noise) * Number(age) * 0.02, table * Number(noise)
+        return [table + Dot((*vectors,)) * [1, 0, -2], triple, *products]
 
 
 def test_the_grid_has_the_score_of_every_pair_for_every_form_of_expression(runs):

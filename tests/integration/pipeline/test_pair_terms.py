@@ -136,7 +136,7 @@ def test_a_list_takes_part_in_a_pair(tmp_path):
 
 def test_pairs_are_counted_on_no_more_rows_than_the_plan_allows(tmp_path, monkeypatch):
     change_plans(
-        monkeypatch, lambda plan: replace(plan, pairs=replace(plan.pairs, counted_rows=2500, fitted_rows=2000))
+        monkeypatch, lambda plan: replace(plan, pairs=replace(plan.pairs, counted_rows=2500, factored_rows=2500))
     )
     model = tnt.train(meetings(12_000), "y", tmp_path, settings=BRIEF, quiet=True)
     assert pair_names(model) and max(len(term.keys) for term in model.parts.pair_terms) <= 2500

@@ -31,7 +31,7 @@ def random_rows(seed, side=0, rows=400, sizes=SIZES):
     order = np.lexsort((blocks, codes[side]))
     scores, labels = random.normal(size=(2, rows, 1))
     codes = {i: each[order] for i, each in enumerate(codes)}
-    return ScoredRows(tasks.REGRESSION, codes, scores, labels, random.exponential(size=rows), blocks[order], False)
+    return ScoredRows(tasks.REGRESSION, codes, scores, labels, random.exponential(size=rows), blocks[order])
 
 
 def regression(star, rows, side, chosen):

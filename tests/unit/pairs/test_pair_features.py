@@ -1,52 +1,106 @@
-"""The features of pairs, against pandas and NumPy's own SVD."""
+"""The candidates for pair terms, against pandas, NumPy's own SVD and a dense ridge regression."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from tnt import tasks
-from tnt.pairs import screening, svd, tables
+from tnt.pairs import fitting, joint, screening, svd, tables
+from tnt.pairs.candidates import Piece, within_room
 from tnt.pairs.rows import ScoredRows
+from tnt.terms.codes import cell_codes, cell_keys, have_room, lookup
 
 
-def noise(seed, rows=3000, sizes=(40, 30), is_ordered=False):
+def noise(seed, rows=3000, sizes=(40, 30)):
     random = np.random.default_rng(seed)
     codes = {i: (random.zipf(1.2, rows) % size).astype(np.int32) for i, size in enumerate(sizes)}
     labels, weights = (random.random((rows, 1)) < 0.5) * 1.0, random.exponential(size=rows)
-    return ScoredRows(
-        tasks.BINARY, codes, np.zeros((rows, 1)), labels, weights, random.integers(0, 10, rows), is_ordered
+    return ScoredRows(tasks.BINARY, codes, np.zeros((rows, 1)), labels, weights, random.integers(0, 10, rows))
+
+
+def with_effects(rows, *sets):
+    """Each cell of each set of columns moves the label by an amount of its own."""
+    random = np.random.default_rng(1)
+    logits = sum(random.normal(size=len(rows))[np.unique(rows.keys(each), return_inverse=True)[1]] for each in sets)
+    return dataclasses.replace(rows, labels=(logits + random.logistic(size=len(rows)) > 0)[:, None] * 1.0)
+
+
+def counted(rows, sources, most_cells=10**6):
+    by_row = tables.row_sums(rows, np.zeros(1), 9 - rows.blocks)
+    return tables.CellSums.of(sources, *tables.summed(rows.keys(sources), by_row), 1, 1, most_cells)
+
+
+@pytest.mark.parametrize("columns", [1, 2, 3])
+def test_keys_sort_as_their_cells_do_and_give_their_codes_back(columns):
+    codes = np.random.default_rng(columns).integers(0, 2**21 - 1, (columns, 500))
+    keys = cell_keys(codes)
+    np.testing.assert_array_equal(cell_codes(keys, columns), codes)
+    np.testing.assert_array_equal(np.argsort(keys, kind="stable"), np.lexsort(codes[::-1]))
+    codes[-1, :7] = 2**21 + np.arange(7)
+    assert (~have_room(cell_keys(codes), columns)).sum() == (7 if columns == 3 else 0)
+
+
+def test_a_cell_has_the_sums_of_its_rows_and_the_most_frequent_are_kept():
+    rows = noise(0)
+    frame = pd.DataFrame({"key": rows.keys((0, 1)), "n": 1, "w": rows.weights})
+    frame["residual"], frame["faded"] = (
+        rows.weights * (rows.labels[:, 0] - 0.5),
+        rows.weights * 0.7 ** (9 - rows.blocks),
     )
+    expected, found = frame.groupby("key").sum(), counted(rows, (0, 1))
+    np.testing.assert_array_equal(found.keys, expected.index)
+    np.testing.assert_allclose(found.sums[:, [0, 1, 2, 5]], expected, atol=1e-4)
+    few = counted(rows, (0, 1), 50)
+    assert sorted(few.sums[:, 0]) == sorted(expected["n"])[-50:]
+    assert few.rows_without_room == 3000 - few.sums[:, 0].sum()
 
 
-@pytest.mark.parametrize("is_ordered", [False, True])
-def test_a_row_gets_the_sums_of_the_rows_that_it_may_see(is_ordered):
-    rows = noise(0, is_ordered=is_ordered)
-    frame = pd.DataFrame({"a": rows.codes[0], "b": rows.codes[1], "block": rows.blocks, "w": rows.weights})
-    frame["residual"] = rows.weights * (rows.labels[:, 0] - 0.5)
-    found = tables.count(rows, (0, 1), 50, 10**6).out_of_fold
-    for sums, row in zip(found, frame[:50].itertuples(), strict=True):
-        visible = frame["block"] < row.block if is_ordered else frame["block"] != row.block
-        alike = frame[visible & (frame["a"] == row.a) & (frame["b"] == row.b)]
-        np.testing.assert_allclose(sums[:3], [len(alike), alike["w"].sum(), alike["residual"].sum()], atol=1e-12)
+@pytest.mark.parametrize("kind", ["table", "joint", "svd"])
+def test_a_candidates_pieces_add_up_to_its_weighted_features(kind):
+    rows, new = noise(1, sizes=(40, 30, 5)), noise(2, sizes=(50, 30, 5))
+    candidate = {
+        "table": lambda: counted(rows, (0, 1, 2)),
+        "joint": lambda: joint.JointTables.fitted(rows, ((0, 1), (0, 1, 2))),
+        "svd": lambda: svd.factorize(rows, (0, 1), "positives", 100),
+    }[kind]()
+    features = candidate.features(new)
+    weights, total = np.random.default_rng(0).normal(size=features.shape[2]), 0
+    for piece in candidate.pieces(rows.task, weights):
+        left, right = (svd.vectors_at(side, new.codes[i]) for i, side in enumerate(piece.vectors))
+        total += lookup(piece.keys, piece.amounts, new.keys(piece.sources)) + (left * right).sum(axis=1)[:, None]
+    assert total.std() > 0.01
+    np.testing.assert_allclose(total, features @ weights, atol=1e-5)
 
 
-@pytest.mark.parametrize("matrix", svd.MATRICES)
-def test_no_feature_of_a_row_moves_with_the_labels_of_its_block(matrix):
-    rows = noise(1)
-    own = rows.blocks == 3
-    flipped = dataclasses.replace(rows, labels=np.where(own[:, None], 1 - rows.labels, rows.labels))
-    before, after = (svd.factorize(each, (0, 1), matrix, len(rows)).out_of_fold for each in (rows, flipped))
-    np.testing.assert_array_equal(before[own], after[own])
-    assert not np.allclose(before[~own], after[~own])
-    before, after = (tables.count(each, (0, 1), len(rows), 10**6).out_of_fold for each in (rows, flipped))
-    np.testing.assert_array_equal(before[own], after[own])
+def test_the_joint_fit_is_ridge_regression_on_the_cells(monkeypatch):
+    monkeypatch.setattr(joint, "_SWEEPS", 3000)
+    rows, sets = noise(3, 200, (4, 3, 3)), ((0, 1), (0, 2), (1, 2))
+    rows = dataclasses.replace(rows, task=tasks.REGRESSION)
+    design = np.hstack([pd.get_dummies(rows.keys(each)).to_numpy(float) for each in sets])
+    curvature = design.T * rows.weights @ design + 3 * joint._RIDGE_ROWS * np.eye(design.shape[1])
+    expected = np.linalg.solve(curvature, design.T * rows.weights @ rows.labels)
+    found = np.vstack([each.amounts for each in joint.JointTables.fitted(rows, sets).tables])
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_the_cells_that_are_worth_most_get_the_room():
+    random = np.random.default_rng(0)
+    pieces = [Piece((0, i), np.arange(40), random.normal(size=(40, 2)), random.random(40) / 40) for i in range(1, 6)]
+    kept = within_room(iter(pieces), 55)
+
+    def worths(some):
+        return sorted(np.concatenate([each.shares * (each.amounts**2).sum(axis=1) for each in some]))
+
+    assert worths(kept) == worths(pieces)[-55:]
+    assert kept[0].left_out == pytest.approx(pieces[0].shares.sum() - kept[0].shares.sum())
 
 
 def test_the_vectors_are_the_truncated_svd():
     rows = noise(2, sizes=(60, 20))
-    left, right = svd.decompose(rows, (0, 1), "positives", np.ones(len(rows), bool), rank=5, rounds=60)
+    left, right = svd.decompose(rows, (0, 1), "positives", np.ones(len(rows), bool), 100, rank=5, rounds=60)
     matrix = np.zeros((60, 20))
     np.add.at(matrix, (rows.codes[0], rows.codes[1]), weights := rows.weights * rows.labels[:, 0])
     totals = [np.bincount(codes, weights) for codes in rows.codes.values()]
@@ -58,4 +112,26 @@ def test_the_vectors_are_the_truncated_svd():
 @pytest.mark.parametrize("seed", range(3))
 def test_screening_passes_over_noise(seed):
     rows = noise(seed, 20_000, (5, 20, 100, 1000, 5000, 30))
-    assert screening.screen(rows, [(a, b) for b in range(6) for a in range(b)], set(range(6))) == []
+    sets = [each for size in (1, 2, 3) for each in itertools.combinations(range(6), size)]
+    assert screening.screen(rows, sets, set(range(6))) == []
+
+
+def test_three_columns_pass_only_by_what_their_pairs_do_not_explain():
+    rows = noise(0, 20_000, (9, 8, 7))
+    assert screening.screen(with_effects(rows, (0, 1, 2)), [(0, 1, 2)], set())
+    assert not screening.screen(with_effects(rows, (0, 1), (1, 2), (0, 2)), [(0, 1, 2)], set())
+
+
+def test_validation_rows_choose_the_useful_candidates_once_and_find_their_weights():
+    rows, random = noise(4, 20_000), np.random.default_rng(0)
+    first, second, single, useless = random.normal(size=(4, 20_000, 1, 1))
+    logits = (first + 0.5 * second + single)[:, 0] + random.logistic(size=(20_000, 1))
+    rows, sets = dataclasses.replace(rows, labels=(logits > 0) * 1.0), [[(0, i)] for i in range(1, 6)]
+
+    def fit(alone, most_terms):
+        return fitting.fit(rows, [useless, second, first, first.copy(), single], sets, alone, set(), most_terms)
+
+    weights = fit(useless, 36).weights
+    assert list(weights) in ([2, 4, 1], [4, 2, 1])
+    np.testing.assert_allclose(np.ravel([weights[i] for i in (2, 1, 4)]), [1, 0.5, 1], atol=0.08)
+    assert list(fit(single, 36).weights) == [2, 1] and list(fit(single, 1).weights) == [2]

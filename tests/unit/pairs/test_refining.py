@@ -17,7 +17,7 @@ def drifted(task, seed):
     padded = [np.vstack([side, np.zeros(3)]) for side in known]
     scores, true = ((left[codes[0]] * right[codes[1]]).sum(axis=1, keepdims=True) for left, right in (padded, truth))
     labels = (true + random.logistic(size=true.shape) > 0) * 1.0 if task is tasks.BINARY else true
-    rows = ScoredRows(task, codes, scores, labels, random.uniform(0.5, 1.5, 2000), np.zeros(2000), False)
+    rows = ScoredRows(task, codes, scores, labels, random.uniform(0.5, 1.5, 2000), np.zeros(2000))
     return rows, known, padded, [random.uniform(1, 50, len(side)) for side in known]
 
 
@@ -26,7 +26,7 @@ def drifted(task, seed):
 def test_at_rest_the_new_rows_pull_each_vector_as_hard_as_the_earlier_ones_hold_it(monkeypatch, task, seed):
     monkeypatch.setattr(refining, "_ROUNDS", 600)
     rows, known, padded, counts = drifted(task, seed)
-    found = refining.refined(rows, (0, 1), known, counts)
+    found = refining.refined(rows, (0, 1), known, counts, 100)
     scores = (found[0][rows.codes[0]] * found[1][rows.codes[1]]).sum(axis=1, keepdims=True)
     residuals = rows.weights * (rows.labels - task.predictions(scores))[:, 0]
     for own, other in ((0, 1), (1, 0)):
@@ -41,7 +41,7 @@ def test_at_rest_the_new_rows_pull_each_vector_as_hard_as_the_earlier_ones_hold_
 
 def test_well_known_values_stay_and_new_ones_learn():
     rows, known, _, counts = drifted(tasks.REGRESSION, 2)
-    found = refining.refined(rows, (0, 1), known, [own * 1e9 for own in counts])
+    found = refining.refined(rows, (0, 1), known, [own * 1e9 for own in counts], 100)
     np.testing.assert_allclose(found[0][:-1], known[0], atol=1e-5)
     is_new = rows.codes[0] == 11
     assert refining.with_vectors(rows, (0, 1), known, found).losses[is_new].sum() < 0.6 * rows.losses[is_new].sum()

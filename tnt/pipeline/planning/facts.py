@@ -47,6 +47,7 @@ class EarlierShape:
     trees: int
     depth: int
     has_pair_terms: bool = False
+    has_recounted_pairs: bool = False  # In catching up: whether those terms were counted on the new rows already.
     has_vectors: bool = False
     network: str | None = None  # The name of its teacher, if that was kept.
     is_of_this_run: bool = False  # If so, the update is that model catching up.

@@ -52,10 +52,11 @@ def earlier_shape(earlier: Earlier) -> EarlierShape:
     )
 
 
-def plan_run(run: Run, prepared: Prepared) -> None:
+def plan_run(run: Run, prepared: Prepared, has_recounted_pairs: bool = False) -> None:
     """The run's settings then name the pipeline that it will really go through."""
     slowness = costs.slowness() if run.clock.budget else 1.0
     machine = Machine(run.engine.slots, run.engine.is_distributed, slowness, time.time(), run.clock.left)
     earlier = earlier_shape(prepared.earlier) if prepared.earlier else None
+    earlier = earlier and dataclasses.replace(earlier, has_recounted_pairs=has_recounted_pairs)
     run.planned, run.left_out = make_plan(run.settings, _table_shape(run.work, prepared), machine, earlier), []
     run.settings = dataclasses.replace(run.settings, pipeline=run.plan.pipeline, report=run.plan.report)

@@ -51,12 +51,21 @@ def _why_not_labelled(given: Settings, table: TableShape, earlier: EarlierShape 
     return None
 
 
-def _why_no_folds(given: Settings, table: TableShape) -> str | None:
-    config = configuration.student(given)
-    if not config.refit:
+def why_validation_is_not_learned(given: Settings, table: TableShape) -> str | None:
+    """Otherwise the saved model learns from the validation rows too, once they have made their choices."""
+    if not given.student.refit:
         return "student.refit is false"
     if table.has_given_validation:
         return "validation rows that were given are never learned"
+    if table.task.promises_coverage and given.student.conformal and "student.refit" not in given.given:
+        return "the quantiles' coverage is corrected on validation rows, which must stay new to the model"
+    return None
+
+
+def _why_no_folds(given: Settings, table: TableShape) -> str | None:
+    config = configuration.student(given)
+    if why := why_validation_is_not_learned(given, table):
+        return why
     if config.loss != "sum":
         return f"student.loss is {config.loss}"
     if given.columns.time:
@@ -73,6 +82,8 @@ def _why_no_folds(given: Settings, table: TableShape) -> str | None:
 def _why_no_pairs(given: Settings, table: TableShape, earlier: EarlierShape | None) -> str | None:
     if not configuration.student(given).pair_terms:
         return "student.pair_terms is 0"
+    if earlier and earlier.has_recounted_pairs:
+        return "the tables have counted these rows already"
     if earlier:
         return None if earlier.has_pair_terms else "an update tries no new pair of columns"
     if table.train_rows < _FEWEST_ROWS_FOR_PAIRS:

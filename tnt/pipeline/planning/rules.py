@@ -57,7 +57,7 @@ def _shape_as_set(config: settings.Student, shape: BoostingParams) -> BoostingPa
     """The shape of tree, changed as far as the user's settings ask."""
     shape = replace(shape, depth=config.depth or shape.depth)
     if config.max_features_per_tree in (1, 2) and not config.depth:
-        shape = replace(shape, depth=config.max_features_per_tree + 1, most_trees=1000)
+        shape = replace(shape, depth=config.max_features_per_tree + 1, most_trees=max(shape.most_trees, 1000))
     # If there are few trees, each must take a longer step.
     if config.trees:
         shape = replace(shape, most_trees=config.trees, rate=min(max(shape.rate, 12 / config.trees), 0.7))
@@ -72,6 +72,7 @@ class _Planner:
         self.seconds = omissions.training_seconds(given, table, machine, left_out)
         self.all_rows = table.train_rows + (earlier.rows if earlier else 0)
         self.most_numbers = sizes.most_numbers(given, self.all_rows, table.vocabulary_bytes)
+        self.recounts = not (earlier or omissions.why_validation_is_not_learned(given, table))
         self.is_large = table.train_rows >= LARGE_ROWS
         self.has_soft_trees = omissions.has_soft_trees(given)
         self.has_folds, self.has_pairs = self.trains(omissions.FOLDS), self.trains(omissions.PAIRS)
@@ -115,8 +116,9 @@ class _Planner:
     def shapes(self) -> tuple[BoostingParams, ...]:
         """One shape of tree for noisy labels, and one for clean ones."""
         unit, hundredth = self.table.regularisation_unit, self.table.train_rows / 100
-        shallow = BoostingParams(4, 0.1, 1000, 0.4, l2=unit * min(50, hundredth), min_hessian=unit * min(20, hundredth))
-        deep = BoostingParams(6, 0.1, 400, 0.6, l2=unit * 5, min_hessian=unit)
+        most = sizes.most_grown_trees(self.given, self.all_rows)
+        shallow = BoostingParams(4, 0.1, most, 0.4, l2=unit * min(50, hundredth), min_hessian=unit * min(20, hundredth))
+        deep = BoostingParams(6, 0.1, int(0.4 * most), 0.6, l2=unit * 5, min_hessian=unit)
         return self.within_size(shallow), self.within_size(deep)
 
     def boosted_rows(self) -> BoostedRows:
@@ -235,22 +237,30 @@ class _Planner:
             bucket_rows=max(500_000 // table.outputs, 50_000),
             # A job has a cost of its own, and a fit would take about fifty.
             is_in_one_task=self.machine.is_distributed and table.train_rows <= 2_000_000,
-            recounts=self.given.student.refit
-            and not (self.earlier or self.given.columns.time or table.has_given_validation),
+            recounts=self.recounts and not self.given.columns.time,
         )
 
     def pair_search(self) -> PairSearch | None:
         if not self.has_pairs:
             return None
         in_time = max(_PAIRED_ROWS_A_SECOND * self.seconds * omissions.pair_time_share(self.table), _HURRIED_ROWS)
-        # A row takes room for each output.
-        counted, fitted = (int(min(rows, in_time)) // self.table.outputs for rows in (4_000_000, 200_000))
+        # A row takes room and time for each output.
+        rows, outputs = self.table.train_rows, self.table.outputs
+        counted = int(min(in_time / outputs, _MOST_ROWS))
         # If not even the training rows are all counted, a few more would add nothing.
-        has_room = counted >= self.table.train_rows
-        recounts = self.given.student.refit and has_room and not (self.earlier or self.table.has_given_validation)
+        recounts = self.recounts and counted >= rows
+        most_columns = min(configuration.student(self.given).max_features_per_tree or 3, 3)
         return PairSearch(
             counted,
-            fitted,
+            bucket_rows=1_000_000 // outputs,
+            screened_rows=screened_rows(rows, outputs),
+            factored_rows=min(counted, 8_000_000),
+            joint_rows=min(counted, 250_000 // outputs),
+            fitted_rows=min(counted, 200_000 // outputs),
+            most_columns=most_columns,
+            # A glass box's curves are drawn and edited as trees, which have no form for single values.
+            reads_whole_numbers=most_columns > 2,
+            fewest_rows_of_a_value=self.given.features.fewest_rows,
             most_cells=sizes.most_cells(self.given, self.all_rows, self.table.outputs),
             most_numbers=self.most_numbers,
             tries_weak_pairs=self.table.id_columns >= 2,

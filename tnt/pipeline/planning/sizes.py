@@ -9,7 +9,7 @@ from tnt.settings import Settings
 
 _VALUES, _FOREST, _TREES, _CELLS = 0.4, 0.1, 0.2, 0.1  # The shares.
 _SPARE = 0.05  # For the description, the summary and the background.
-_LEAST_MB, _ROWS_AT_LEAST_MB = 200, 10_000_000
+_LEAST_MB, _ROWS_AT_LEAST_MB, _TREES_AT_LEAST_MB = 200, 10_000_000, 1000
 
 
 def model_bytes(given: Settings, rows: float) -> float:
@@ -36,6 +36,11 @@ def most_trees(given: Settings, rows: float, depth: int, outputs: int) -> int:
     """A tree has its gates, its leaves, and the background's mean of each product of gates."""
     bytes_a_tree = 2**depth * (21 + 8 * outputs) + 8 * 4**depth / 3
     return max(int(_TREES * model_bytes(given, rows) / bytes_a_tree), 1)
+
+
+def most_grown_trees(given: Settings, rows: float) -> int:
+    """Every tree costs time in scoring, so there are far fewer than would fit, and more only with a larger budget."""
+    return int(_TREES_AT_LEAST_MB * max(model_bytes(given, rows) / 1e6 / _LEAST_MB, 1))
 
 
 def most_cells(given: Settings, rows: float, outputs: int) -> int:

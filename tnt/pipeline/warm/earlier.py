@@ -51,7 +51,7 @@ class Earlier:
     fading: float  # What that evidence is multiplied by in this update.
     # Its gates know counts as they would be in a table of this many rows, which is that of its first training.
     count_rows: float
-    prior_rows: dict[str, float]  # The average rows that are mixed into each category column's means.
+    shrinkage: dict[str, dict[str, float]]  # Of each category column's means, as `Encodings` has it.
     teacher: "Stored | None"
     tables: list[str]  # The fingerprint of each table that it was trained or updated on.
     learned: Learned | None
@@ -98,7 +98,7 @@ class Earlier:
             rows=training["rows"],
             fading=0.5 ** (1 / half_life) if half_life else 1.0,
             count_rows=training["count_rows"],
-            prior_rows=_prior_rows(model, config, recorded),
+            shrinkage=_shrinkage(model, config, recorded),
             teacher=teacher,
             tables=training.get("tables", [record["fingerprint"]] if record else []),
             learned=Learned.restored(versions.learned_rows(run, version)),
@@ -119,7 +119,7 @@ class Earlier:
             rows=training["rows"],
             fading=1.0,
             count_rows=training["count_rows"],
-            prior_rows=_prior_rows(model, config, shrinkage),
+            shrinkage=_shrinkage(model, config, shrinkage),
             teacher=teacher,
             tables=training["tables"],
             learned=None,
@@ -166,9 +166,10 @@ class Earlier:
         )
 
 
-def _prior_rows(model: Model, config: Settings, shrinkage: dict[str, dict[str, float]]) -> dict[str, float]:
+def _shrinkage(model: Model, config: Settings, recorded: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
+    """What the run's record lacks, or all if there is none, is taken from the settings."""
     fixed = config.features.prior_rows if not isinstance(config.features.prior_rows, str) else 20.0
-    return {name: shrinkage.get(name, {}).get("prior_rows", fixed) for name in model.parts.encoder.names}
+    return {name: {"prior_rows": fixed, "weight": 1.0} | recorded.get(name, {}) for name in model.parts.encoder.names}
 
 
 def _check_model(model: Model, given: Settings, about: str) -> None:

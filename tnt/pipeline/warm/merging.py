@@ -12,8 +12,8 @@ from tnt.features.encoder import Encoder
 from tnt.features.vocabulary import FIRST_VALUE, MISSING, UNSEEN
 from tnt.pipeline.preparation.labels import Labels
 from tnt.pipeline.warm.earlier import Earlier
-from tnt.terms.codes import KEY_BASE, pair_keys
-from tnt.terms.pairs import PairTerm, PairTerms
+from tnt.terms.codes import cell_codes, cell_keys, have_room
+from tnt.terms.pairs import PairTerms, merged
 
 
 def earlier_counts(earlier: Earlier, position: int) -> np.ndarray:
@@ -32,20 +32,21 @@ def with_earlier_sums(
     """
     encoder = earlier.model.parts.encoder
     slots = slice(*encoder.vocabulary.starts[position : position + 2])
-    encodings, prior_rows = (
+    encodings, about = (
         encoder.encodings[slots].astype(float),
-        earlier.prior_rows[encoder.names[encoder.categories[position]]],
+        earlier.shrinkage[encoder.names[encoder.categories[position]]],
     )
-    counts = earlier_counts(earlier, position)[:, None]
+    counts, prior_rows, weight = earlier_counts(earlier, position)[:, None], about["prior_rows"], about["weight"]
     means = (encodings[:, 1:] - labels.center) / labels.scale
-    label_sums = means * (counts + prior_rows) - prior_rows * means[UNSEEN]
-    faded = earlier.fading * np.hstack([counts, label_sums])
-    own = np.column_stack([np.rint(faded[:, 0]).astype(np.int64), fixed(faded)])
+    label_sums = means * (weight * counts + prior_rows) - prior_rows * means[UNSEEN]
+    faded = earlier.fading * np.hstack([weight * counts, label_sums])
+    own = np.column_stack([np.rint(earlier.fading * counts[:, 0]).astype(np.int64), fixed(faded)])
     columns = {"value": encoder.vocabulary.text[slots], "block": np.zeros(len(own), np.int8)}
     old = pa.table(columns | {f"s{i}": column for i, column in enumerate(own.T)}).filter(own[:, 0] > 0)
     new = sums.select(old.column_names).set_column(1, "block", pc.add(sums["block"], 1)).cast(old.schema)
     rows = earlier.fading * earlier.rows
-    return pa.concat_tables([old, new]), np.vstack([[round(rows), *fixed(rows * np.append(1, means[UNSEEN]))], totals])
+    first_block = [round(rows), *fixed(weight * rows * np.append(1, means[UNSEEN]))]
+    return pa.concat_tables([old, new]), np.vstack([first_block, totals])
 
 
 def within_budget(sums: pa.Table, budget: int, floor: int) -> tuple[pa.Table, int]:
@@ -94,34 +95,26 @@ def moved_table(table: np.ndarray, starts: np.ndarray, maps: list[np.ndarray], n
 def moved_pairs(pairs: PairTerms, encoder: Encoder, maps: list[np.ndarray]) -> PairTerms:
     terms = []
     for term in pairs.each():
-        codes, vectors, is_kept = (
-            list(np.divmod(term.keys, KEY_BASE)),
-            list(term.vectors),
-            np.ones(len(term.keys), bool),
-        )
-        for side in (side for side in (0, 1) if term.columns[side] in encoder.categories):
+        codes, vectors = cell_codes(term.keys, len(term.columns)), list(term.vectors)
+        is_kept = np.ones(len(term.keys), bool)
+        for side in (side for side, column in enumerate(term.columns) if column in encoder.categories):
             slots = maps[encoder.position[term.columns[side]]]
             moved = np.append(slots, UNSEEN)[np.minimum(codes[side], len(slots))]
             is_kept &= (moved != UNSEEN) | (codes[side] == UNSEEN)
             codes[side] = moved
-            vectors[side] = _moved(vectors[side], slots, int(slots[: len(vectors[side])].max(initial=-1)) + 1)
-        keys = pair_keys(*codes)[is_kept]
-        order = np.argsort(keys)
-        terms.append(
-            term._replace(keys=keys[order], amounts=term.amounts[is_kept][order], vectors=(vectors[0], vectors[1]))
-        )
+            if len(term.vectors[0]):
+                vectors[side] = _moved(vectors[side], slots, int(slots[: len(vectors[side])].max(initial=-1)) + 1)
+        keys = cell_keys(codes)
+        kept = np.flatnonzero(is_kept & have_room(keys, len(codes)))
+        kept = kept[np.argsort(keys[kept])]
+        terms.append(term._replace(keys=keys[kept], amounts=term.amounts[kept], vectors=tuple(vectors)))
     return PairTerms.joined(terms)
 
 
 def added_pairs(earlier: PairTerms, new: PairTerms, most_cells: int) -> PairTerms:
     """Each earlier term, plus the new one on its columns. If that has too many cells, the smallest amounts go."""
-    by_columns, terms = {term.columns: term for term in new.each()}, list[PairTerm]()
-    for term in earlier.each():
-        other = by_columns.get(term.columns, term._replace(keys=term.keys[:0], amounts=term.amounts[:0]))
-        keys, places = np.unique(np.append(term.keys, other.keys), return_inverse=True)
-        amounts = np.zeros((len(keys), term.amounts.shape[1]))
-        np.add.at(amounts, places, np.vstack([term.amounts, other.amounts]))
-        room = max(most_cells // len(earlier.columns), len(term.keys))
-        kept = np.sort(np.argsort(-np.abs(amounts).sum(axis=1), kind="stable")[:room])
-        terms.append((term if len(term.vectors[0]) else other)._replace(keys=keys[kept], amounts=amounts[kept]))
+    spare, terms = max(most_cells - len(earlier.keys), 0) // len(new.columns), []
+    for before, term in zip(earlier.each(), merged([*earlier.each(), *new.each()]), strict=True):
+        kept = np.sort(np.argsort(-np.abs(term.amounts).sum(axis=1), kind="stable")[: len(before.keys) + spare])
+        terms.append(term._replace(keys=term.keys[kept], amounts=term.amounts[kept]))
     return PairTerms.joined(terms)

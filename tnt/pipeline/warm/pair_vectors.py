@@ -4,14 +4,14 @@ import numpy as np
 
 from tnt.pairs import refining
 from tnt.pairs.fitting import is_clearly_lower
-from tnt.pipeline.pair_rows import Samples, Store, write_rows
+from tnt.pipeline.pair_rows import Store, write_rows
 from tnt.pipeline.preparation.encode import Encoded
 from tnt.pipeline.warm import merging
 from tnt.pipeline.warm.earlier import Earlier
-from tnt.runtime import storage
+from tnt.runtime import shards, storage
 from tnt.runtime.run import Run, Shared
 from tnt.student.trees import ScaledTrees
-from tnt.terms.pairs import PairTerms
+from tnt.terms.pairs import RANK, PairTerms
 
 
 def _earlier_counts(encoded: Encoded, earlier: Earlier, column: int, codes: np.ndarray) -> np.ndarray:
@@ -28,21 +28,26 @@ def refined(
     run: Run, encoded: Encoded, earlier: Earlier, pairs: PairTerms, trees: ScaledTrees, folder: str
 ) -> PairTerms:
     """The rows' offsets hold the scores of `pairs`."""
-    assert run.plan.pairs
-    samples = Samples.of(encoded, run.plan.pairs)
+    plan = run.plan.pairs
+    assert plan
+    samples = [
+        shards.heads(encoded.split("train"), plan.factored_rows),
+        shards.heads(encoded.split("validation"), plan.fitted_rows),
+    ]
     terms, scale, scratch = pairs.each(), encoded.labels.score_units[1], f"{folder}/pair_rows"
     factored = [i for i, term in enumerate(terms) if len(term.vectors[0])]
     edges = {column: own for i in factored for column, own in zip(terms[i].columns, terms[i].edges, strict=True)}
-    write_rows(run, encoded, trees, edges, samples.counted + samples.validation, scratch)
+    write_rows(run, encoded, trees, edges, samples[0] + samples[1], scratch)
+    most_codes = plan.most_numbers // (2 * RANK * len(factored))
 
     def in_turn(store: Store) -> PairTerms:
         """Each term starts from the scores that the one before it left, so that no two learn the same thing."""
-        train, held = (store.read(parts, list(edges)) for parts in (samples.counted, samples.validation))
+        train, held = (store.read(parts, list(edges)) for parts in samples)
         found = list(terms)
         for i in factored:
             columns, before = terms[i].columns, (terms[i].vectors[0] / scale, terms[i].vectors[1])
             counts = [_earlier_counts(encoded, shared.get(), column, train.codes[column]) for column in columns]
-            after = refining.refined(train, columns, before, counts)
+            after = refining.refined(train, columns, before, counts, most_codes)
             moved = refining.with_vectors(held, columns, before, after)
             # A small update has too few validation rows to prove a gain, so only a clear loss stops it.
             if not is_clearly_lower(held.losses, moved.losses):
