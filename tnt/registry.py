@@ -70,6 +70,7 @@ DATA_KINDS = {
 FIND_IMAGES = "tnt.zoo.images.folder:find"
 OPEN_IMPORTED_FOREST = "tnt.zoo.imported.stage:open_forest"
 RENDER_REPORT = "tnt.report.page:render"
+SHIP_ARRAYS = "tnt.spark.shipping:shipped"
 RENDER_SUMMARY = "tnt.report.page:render_summary"
 NETWORK_PREDICTOR = "tnt.zoo.networks.predictor:from_teacher"
 

@@ -6,6 +6,7 @@ vocabulary is therefore matched by what it stands for. It takes a slot only if e
 
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -84,11 +85,15 @@ class Aliases:
             return "." if self._slots else _ANY_BUT_WHOLE
         return _SHORT_OR_PADDED if self._slots else _PADDED
 
+    @cached_property
+    def _is_worth_trying(self) -> Callable[[str], object]:
+        return re.compile(self._worth_trying).search
+
     def slot(self, value: str) -> int:
         """The slot for a cell that is not in the vocabulary, which is the unseen one unless it is an alias."""
         unseen = self._start + UNSEEN
         found: set[int] = set()
-        for meaning in self._meanings(value) if re.search(self._worth_trying, value) else ():
+        for meaning in self._meanings(value) if self._is_worth_trying(value) else ():
             exact = self._vocabulary.slot(self._column, meaning)
             found.update(self._slots.get(meaning, ()) if exact == unseen else [exact])
         return found.pop() if len(found) == 1 else unseen

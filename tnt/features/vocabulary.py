@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tnt.features.hashing import hash_bytes, text_buffers
-from tnt.kernels.compiled import kernel
+from tnt.kernels.compiled import inlined, kernel
 
 # Each column's slots begin with these two. Its values follow, the most frequent first.
 MISSING, UNSEEN, FIRST_VALUE = 0, 1, 2
@@ -22,8 +22,12 @@ def _build(starts: np.ndarray, offsets: np.ndarray, data: np.ndarray) -> np.ndar
         size *= 2
     table = np.zeros(size, np.uint64)
     for column in range(len(starts) - 1):
-        for slot in range(starts[column] + FIRST_VALUE, starts[column + 1]):
-            code = hash_bytes(data, offsets[slot], offsets[slot + 1], column)
+        # Hashing first leaves a loop so short that its reads from memory overlap.
+        first = starts[column] + FIRST_VALUE
+        codes = np.empty(starts[column + 1] - first, np.uint64)
+        for i in range(len(codes)):
+            codes[i] = hash_bytes(data, offsets[first + i], offsets[first + i + 1], column)
+        for slot, code in enumerate(codes, first):
             at = np.int64(code & np.uint64(size - 1))
             while table[at]:
                 at = (at + 1) & (size - 1)
@@ -31,38 +35,57 @@ def _build(starts: np.ndarray, offsets: np.ndarray, data: np.ndarray) -> np.ndar
     return table
 
 
-@kernel
-def find_each(index: Index, columns: np.ndarray, offsets: np.ndarray, data: np.ndarray, out: np.ndarray) -> None:
-    """Write the slot of each value. `columns` has one entry for all values, or one for each."""
+@inlined
+def _slot(index: Index, column: int, data: np.ndarray, start: int, size: int) -> int:
     table, starts, known_offsets, known = index
-    last = len(table) - 1
+    code, last = hash_bytes(data, start, start + size, column), len(table) - 1
+    at, found = np.int64(code & np.uint64(last)), starts[column] + (UNSEEN if size else MISSING)
+    while size and table[at]:
+        if table[at] >> np.uint64(32) == code >> np.uint64(32):
+            slot = np.int64(table[at] & np.uint64(0xFFFFFFFF))
+            begin = known_offsets[slot]
+            same = starts[column] <= slot < starts[column + 1] and known_offsets[slot + 1] - begin == size
+            for j in range(size if same else 0):
+                same &= known[begin + j] == data[start + j]
+            if same:
+                found = slot
+                break
+        at = (at + 1) & last
+    return found
+
+
+@kernel
+def _find_each(index: Index, column: int, offsets: np.ndarray, data: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(out)):
-        column = columns[i if len(columns) > 1 else 0]
-        start, size = offsets[i], offsets[i + 1] - offsets[i]
-        out[i] = starts[column] + (UNSEEN if size else MISSING)
-        code = hash_bytes(data, start, start + size, column)
-        at = np.int64(code & np.uint64(last))
-        while size and table[at]:
-            if table[at] >> np.uint64(32) == code >> np.uint64(32):
-                slot = np.int64(table[at] & np.uint64(0xFFFFFFFF))
-                begin = known_offsets[slot]
-                same = starts[column] <= slot < starts[column + 1] and known_offsets[slot + 1] - begin == size
-                for j in range(size if same else 0):
-                    same &= known[begin + j] == data[start + j]
-                if same:
-                    out[i] = slot
-                    break
-            at = (at + 1) & last
+        out[i] = _slot(index, column, data, offsets[i], offsets[i + 1] - offsets[i])
+
+
+@kernel
+def find_joined(index: Index, joined: bytes, out: np.ndarray) -> int:
+    """Write the slots (columns, 1) of one row's values, each of which a NUL ends.
+
+    Gives how many are unseen, or -1 if there are too many NULs.
+    """
+    data, column, start, unseen = np.frombuffer(joined, np.uint8), 0, 0, 0
+    for stop in range(len(data)):
+        if data[stop] == 0:
+            if column == len(out):
+                return -1
+            out[column, 0] = _slot(index, column, data, start, stop - start)
+            unseen += out[column, 0] == index[1][column] + UNSEEN
+            column, start = column + 1, stop + 1
+    return unseen
 
 
 class Vocabulary:
     """Category column `c` owns the slots from `starts[c]` up to `starts[c + 1]`; `text` has one entry a slot."""
 
-    def __init__(self, starts: np.ndarray, text: pa.Array) -> None:
+    def __init__(self, starts: np.ndarray, text: pa.Array, table: np.ndarray | None = None) -> None:
+        """`table` is the first array of the `index` of an equal vocabulary, which then need not be built again."""
         self.starts = np.array(starts, np.int64)
         self.text = text
         buffers = text_buffers(text)
-        self.index: Index = (_build(self.starts, *buffers), self.starts, *buffers)
+        self.index: Index = (_build(self.starts, *buffers) if table is None else table, self.starts, *buffers)
 
     def __reduce__(self) -> tuple[type, tuple[np.ndarray, pa.Array]]:
         return Vocabulary, (self.starts, self.text)
@@ -85,7 +108,7 @@ class Vocabulary:
         return self.text[self.starts[column] + FIRST_VALUE : self.starts[column + 1]]
 
     def find(self, column: int, text: pa.Array, out: np.ndarray) -> None:
-        find_each(self.index, np.array([column]), *text_buffers(text), out)
+        _find_each(self.index, column, *text_buffers(text), out)
 
     def slot(self, column: int, value: str) -> int:
         out = np.empty(1, np.int32)

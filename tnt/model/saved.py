@@ -35,17 +35,23 @@ class SavedModel:
     @classmethod
     def _from_files(cls, files: Files, where: str) -> Self:
         """`where` names the model in messages. Pickles name this method, so it must keep its name and arguments."""
+        model = cls._from_arrays(files[DESCRIPTION], safetensors.numpy.load(files[ARRAYS]), where)
+        model.measurements = json.loads(files.get(MEASURED, "{}"))
+        return model
+
+    @classmethod
+    def _from_arrays(cls, description: bytes, arrays: dict[str, np.ndarray], where: str) -> Self:
         groups: serialization.Groups = {}
-        for key, array in safetensors.numpy.load(files[ARRAYS]).items():
+        for key, array in arrays.items():
             group, name = key.split(".", 1)
             groups.setdefault(group, {})[name] = np.require(array, requirements=["C", "A", "W"])
-        parts = serialization.restored(json.loads(files[DESCRIPTION]), groups, where)
+        parts = serialization.restored(json.loads(description), groups, where)
         # Load the kernels now, for one row and for tables, so that no request waits for them.
         blank = parts.preprocessor.blank()
         outputs.scored(parts, blank)
         if not parts.featurizer:
             parts.predictions(parts.frame_scores(blank.table.to_pylist()[0]))
-        return cls(parts, json.loads(files.get(MEASURED, "{}")))
+        return cls(parts)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the saved format, which every later release reads, and none of the classes behind it."""
@@ -59,15 +65,18 @@ class SavedModel:
         return cls._from_files(files, "the work folder")
 
 
-def to_files(model: SavedModel) -> Files:
+def to_arrays(model: SavedModel) -> tuple[bytes, dict[str, np.ndarray]]:
+    """Its description, and its arrays by their names in the file."""
     description, groups = serialization.stored(model.parts)
     arrays = {
         f"{group}.{name}": np.ascontiguousarray(array) for group in groups for name, array in groups[group].items()
     }
-    return {
-        DESCRIPTION: json.dumps(description, indent=1, allow_nan=False).encode(),
-        ARRAYS: safetensors.numpy.save(arrays),
-    }
+    return json.dumps(description, indent=1, allow_nan=False).encode(), arrays
+
+
+def to_files(model: SavedModel) -> Files:
+    description, arrays = to_arrays(model)
+    return {DESCRIPTION: description, ARRAYS: safetensors.numpy.save(arrays)}
 
 
 def to_all_files(model: SavedModel) -> Files:

@@ -2,17 +2,19 @@
 
 import dataclasses
 import hashlib
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from tnt import settings
+from tnt import registry, settings
 from tnt.data.datasets import Dataset, numbered
 from tnt.errors import InputError, shown
 from tnt.features.values import bind, bind_all
-from tnt.model import saved, store
+from tnt.model import saved
 from tnt.model.file_rows import KEPT
 from tnt.model.model import Model
 from tnt.model.outputs import embedded, explained, prefixed, scored
@@ -20,11 +22,11 @@ from tnt.model.outputs import embedded, explained, prefixed, scored
 _latest: dict[str, Model] = {}
 
 
-def _received(digest: str, files: dict[str, bytes]) -> Model:
+def _received(digest: str, description: bytes, arrays: dict[str, np.ndarray]) -> Model:
     """A Python worker serves many tasks, and builds the model for the first only."""
     if digest not in _latest:
         _latest.clear()
-        _latest[digest] = store.from_files(files, "the job")
+        _latest[digest] = Model._from_arrays(description, arrays, "the job")
     return _latest[digest]
 
 
@@ -32,10 +34,15 @@ class _Files:
     """It unpickles as the model."""
 
     def __init__(self, model: Model) -> None:
-        self.files = saved.to_files(model)
+        self.description, self.arrays = saved.to_arrays(model)
+        self.arrays["encoder.index"] = model.parts.encoder.vocabulary.index[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _received, (hashlib.sha256(b"".join(self.files.values())).hexdigest(), self.files)
+        digest = hashlib.sha256(self.description)
+        for array in self.arrays.values():
+            digest.update(array.ravel().data)
+        arrays = registry.load(registry.SHIP_ARRAYS)(self.arrays) if "pyspark" in sys.modules else self.arrays
+        return _received, (digest.hexdigest(), self.description, arrays)
 
 
 @dataclass(frozen=True)

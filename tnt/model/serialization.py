@@ -135,7 +135,7 @@ def _restored_encoder(about: dict[str, Any], arrays: dict[str, np.ndarray]) -> E
     return Encoder(
         list(map(Column.restored, about["columns"])),
         [Feature(**each) for each in about["features"]],
-        Vocabulary(arrays["starts"], text_from(arrays["text_offsets"], arrays["text"])),
+        Vocabulary(arrays["starts"], text_from(arrays["text_offsets"], arrays["text"]), arrays.get("index")),
         arrays["encodings"],
         tuple(bags),
     )

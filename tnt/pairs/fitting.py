@@ -17,8 +17,8 @@ _RIDGE_ROWS = 5, 50, 500
 _LEAST_TREE_FACTOR = 0.01  # A negative one would turn monotone columns round.
 _NEWTON_STEPS, _FOLDS = 8, 4
 _LEAST_GAIN = 1e-4  # A term must take this share off the loss, to be worth its room and its time in scoring.
-# The terms together must lower the loss by this many standard errors. Most have passed a test on training rows before.
-_LEAST_Z = 1.0
+# And its gain must be this many standard errors. That is little, since most have passed a test on training rows before.
+_LEAST_Z = 0.5
 
 
 class PairFit(NamedTuple):
@@ -136,7 +136,7 @@ def fit(
     taken: set[Sources],
     most_terms: int,
 ) -> PairFit | None:
-    """Add candidates one at a time, the best by itself first, wherever that helps. None if they do not clearly help.
+    """Add candidates one at a time, the best by itself first, wherever that helps. None if none does.
 
     Each candidate has its `features`, and the `sets` of columns of its terms. With those that are `taken`, there may
     be `most_terms` sets. `alone` has features that single columns give: what they could gain is no reason for a term.
@@ -154,13 +154,14 @@ def fit(
         return max(((folds.gain(each), each) for each in tried), key=lambda found: found[0])
 
     least_gain = _LEAST_GAIN * float(rows.weights @ rows.task.losses(scores, rows.labels))
-    gain, ridge, chosen = folds.gain(start), start, list[int]()
+    gain, losses, ridge, chosen = folds.gain(start), folds.losses(start), start, list[int]()
     for i in sorted(range(len(sets)), key=lambda i: -with_candidate(start, i)[0]):
         if len(taken | {*sets[i]}) <= most_terms:
             more, tried = with_candidate(ridge, i)
-            if more - gain > least_gain * len(sets[i]):
-                gain, ridge, chosen, taken = more, tried, [*chosen, i], taken | {*sets[i]}
-    if not chosen or not is_clearly_lower(folds.losses(ridge), folds.losses(start), _LEAST_Z):
+            is_worth_it = more - gain > least_gain * len(sets[i])
+            if is_worth_it and is_clearly_lower(new := folds.losses(tried), losses, _LEAST_Z):
+                gain, losses, ridge, chosen, taken = more, new, tried, [*chosen, i], taken | {*sets[i]}
+    if not chosen:
         return None
     used = list(ridge)[stops[0] :]
     added = joined[..., used]

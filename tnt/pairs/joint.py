@@ -6,16 +6,18 @@ that are counted one by one would each tell the same story, and only a joint fit
 
 import itertools
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tnt.pairs.candidates import Piece
-from tnt.pairs.rows import ScoredRows, Sources, sums_by_value
+from tnt.pairs.rows import ScoredRows, Sources, held_out, sums_by_value, z_score
 from tnt.tasks import Task
 from tnt.terms.codes import have_room, lookup
 
 _SWEEPS = 6
+_LEAST_Z = 2.5  # A run makes only two such tests.
 _RIDGE_ROWS = 0.2  # For each table. So all cells of a row together have the same prior, however many tables there are.
 
 
@@ -62,3 +64,13 @@ class JointTables(NamedTuple):
 
     def pieces(self, task: Task, weights: np.ndarray) -> list[Piece]:
         return [each._replace(amounts=each.amounts * weights[0]) for each in self.tables]
+
+
+def passes_test(rows: ScoredRows, sets: tuple[Sources, ...]) -> bool:
+    """Whether these tables foretell, of rows that they were not fitted to, what their single columns do not."""
+    if (held := held_out(rows.blocks)).all():
+        return False
+    singles = JointTables.fitted(rows.take(~held), tuple((column,) for column in sorted({*itertools.chain(*sets)})))
+    rows = replace(rows, scores=rows.scores + singles.features(rows)[..., 0])
+    guesses = JointTables.fitted(rows.take(~held), sets).features(rows.take(held))
+    return z_score(guesses.ravel(), rows.residuals[held].ravel()) > _LEAST_Z

@@ -49,6 +49,11 @@ class ScoredRows:
     def __len__(self) -> int:
         return len(self.weights)
 
+    def take(self, rows: np.ndarray) -> "ScoredRows":
+        """Some of the rows, with their scores no longer in parts."""
+        codes = {source: own[rows] for source, own in self.codes.items()}
+        return ScoredRows(self.task, codes, self.scores[rows], self.labels[rows], self.weights[rows], self.blocks[rows])
+
     def keys(self, sources: Sources) -> np.ndarray:
         return cell_keys([self.codes[source] for source in sources])
 

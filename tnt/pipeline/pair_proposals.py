@@ -65,13 +65,24 @@ def screened(
 
 
 def joint_fits(
-    plan: PairSearch, categories: list[int], allowed: Collection[Sources], most_terms: int
+    engine: Engine,
+    store: Store,
+    plan: PairSearch,
+    parts: list[Shard],
+    categories: list[int],
+    allowed: Collection[Sources],
+    most_terms: int,
 ) -> list[Proposal]:
-    """One of pairs and one of triples, among the most used categories."""
+    """One of pairs and one of triples among the most used categories, if they pass a test."""
     found = []
     for size in range(2, plan.most_columns + 1):
         sets = [each for each in allowed if len(each) == size and set(each) <= set(categories)]
         if not allowed:
             sets = joint.spread_sets(categories[:_MOST_JOINED_COLUMNS], size, int(_JOINT_SHARE * most_terms))
         found += [Proposal("joint", tuple(sets))] * (len(sets) >= _FEWEST_JOINT_TABLES)
-    return found
+
+    def passes(proposal: Proposal) -> bool:
+        rows = store.read_without_trees(parts, sorted({*itertools.chain(*proposal.sets)}))
+        return joint.passes_test(rows, proposal.sets)
+
+    return list(itertools.compress(found, engine.map(passes, found)))

@@ -193,7 +193,9 @@ def _search(
     has_vectors = {term.columns for term in earlier.each() if len(term.vectors[0])} if earlier else set()
     proposals = [each for each in proposals if each.kind == "table" or each.sets[0] not in has_vectors][:most_terms]
     categories = [column for column in columns if column in encoder.categories]
-    proposals += pair_proposals.joint_fits(plan, categories, allowed, most_terms) if plan.tries_weak_pairs else []
+    if plan.tries_weak_pairs and time.time() < halfway:
+        sample = shards.heads(train, plan.joint_rows)
+        proposals += pair_proposals.joint_fits(engine, store, plan, sample, categories, allowed, most_terms)
     search = _Search(store, plan, edges, _svd_codes(encoded, proposals, plan.most_numbers))
     proposals = [each for each in proposals if search.svd_codes or each.kind not in svd.MATRICES]
     # A table also gains by what its columns do alone, so it must do better than the same fit of single columns.

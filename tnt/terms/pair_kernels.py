@@ -2,21 +2,22 @@
 
 import numpy as np
 
-from tnt.kernels.compiled import kernel
+from tnt.kernels.compiled import inlined, kernel
 from tnt.terms.codes import EDGES, MISSING_CODE, PAIR_BITS, TRIPLE_BITS, WHOLE_LIMIT
 
 RANK = 40  # The length of a vector.
 Joined = tuple[np.ndarray, ...]  # The fields of `PairTerms`, in their order.
 
 
-@kernel
-def _find_sorted(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The place of each wanted key among the sorted `keys`, or -1.
+@inlined
+def _find_sorted(keys: np.ndarray, begin: int, stop: int, wanted: np.ndarray, places: np.ndarray) -> None:
+    """Write the place of each wanted key among the sorted `keys[begin:stop]`, or -1.
 
     All the searches take each step together and without a branch, so that their reads from memory overlap.
     """
-    u = np.uint64
-    places, size = np.zeros(len(wanted), np.int64), len(keys)
+    u, size = np.uint64, stop - begin
+    for i in range(u(len(wanted))):
+        places[i] = begin
     while size > 1:
         half = size // 2
         for i in range(u(len(wanted))):
@@ -25,11 +26,10 @@ def _find_sorted(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     for i in range(u(len(wanted))):
         if not size or keys[places[i]] != wanted[i]:
             places[i] = -1
-    return places
 
 
-@kernel
-def _codes_of(
+@inlined
+def _write_codes(
     terms: Joined,
     t: int,
     sources: np.ndarray,
@@ -37,21 +37,19 @@ def _codes_of(
     numbers: np.ndarray,
     slots: np.ndarray,
     begin: int,
-    size: int,
-) -> np.ndarray:
-    """The codes (columns, size) of term t's columns, for the rows from `begin` on."""
-    columns, all_edges = terms[:2]
+    codes: np.ndarray,
+) -> int:
+    """Write the codes (3, n) of term t's columns, for the rows from `begin` on. Gives the number of those columns."""
+    columns, edges, size = terms[0], terms[1], codes.shape[1]
     count = columns.shape[1]
     while columns[t, count - 1] < 0:
         count -= 1
-    codes = np.empty((count, size), np.int64)
     for side in range(count):
-        is_category, position = sources[columns[t, side]]
-        edges = all_edges[t, side]
-        if is_category:
+        position = sources[columns[t, side], 1]
+        if sources[columns[t, side], 0]:
             for i in range(size):
                 codes[side, i] = slots[position, begin + i] - slot_starts[position]
-        elif np.isnan(edges[0]):
+        elif np.isnan(edges[t, side, 0]):
             for i in range(size):
                 value = numbers[position, begin + i]
                 codes[side, i] = value + WHOLE_LIMIT if abs(value) < WHOLE_LIMIT and np.floor(value) == value else 0
@@ -59,31 +57,33 @@ def _codes_of(
             for i in range(size):
                 value, below = numbers[position, begin + i], 0
                 for edge in range(EDGES):
-                    below += edges[edge] < value
+                    below += edges[t, side, edge] < value
                 codes[side, i] = MISSING_CODE if np.isnan(value) else below
-    return codes
+    return int(count)
 
 
-@kernel
-def _keys_of(codes: np.ndarray, sides: int) -> np.ndarray:
+@inlined
+def _write_keys(codes: np.ndarray, sides: int, keys: np.ndarray) -> None:
     """As `cell_keys` does, for the sides whose bits are set in `sides`."""
-    bits, keys = TRIPLE_BITS if sides == 0b111 else PAIR_BITS, np.zeros(codes.shape[1], np.int64)
+    bits = TRIPLE_BITS if sides == 0b111 else PAIR_BITS
+    for i in range(len(keys)):
+        keys[i] = 0
     for side in range(len(codes)):
         for i in range(len(keys) if sides >> side & 1 else 0):
             keys[i] = keys[i] << bits | min(codes[side, i], (1 << bits) - 1)
-    return keys
 
 
-@kernel
-def _add_term(terms: Joined, t: int, codes: np.ndarray, out: np.ndarray) -> None:
-    """Add term t's values for `codes` (columns, n) to `out` (n, outputs)."""
-    key_starts, keys, amounts, vector_starts, vectors = terms[2:]
-    begin = key_starts[t]
-    places = _find_sorted(keys[begin : key_starts[t + 1]], _keys_of(codes, (1 << len(codes)) - 1))
+@inlined
+def _add_term(
+    terms: Joined, t: int, codes: np.ndarray, wanted: np.ndarray, places: np.ndarray, out: np.ndarray
+) -> None:
+    """Add term t's values to `out` (n, outputs), for rows with these codes and `wanted` keys. `places` is scratch."""
+    key_starts, keys, amounts, vector_starts, vectors = terms[2], terms[3], terms[4], terms[5], terms[6]
+    _find_sorted(keys, key_starts[t], key_starts[t + 1], wanted, places)
     for row in range(len(out)):
         for output in range(out.shape[1] if places[row] >= 0 else 0):
-            out[row, output] += amounts[begin + places[row], output]
-    first, second, end = vector_starts[2 * t : 2 * t + 3]
+            out[row, output] += amounts[places[row], output]
+    first, second, end = vector_starts[2 * t], vector_starts[2 * t + 1], vector_starts[2 * t + 2]
     for row in range(len(out) if first < end else 0):
         left, right = first + codes[0, row], second + codes[1, row]
         if left < second and right < end:
@@ -104,8 +104,13 @@ def add_scores(
     scores: np.ndarray,
 ) -> None:
     """`scores` are those of the rows from `begin` on."""
+    size = len(scores)
+    codes, wanted, places = np.empty((3, size), np.int64), np.empty(size, np.int64), np.empty(size, np.int64)
     for t in range(len(terms[0])):
-        _add_term(terms, t, _codes_of(terms, t, sources, slot_starts, numbers, slots, begin, len(scores)), scores)
+        _write_keys(
+            codes, (1 << _write_codes(terms, t, sources, slot_starts, numbers, slots, begin, codes)) - 1, wanted
+        )
+        _add_term(terms, t, codes, wanted, places, scores)
 
 
 @kernel
@@ -128,23 +133,23 @@ def add_shapley(
     starts, known, given = marginals
     size, _, outputs = out.shape
     values, marginal = np.empty((size, outputs)), 0
+    codes, wanted, places = np.empty((3, size), np.int64), np.empty(size, np.int64), np.empty(size, np.int64)
     for t in range(len(means)):
-        codes = _codes_of(terms, t, sources, slot_starts, numbers, slots, 0, size)
-        count = len(codes)
+        count = _write_codes(terms, t, sources, slot_starts, numbers, slots, 0, codes)
         for sides in range(1, 1 << count):
             values[:] = 0
+            _write_keys(codes, sides, wanted)
             if sides == (1 << count) - 1:
-                _add_term(terms, t, codes, values)
+                _add_term(terms, t, codes, wanted, places, values)
                 for row in range(size):
                     for k in range(outputs):
                         values[row, k] -= means[t, k]
             else:
-                begin = starts[marginal]
-                places = _find_sorted(known[begin : starts[marginal + 1]], _keys_of(codes, sides))
+                _find_sorted(known, starts[marginal], starts[marginal + 1], wanted, places)
                 marginal += 1
                 for row in range(size):
                     for k in range(outputs if places[row] >= 0 else 0):
-                        values[row, k] = given[begin + places[row], k]
+                        values[row, k] = given[places[row], k]
             for side in range(count):
                 column, weight = terms[0][t, side], weights[count, sides, side]
                 for row in range(size):

@@ -158,7 +158,10 @@ class PairTerms(Term):
         def add(span: tuple[int, int]) -> None:
             pair_kernels.add_scores(self.arrays, sources, starts, *rows, span[0], out[slice(*span)])
 
-        in_threads(add, spans(len(out), _SPAN_ROWS))
+        if len(out) <= _SPAN_ROWS:  # For one row, sharing out the work would cost as much as doing it.
+            pair_kernels.add_scores(self.arrays, sources, starts, *rows, 0, out)
+        else:
+            in_threads(add, spans(len(out), _SPAN_ROWS))
 
     def scaled(self, factor: float | np.ndarray) -> "PairTerms":
         # Only a model with one output has vectors.

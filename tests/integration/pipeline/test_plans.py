@@ -36,7 +36,7 @@ def test_the_path_of_a_table_of_many_millions_of_rows(tmp_path, monkeypatch):
     jobs, run_job = [], workers.run_job
     monkeypatch.setattr(workers, "run_job", lambda *given: jobs.append(given[2].rpartition("/")[2]) or run_job(*given))
     model = tnt.train(mixed_table(2500), "y", tmp_path, settings={"forest.trees": 6, "report": False}, quiet=True)
-    assert jobs == ["boosting", "teacher", "boosting", "student"] and not plans[0].pairs.recounts
+    assert jobs == ["boosting", "teacher", "boosting", "student"] and plans[0].pairs.counted_rows > 50_000_000
     assert set(metrics_of(tmp_path)["test"]) >= {"forest", "network", "teacher", "distilled", "undistilled"}
     assert model.evaluate(mixed_table(2000, seed=1))["auc"] > 0.9
     assert json.loads((tmp_path / "run.json").read_text())["plan"] == plans[0].as_json()

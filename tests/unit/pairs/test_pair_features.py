@@ -116,6 +116,13 @@ def test_screening_passes_over_noise(seed):
     assert screening.screen(rows, sets, set(range(6))) == []
 
 
+def test_copies_of_rows_are_no_evidence():
+    rows = noise(0, sizes=(400, 300))
+    twice = [np.concatenate([each, each]) for each in (rows.scores, rows.labels, rows.weights, rows.blocks)]
+    doubled = ScoredRows(rows.task, {i: np.tile(own, 2) for i, own in rows.codes.items()}, *twice)
+    assert screening.screen(doubled, [(0, 1)], set()) == []
+
+
 def test_three_columns_pass_only_by_what_their_pairs_do_not_explain():
     rows = noise(0, 20_000, (9, 8, 7))
     assert screening.screen(with_effects(rows, (0, 1, 2)), [(0, 1, 2)], set())

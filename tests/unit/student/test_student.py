@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import hard_rows, mixed_table, raw_scores
+from helpers import hard_rows, mixed_table
 
 import tnt
 from tnt.boosting.complete import make_monotone
@@ -78,8 +78,8 @@ def test_scoring_matches_the_torch_trees(runs, task):
     expected = eager_trees(*map(torch.tensor, arrays)).numpy() + model.parts.predictor.bias
     for term in (term for term in model.parts.predictor.terms if term.kind != "trees"):
         expected += sum(each.values(model.parts.encoder, rows) for each in term.expressions(model.parts.encoder))
-    difference = raw_scores(model, frame) - expected
-    np.testing.assert_allclose(difference - (difference[:, :1] if task == "multiclass" else 0), 0, atol=1e-8)
+    predicted = model.parts.target.squeezed(model.parts.task.predictions(expected))
+    np.testing.assert_allclose(model.predict(frame), predicted, rtol=1e-8)
 
 
 @pytest.mark.parametrize("seed", range(10))
