@@ -42,24 +42,31 @@ class Usage(NamedTuple):
     memory: int  # of all processes; pages that they share count once
     own_memory: int  # of the command's own process
     disk: int  # beyond what was in use before, on the temporary folder's disk
+    task_memory: int  # of the largest Python process that it started
+
+
+def _peak(process):
+    found = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+    return 1024 * int(found[1]) if found else 0
 
 
 def run_command(*command, every=0.5, **options):
     started, before = time.perf_counter(), shutil.disk_usage(tempfile.gettempdir()).used
     process, memory, own, disk = psutil.Popen(list(map(str, command)), **options), 0, 0, 0
+    task = 0
     while True:
         total = 0
         with contextlib.suppress(psutil.Error, OSError):
-            for kilobytes in re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
-                own = 1024 * int(kilobytes)
+            own = max(own, _peak(process))
             for each in (process, *process.children(recursive=True)):
-                with contextlib.suppress(psutil.Error):
+                with contextlib.suppress(psutil.Error, OSError):
                     total += each.memory_full_info().pss
+                    task = max(task, _peak(each)) if each != process and "python" in each.name() else task
         memory, disk = max(memory, total), max(disk, shutil.disk_usage(tempfile.gettempdir()).used - before)
         with contextlib.suppress(psutil.TimeoutExpired):
             if code := process.wait(every):
                 raise subprocess.CalledProcessError(code, command)
-            return Usage(time.perf_counter() - started, memory, own, disk)
+            return Usage(time.perf_counter() - started, memory, own, disk, task)
 
 
 def print_row(*cells, heading=False):

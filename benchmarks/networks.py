@@ -56,14 +56,14 @@ class WaitedRows(WorkerRows):
 class Epoch:
     """One epoch of a teacher on the first `rows` training rows of the 1M run."""
 
-    def __init__(self, rows=1_000_000, leaves=True, batch_size=None):
+    def __init__(self, rows=1_000_000, leaves=True, growth=1):
         _, self.work, encoded, forest = prepared(1_000_000)
         self.inputs = inputs_of(encoded, forest)
         self.config = settings.Teacher(leaves=leaves, weight_decay=30 / encoded.rows("train"))
         self.train, self.test = shards.heads(encoded.split("train"), rows), encoded.split("test")
         self.validation = shards.heads(encoded.split("validation"), 4096)
         self.rows = sum(shard.rows for shard in self.train)
-        self.batch_size = batch_size or default_batch_size(encoded.rows("train"))
+        self.batch_size, self.rate_factor = growth * default_batch_size(encoded.rows("train")), growth**0.5
         self.columns = (*DeepFM(self.inputs, self.config).reads, "label", "weight")
         self.all_columns = (*self.columns, "leaves", "out_of_bag")  # the eager network gets these two unpacked
 
@@ -91,7 +91,7 @@ class Epoch:
         )
         train = WaitedRows(self.work, self.train, self.columns, process_group.rank, process_group.size)
         validation = WorkerRows(self.work, self.validation, self.columns, process_group.rank, process_group.size)
-        schedule = loop.Schedule("teacher", self.batch_size, 1, (0,), f"{self.work}/none", float("inf"))
+        schedule = loop.Schedule("teacher", self.batch_size, 1, (0,), rate_factor=self.rate_factor)
         loop.fit(network, train, validation, process_group, schedule, lambda *_: checks.append(time.perf_counter()))
         seconds, steps = checks[-1] - checks[0], self.rows / self.batch_size
         sizes = [size / steps for size in sent.values()]
@@ -155,19 +155,15 @@ def workers():
     columns = "rows/s", "over one worker", "AUC", "exchanging", "kB a step: summed, gathered"
     print_row("teacher, one epoch", *columns, heading=True)
     with tempfile.TemporaryDirectory() as scratch, session("local[2]", scratch) as spark:
-        for batch_size in (2048, 8192):  # the defaults at 1M rows, and from 10M on
-            epoch = Epoch(batch_size=batch_size)
-            with on_one_core():
-                results = {"one worker": epoch.by_tnt(ProcessGroup())}
-            results |= {f"two, {backend}": epoch.on_spark(spark, backend) for backend in BACKENDS}
-            if batch_size == 2048:
-                each = Epoch(batch_size=2 * batch_size)
-                results |= {f"two, {backend}, a batch each": each.on_spark(spark, backend) for backend in BACKENDS}
-            for name, (speed, _, auc, exchanging, sent) in results.items():
-                title, gain = f"batches of {epoch.batch_size:,}: {name}", speed / results["one worker"][0]
-                gains |= {f"{title} / one worker": gain} if name != "one worker" else {}
-                kilobytes = ", ".join(f"{size / 1000:,.0f}" for size in sent) if name != "one worker" else ""
-                print_row(title, f"{speed:,.0f}", f"{gain:.2f}", f"{auc:.4f}", f"{exchanging:.0%}", kilobytes)
+        # As in the plan, the batch grows with the workers. The largest is what 32 workers get at this size.
+        with on_one_core():
+            results = {"one worker": Epoch().by_tnt(ProcessGroup())}
+            results["one worker, four times the batch"] = Epoch(growth=4).by_tnt(ProcessGroup())
+        results |= {f"two, {backend}": Epoch(growth=2).on_spark(spark, backend) for backend in BACKENDS}
+        for name, (speed, _, auc, exchanging, sent) in results.items():
+            gain, kilobytes = speed / results["one worker"][0], ", ".join(f"{size / 1000:,.0f}" for size in sent)
+            gains |= {f"{name} / one worker": gain} if name.startswith("two") else {}
+            print_row(name, f"{speed:,.0f}", f"{gain:.2f}", f"{auc:.4f}", f"{exchanging:.0%}", kilobytes)
     return gains
 
 

@@ -1,4 +1,4 @@
-"""Whole commands against those of the first release: scripts/isolated python benchmarks/release.py [PART...]
+"""Whole commands against those of the last release: scripts/isolated python benchmarks/release.py [PART...]
 
 Both versions run in turn, at their defaults, with their kernels compiled beforehand. The small tables go through the
 local engine, and the generated rows through Spark with two DDP workers. `prepare` stops after that stage, on 10M rows.
@@ -16,7 +16,7 @@ from measure import print_row, timed
 from suite_tables import splits
 from tables import CACHE
 
-RELEASE, ROOT = "c0c23a5", Path(__file__).resolve().parents[1]
+RELEASE, ROOT = "263aa9c", Path(__file__).resolve().parents[1]
 SPARK = "--master", "local[2]", "--set", "training.workers=2"
 
 
@@ -26,7 +26,7 @@ def sources():
     if not folder.exists():
         subprocess.run(["git", "archive", f"--prefix={RELEASE}/", "-o", f"{folder}.tar", RELEASE], cwd=ROOT, check=True)
         shutil.unpack_archive(f"{folder}.tar", CACHE)
-    return folder / "src", ROOT
+    return folder, ROOT
 
 
 def python(source, *arguments):

@@ -22,10 +22,13 @@ class Descent:
     set_epochs: int | None  # The user's own limit, which replaces `steps`.
     patience: int  # Training stops after this many checks without a gain.
     validation_rows: int  # At most this many decide when to stop. The final metrics use them all.
+    least_epochs: int = 2
+    rate_factor: float = 1.0  # A batch that has grown with the workers takes longer steps.
 
     def epochs(self, share: float = 1.0) -> int:
-        """Enough for about this share of the steps, and at least two."""
-        return self.set_epochs or min(max(int(share * self.steps) * self.batch_size // self.rows, 2), 200)
+        """Enough for about this share of the steps."""
+        wanted = int(share * self.steps) * self.batch_size // self.rows
+        return self.set_epochs or min(max(wanted, self.least_epochs), 200)
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,7 @@ class Trainer:
     patience: int
     seed: int
     training: settings.Training
+    rate_factor: float = 1.0
     context: tuple[str, ...] = ()  # The columns that the loss needs beside labels and weights.
     deadline: float = math.inf  # The learners that are still to come share the time until then.
 
@@ -99,6 +100,7 @@ class Trainer:
             checkpoint,
             self.training.checkpoint_seconds,
             patience=self.patience,
+            rate_factor=self.rate_factor,
             # A recorded step takes batches of one size.
             cuda_graphs=self.training.cuda_graphs and "query" not in self.context,
             deadline=share_until(self.deadline, 1 / (count - number)),
@@ -131,6 +133,7 @@ def trainer(
         batch_size=descent.batch_size,
         epochs=descent.epochs(share),
         patience=descent.patience,
+        rate_factor=descent.rate_factor,
         seed=run.settings.seed,
         training=run.settings.training,
         context=encoded.labels.context,

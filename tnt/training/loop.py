@@ -34,6 +34,7 @@ class Schedule:
     checkpoint_seconds: float = math.inf
     # Training stops after this many checks without a new best. The learning rate is cut half-way there.
     patience: int = 4
+    rate_factor: float = 1.0  # It multiplies every learning rate.
     cuda_graphs: bool = False
     deadline: float = math.inf  # In seconds since 1970. Training then ends as if it had run out of steps.
 
@@ -77,6 +78,7 @@ def fit(
     between = max(min(math.ceil(per_epoch / 2), 4000), 20)
     last = per_epoch * schedule.epochs
     optimizer = DistributedAdam(learner, process_group, memory_steps=between)
+    optimizer.scale_rates(schedule.rate_factor)
     curve: Curve = []
     best: dict[str, torch.Tensor] = {}
     steps, began = 0, time.time()
@@ -117,7 +119,7 @@ def fit(
     saved_at, step = time.monotonic(), stepper(learner, optimizer, own_rows, schedule.cuda_graphs)
     while goes_on():
         if checks_since_best(curve) == schedule.patience // 2:
-            optimizer.slow_down(0.3)
+            optimizer.scale_rates(0.3)
             step = stepper(learner, optimizer, own_rows, schedule.cuda_graphs)
         torch.manual_seed(hash((*schedule.seed, steps, process_group.rank)))  # Dropout is the same after a resume.
         sample = train.epoch(own_rows, (*schedule.seed, schedule.epochs, steps))

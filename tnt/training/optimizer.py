@@ -142,7 +142,7 @@ class DistributedAdam:
         for i, parameter in enumerate(self.dense):
             parameter.data, self.average[i] = self.average[i], parameter.data
 
-    def slow_down(self, factor: float) -> None:
+    def scale_rates(self, factor: float) -> None:
         for each in self._adams:
             each.rate *= factor
 

@@ -24,7 +24,8 @@ from tnt.settings import Settings
 
 # Gradient descent takes about this many steps, unless two epochs take more.
 NETWORK_STEPS, _TUNING_STEPS = 4000, 2000
-_LARGEST_BATCH = 8192
+_LARGEST_QUERY_BATCH = 8192
+_FEWEST_STEPS_AN_EPOCH = 100  # A batch grows with the workers only as long as there are so many.
 # A cell is one feature of one row. It takes two bytes, since boosting holds the rows by row and by column.
 _DRIVER_CELLS, _WORKER_CELLS = 100_000_000, 400_000_000
 _CELLS_AN_OUTPUT = 14  # A row's labels, scores and gradients count as this many.
@@ -50,7 +51,7 @@ def screened_rows(rows: int, outputs: int = 1) -> int:
 
 def default_batch_size(rows: int) -> int:
     """A power of two near twice the square root of the rows."""
-    return int(min(max(2 ** round((4 * rows).bit_length() / 2 - 0.25), 32), _LARGEST_BATCH))
+    return int(max(2 ** round((4 * rows).bit_length() / 2 - 0.25), 32))
 
 
 def _shape_as_set(config: settings.Student, shape: BoostingParams) -> BoostingParams:
@@ -84,11 +85,19 @@ class _Planner:
     def descent(self, config: settings.Teacher | settings.Student, steps: int, rows: int = 0) -> Descent:
         rows = rows or self.table.train_rows
         # In ranking, a step should see several queries.
-        batch_size = max(default_batch_size(rows), min(int(4 * self.table.rows_per_query), _LARGEST_BATCH))
+        batch_size = max(default_batch_size(rows), min(int(4 * self.table.rows_per_query), _LARGEST_QUERY_BATCH))
+        # Part of a step costs a worker the same however few rows it has, so more workers need a larger batch to gain.
+        growth = 1
+        if self.is_large and not config.batch_size:
+            growth = max(min(self.given.training.workers, rows // batch_size // _FEWEST_STEPS_AN_EPOCH), 1)
+        # Tuning starts from trees that fit already, and on so many rows one pass finds nearly all that is left.
+        is_brief = self.is_large and isinstance(config, settings.Student)
         return Descent(
             rows=rows,
-            batch_size=config.batch_size or batch_size,
-            steps=steps,
+            batch_size=config.batch_size or growth * batch_size,
+            steps=steps // growth // (2 if is_brief else 1),
+            least_epochs=1 if is_brief else 2,
+            rate_factor=math.sqrt(growth),
             set_epochs=config.epochs,
             patience=2 if self.is_large else 4,
             validation_rows=2 * _HURRIED_ROWS if self.given.time_budget else 500_000,
@@ -119,7 +128,10 @@ class _Planner:
         most = sizes.most_grown_trees(self.given, self.all_rows)
         shallow = BoostingParams(4, 0.1, most, 0.4, l2=unit * min(50, hundredth), min_hessian=unit * min(20, hundredth))
         deep = BoostingParams(6, 0.1, int(0.4 * most), 0.6, l2=unit * 5, min_hessian=unit)
-        return self.within_size(shallow), self.within_size(deep)
+        shapes = shallow, deep
+        if self.is_large:  # Half as many trees, each on fewer rows, then do as well once they are tuned.
+            shapes = (replace(shallow, rate=0.2, window_rows=200_000), replace(deep, rate=0.2, window_rows=200_000))
+        return tuple(map(self.within_size, shapes))
 
     def boosted_rows(self) -> BoostedRows:
         table, limit = self.table, self.given.student.sample_rows or _MOST_ROWS
@@ -183,9 +195,6 @@ class _Planner:
         if blended and replace(blended.config, sample_rows=config.sample_rows, **others) == config:
             return blended
         shapes = self.shapes() if blended or not config.depth else self.shapes()[:1]
-        if self.is_large and config.alpha >= 0.5:
-            # A teacher's labels hold little noise, so a tree needs fewer rows, and half as many trees do as well.
-            shapes = tuple(replace(shape, rate=2 * shape.rate, window_rows=200_000) for shape in shapes)
         tuning = None if omissions.TUNING in self.left_out else self.descent(config, _TUNING_STEPS)
         return Distillation(config, tuple(self.within_size(_shape_as_set(config, shape)) for shape in shapes), tuning)
 

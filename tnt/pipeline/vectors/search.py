@@ -41,7 +41,7 @@ _GAIN_TO_GO_ON = 0.005  # A further star is sought only after one that took this
 class Found(NamedTuple):
     star: Star  # It holds only training rows, so validation rows can measure it.
     recounted: Star  # The same, with the validation rows too if the plan asks for that.
-    gain: float
+    leaves_more: bool  # Whether it is worth looking for a further star.
 
 
 def _quick_trees(run: Run, encoded: Encoded, without: tuple[int, ...] = ()) -> ScaledTrees:
@@ -158,7 +158,9 @@ def _next_star(
         return None
     replace(buckets, fading=fading).add_to_offsets(engine, star, None, factor, encoded.shards, folder)
     scaled = (replace(each, direction=factor * direction) for each in (star, recounted))
-    return Found(next(scaled), next(scaled), float(1 - losses.sum() / without.sum()))
+    # With several classes, the same columns may have a further star in another direction.
+    has_others = len(evidence) >= len(columns) or store.task.has_output_per_class
+    return Found(next(scaled), next(scaled), has_others and 1 - losses.sum() / without.sum() > _GAIN_TO_GO_ON)
 
 
 def candidate_edges(run: Run, encoded: Encoded) -> dict[int, np.ndarray]:
@@ -179,7 +181,7 @@ def find_stars(
     assert plan
     store, limits = Store.of(run, encoded, f"{folder}/rows"), list(encoded.limits)
     pairs_left, room = min(config.pair_terms, config.pairs or config.pair_terms), plan.most_numbers
-    while len(found) < plan.most_stars and pairs_left and (not found or found[-1].gain > _GAIN_TO_GO_ON):
+    while len(found) < plan.most_stars and pairs_left and (not found or found[-1].leaves_more):
         update(len(found) / plan.most_stars, "looking for pairs of ids")
         if not (more := _next_star(run, encoded, store, edges, min(pairs_left, _MOST_PARTNERS), room, folder, limits)):
             break
