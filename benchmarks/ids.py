@@ -1,7 +1,7 @@
 """Tables of ids, at default settings: python benchmarks/ids.py [--peers] [TABLE...]
 
-The baseline is `shrunk_vectors.py`, for one pair of columns. `--peers` adds CatBoost and tuned LightGBM, which take
-many times as long. The last fifth of the rows are test rows, and the error is 1 - AUC, or RMSE for a number.
+The baseline is `shrunk_vectors.py`, for one pair of columns. `--peers` adds MLlib's ALS, CatBoost and tuned
+LightGBM, which take many times as long. The last fifth of the rows are test rows, and the error is 1 - AUC, or RMSE for a number.
 """
 
 import resource
@@ -55,6 +55,27 @@ TABLES = {
 }
 
 
+def by_als(train, test, pair):
+    """It fits the labels less their mean, at the best of three penalties on a tenth of the training rows."""
+    from pyspark.ml.recommendation import ALS
+
+    from tnt.spark.session import session
+
+    both, mean = pd.concat([train, test], ignore_index=True), train["label"].mean()
+    rows = pd.DataFrame({"user": pd.factorize(both[pair[0]])[0], "item": pd.factorize(both[pair[1]])[0]})
+    rows = rows.assign(rating=both["label"] - mean, row=rows.index)
+    with session("local[2]", None) as spark:
+
+        def predicted(fitted, scored, penalty):
+            model = ALS(regParam=penalty, numUserBlocks=2, numItemBlocks=2, seed=0).fit(spark.createDataFrame(fitted))
+            found = model.transform(spark.createDataFrame(scored)).toPandas()
+            return found.sort_values("row")["prediction"].fillna(0).to_numpy(float)
+
+        fitted, held = rows[: len(train) * 9 // 10], rows[len(train) * 9 // 10 : len(train)]
+        best = min((0.03, 0.1, 0.3), key=lambda each: np.square(predicted(fitted, held, each) - held["rating"]).mean())
+        return mean + predicted(rows[: len(train)], rows[len(train) :], best)
+
+
 def report(name, with_peers):
     make, task, *pair = TABLES[name]
     frame = make()
@@ -70,6 +91,9 @@ def report(name, with_peers):
     row = [error_of(ours["predicted"]), f"{ours['stages']['teacher']:.4f}"]
     baseline = 1 / (1 + np.exp(-baseline)) if task == "binary" else baseline
     row.append(error_of(baseline) if np.isfinite(baseline).all() else "not finite")
+    if with_peers:
+        by_factors = by_als(train, test, pair)
+        row.append(error_of(1 / (1 + np.exp(-by_factors)) if task == "binary" else by_factors))
     for peer in (by_catboost, by_yardstick) if with_peers else ():
         # The peers are told which numbers are ids. TNT finds that out.
         parts = (part.drop(columns="time", errors="ignore").astype(dict.fromkeys(pair, str)) for part in (train, test))
@@ -78,7 +102,7 @@ def report(name, with_peers):
 
 
 if __name__ == "__main__":
-    peers = ["CatBoost", "tuned LightGBM"] if "--peers" in sys.argv else []
+    peers = ["ALS", "CatBoost", "tuned LightGBM"] if "--peers" in sys.argv else []
     print_row("table", "rows", "core-seconds", "peak GB so far", "TNT", "teacher", "baseline", *peers, heading=True)
     for each in [name for name in sys.argv[1:] if name != "--peers"] or TABLES:
         report(each, bool(peers))

@@ -1,9 +1,11 @@
-"""Learning curves on the large tables, beside the peers: python benchmarks/large.py [TABLE...]
+"""Learning curves on the large tables, beside the peers: python benchmarks/large.py [--ablation] [TABLE...]
 
 The last fifth of a real table are its test rows, and each step of the curve is a random sample of the others. The peers
 are told which integers are ids, and TNT is not. Each result is kept on disk until its file is deleted.
+`--ablation` takes one part of the recipe away at a time instead, on a quarter of the rows.
 """
 
+import itertools
 import pickle
 import sys
 import time
@@ -22,6 +24,11 @@ _IDS = {
     "groceries": ["household", "product", "store", "manufacturer"],
     "generated": [],
 }
+ABLATIONS = {
+    "no shrinkage": {"forest.shrinkage": "none"},
+    "no leaves": {"teacher.leaves": False},
+    "no distillation": {"pipeline": "dgbdt"},
+}
 _SHARES = 1 / 16, 1 / 4, 1
 _GENERATED_ROWS, _RESAMPLES = 1_200_000, 30
 
@@ -36,12 +43,13 @@ def split(name, share=1):
     return Split(train, test, "label", "regression" if name == "claims" else "binary")
 
 
-def measured(name, share, trainer):
+def measured(name, share, trainer, ablation=""):
     """The trainer's result, with the processor's seconds."""
-    path = CACHE / f"large-{name}-{share:g}-{trainer.__name__}.pickle"
+    path = CACHE / f"large-{name}-{share:g}-{trainer.__name__}{ablation}.pickle"
     if not path.exists():
         *frames, label, task = split(name, share)
-        extras = [{"columns.time": "time"} if "time" in frames[0] else {}] if trainer is by_tnt else []
+        settings = ({"columns.time": "time"} if "time" in frames[0] else {}) | ABLATIONS.get(ablation, {})
+        extras = [settings] if trainer is by_tnt else []
         if trainer is not by_tnt:
             ids = dict.fromkeys([*_IDS[name], *frames[0].select_dtypes("category")], str)
             frames = [frame.drop(columns="time", errors="ignore").astype(ids) for frame in frames]
@@ -65,8 +73,19 @@ def report(name, share):
     print_row(name, f"{len(parts[0].train):,}", *(f"{each:.4f}" for each in found), ratio, " / ".join(seconds))
 
 
+def ablate(name, share=1 / 4):
+    parts = [split(name, share)]
+    found = [errors(parts, [measured(name, share, by_tnt, each)]) for each in ("", *ABLATIONS)]
+    print_row(name, f"{len(parts[0].train):,}", *(f"{each:.4f}" for each in found))
+
+
 if __name__ == "__main__":
-    print_row("table", "rows", "TNT", "CatBoost", "tuned LightGBM", "TNT / better peer", "core-seconds", heading=True)
-    for table in sys.argv[1:] or _IDS:
-        for each in _SHARES:
-            report(table, each)
+    tables = [each for each in sys.argv[1:] if each != "--ablation"] or list(_IDS)
+    if "--ablation" in sys.argv:
+        print_row("table", "rows", "default", *ABLATIONS, heading=True)
+        for table in tables:
+            ablate(table)
+    else:
+        print_row("table", "rows", "TNT", "CatBoost", "LightGBM", "TNT / better peer", "core-seconds", heading=True)
+        for table, share in itertools.product(tables, _SHARES):
+            report(table, share)

@@ -46,14 +46,15 @@ def latencies(title, model, peer, rows):
 
 
 def fill_vocabulary(model, peer, size):
-    """Give both 2M entries, by adding made-up values to the last category column. Returns those values."""
+    """Give both so many entries, by adding made-up values to the last category column. Returns those values."""
     encoder, name = model.parts.encoder, model.columns[model.parts.encoder.categories[-1]]
     added = [f"v{i:08x}" for i in range(size - len(encoder.vocabulary.text))]
     columns = [encoder.vocabulary.values(i) for i in range(len(encoder.categories))]
     columns[-1] = pa.concat_arrays([columns[-1], pa.array(added, pa.large_string())])
     encodings = np.concatenate([encoder.encodings, encoder.encodings[-1:].repeat(len(added), axis=0)])
     encoder = dataclasses.replace(encoder, vocabulary=Vocabulary.of(columns), encodings=encodings)
-    peer.dicts[name] |= {value: [1.0, 0.25] for value in added}
+    if peer:
+        peer.dicts[name] |= {value: [1.0, 0.25] for value in added}
     known = model.parts.exact_explainer()
     explainer = Explainer(known.bias, known.terms, encoder, known.background)
     parts = dataclasses.replace(model.parts, preprocessor=Preprocessor(encoder, (), None), explainer=explainer)
@@ -73,6 +74,9 @@ def speed(name):
     rates = (ROWS / best_seconds(partial(each.predict, many)) / 1000 for each in (model, peer))
     compare("batch of 100,000", *rates, "k rows/s", more_is_better=True)
     latencies("one row", model, peer, records)
+    texts = [{key: "" if value is None else str(value) for key, value in row.items()} for row in records[:2000]]
+    as_text = [timed(partial(model.predict, row))[0] for row in texts]
+    print_row("one row of text alone, median", f"{1e6 * np.median(as_text):,.0f} µs", "", "")
     reasons = [timed(lambda row=row: model.score(row, reasons=3))[0] for row in records[:2000]]
     print_row("one row with three reasons, median", f"{1e6 * np.median(reasons):,.0f} µs", "", "")
     first = float(subprocess.run([sys.executable, "-c", FIRST_CALL, run], capture_output=True, check=True).stdout)
@@ -83,6 +87,14 @@ def speed(name):
     full, column, added = fill_vocabulary(model, peer, 2_000_000)
     drawn = np.random.default_rng(0).integers(len(added), size=len(records))
     latencies("2M values", full, peer, [row | {column: added[i]} for row, i in zip(records, drawn, strict=True)])
+
+
+def loading(name, size=10_000_000):
+    """In a process that has loaded the kernels already."""
+    model = tnt.load(train(name, 0))
+    with tempfile.TemporaryDirectory() as folder:
+        fill_vocabulary(model, None, size)[0].save(folder)
+        print(f"\nLoading a model of {size:,} values takes {best_seconds(partial(tnt.load, folder), 2):.1f} s.")
 
 
 def memory():
@@ -99,5 +111,6 @@ def memory():
 if __name__ == "__main__":
     for name in (names := sys.argv[1:] or ("criteo", "adult", "amazon")):
         speed(name)
+    loading(names[-1])
     if "criteo" in names:
         memory()

@@ -23,6 +23,8 @@ from tnt.data.files import Files
 from tnt.pipeline.boosting import Booster, Constraints
 from tnt.pipeline.preparation import split
 from tnt.plan import BoostedRows, BoostingParams
+from tnt.model.scorer import ForTasks
+from tnt.spark import shipping
 from tnt.spark.engine import SparkEngine
 
 pytestmark = pytest.mark.slow
@@ -202,6 +204,21 @@ def test_scores_and_reasons_on_spark_equal_local_ones(cli, spark, runs, task, tm
             assert cli("score", runs(task), *source, "--out", tmp_path / out, "--reasons", 2, "--keep", "row")[0] == 0
             found = pd.read_parquet(tmp_path / out).sort_values("row", ignore_index=True)
             pd.testing.assert_frame_equal(found[list(expected)], expected, check_exact=True)
+
+
+def test_tasks_map_a_models_large_arrays_from_files(spark, runs, monkeypatch):
+    monkeypatch.setattr(shipping, "LEAST_BYTES", 256)
+    model, frame = tnt.load(runs("binary")), mixed_table(200)
+    sent = ForTasks(model)
+
+    def in_task(_):
+        encoder = sent.model.parts.encoder
+        arrays = encoder.vocabulary.index[0], encoder.encodings, sent.model.parts.trees.leaves
+        return sent.model.predict(frame), [isinstance(each.base, np.memmap) for each in arrays]
+
+    for predicted, are_mapped in SparkEngine(spark).map(in_task, range(2)):
+        np.testing.assert_array_equal(predicted, model.predict(frame))
+        assert are_mapped == [True] * 3
 
 
 def test_catalog_tables_and_other_spark_sources(cli, spark, tmp_path):

@@ -40,6 +40,17 @@ def test_a_small_table_has_folds_and_a_larger_one_two_students():
     assert large.students[0].shapes[0].rate == 2 * middling.students[0].shapes[0].rate
 
 
+@pytest.mark.parametrize(
+    ("rows", "workers", "batch", "growth"),
+    [(10**5, 8, 512, 1), (10**6, 2, 4096, 2), (10**6, 32, 6144, 3), (4 * 10**9, 32, 2**22, 32)],
+)
+def test_a_large_tables_batch_and_rate_grow_with_the_workers(rows, workers, batch, growth):
+    descent = plan_for(rows, {"training.workers": workers}).teacher.descent
+    assert (descent.batch_size, descent.rate_factor) == (batch, math.sqrt(growth))
+    as_set = plan_for(rows, {"training.workers": workers, "teacher.batch_size": 64}).teacher.descent
+    assert (as_set.batch_size, as_set.rate_factor) == (64, 1)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_every_part_is_either_planned_or_left_out_with_a_reason(seed):
     random = np.random.default_rng(seed)

@@ -133,11 +133,10 @@ def _next_star(
     before = store.read(held, [])
     columns, direction = screening.best_star(evidence, most_partners)
     sizes = [len(counts[column]) for column in columns]
-    if (rank := min(plan.rank, room // sum(sizes) - 2)) < plan.rank:
-        limits.append(
-            Limit(f"Vectors for {sum(sizes):,} values have room for {max(rank, 0)} numbers each.", "model_mb", 1)
-        )
+    rank = min(plan.rank, room // sum(sizes) - 2)
+    limit = Limit(f"Vectors for {sum(sizes):,} values have room for {max(rank, 0)} numbers each.", "model_mb", 1)
     if rank < 1:
+        limits.append(limit)
         return None
 
     # A mean label is a noisy copy of a value's bias, so the star's own biases take its place.
@@ -156,6 +155,7 @@ def _next_star(
     without = fitting.calibrated(before, np.zeros_like(before.scores))[1]
     if not star.rank or factor <= 0 or not fitting.is_clearly_lower(losses, without):
         return None
+    limits += [limit] * (star.rank == rank < plan.rank)  # It has not bound if the rows bear out fewer dimensions.
     replace(buckets, fading=fading).add_to_offsets(engine, star, None, factor, encoded.shards, folder)
     scaled = (replace(each, direction=factor * direction) for each in (star, recounted))
     # With several classes, the same columns may have a further star in another direction.
