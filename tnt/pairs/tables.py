@@ -77,7 +77,7 @@ class CellSums(NamedTuple):
     def pieces(self, task: Task, weights: np.ndarray) -> list[Piece]:
         parts = spans(len(self.keys), 2**16) or [(0, 0)]
         amounts = np.vstack([features(self.sums[start:stop], task, self.outputs) @ weights for start, stop in parts])
-        shares, left_out = self.sums[:, 0] / self.rows, self.rows_without_room / self.rows
+        shares, left_out = self.sums[:, 0] / self.rows, float(self.rows_without_room / self.rows)
         return [Piece(self.sources, self.keys, amounts, shares, left_out=left_out)]
 
 

@@ -75,6 +75,12 @@ def test_tables_that_are_counted_in_many_buckets_are_the_same(folder, tmp_path, 
     np.testing.assert_allclose(model.predict(new_rows()), tnt.load(folder).predict(new_rows()), atol=1e-6)
 
 
+def test_a_table_that_lacks_room_says_so(tmp_path):
+    with pytest.warns(tnt.InputWarning, match="least useful cells, since there is room for 800. That touches"):
+        model = tnt.train(visits(12_000), "y", tmp_path, settings=BRIEF | {"student.pair_cells": 800}, quiet=True)
+    assert sum(len(term.keys) for term in model.parts.pair_terms) <= 800
+
+
 def test_shapley_values_and_dependence_follow_their_definition(folder):
     model, rows, background = tnt.load(folder), new_rows(10), visits(25, seed=6).drop(columns="y")
     names, explained = model.columns, model.explain(rows, background=background)
