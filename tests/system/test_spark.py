@@ -20,10 +20,10 @@ import tnt
 from tnt import settings, tracking
 from tnt.data import csv_blocks
 from tnt.data.files import Files
+from tnt.model.scorer import ForTasks
 from tnt.pipeline.boosting import Booster, Constraints
 from tnt.pipeline.preparation import split
 from tnt.plan import BoostedRows, BoostingParams
-from tnt.model.scorer import ForTasks
 from tnt.spark import shipping
 from tnt.spark.engine import SparkEngine
 

@@ -5,6 +5,7 @@ both, and with an order in time they lie ahead of both, as the rows to be scored
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ _NEWTON_STEPS, _FOLDS = 8, 4
 _LEAST_GAIN = 1e-4  # A term must take this share off the loss, to be worth its room and its time in scoring.
 # And its gain must be this many standard errors. That is little, since most have passed a test on training rows before.
 _LEAST_Z = 0.5
+_CHANCE_GAIN = 3  # And it must raise the log-likelihood by this much, which chance alone seldom does.
+_ORDINARY_SHARE = 0.999  # A row with a larger error than this share have is weighed down, until it pulls as they do.
 
 
 class PairFit(NamedTuple):
@@ -128,6 +131,13 @@ class _Folds:
         return np.asarray((steps * (self._gradients + self._hessians * steps / 2)).sum(axis=1))
 
 
+def _without_outliers(rows: ScoredRows) -> ScoredRows:
+    """One huge label that happens to share a cell with another would otherwise set the weights of a whole table."""
+    errors = np.abs(rows.residuals).max(axis=1) / np.maximum(rows.weights, 1e-30)
+    limit = np.quantile(errors, _ORDINARY_SHARE, method="lower")
+    return replace(rows, weights=rows.weights * np.where(errors > limit, limit / np.maximum(errors, 1e-30), 1))
+
+
 def fit(
     rows: ScoredRows,
     features: list[np.ndarray],
@@ -141,6 +151,7 @@ def fit(
     Each candidate has its `features`, and the `sets` of columns of its terms. With those that are `taken`, there may
     be `most_terms` sets. `alone` has features that single columns give: what they could gain is no reason for a term.
     """
+    all_rows, rows = rows, _without_outliers(rows)
     base = np.concatenate([rows.parts, _constants(rows), alone], axis=2, dtype=np.float32)
     scores = _beside_the_trees(rows, alone, _one_row(rows, alone))[1]
     stops = np.cumsum([base.shape[2], *(each.shape[2] for each in features)]).tolist()
@@ -154,17 +165,22 @@ def fit(
         return max(((folds.gain(each), each) for each in tried), key=lambda found: found[0])
 
     least_gain = _LEAST_GAIN * float(rows.weights @ rows.task.losses(scores, rows.labels))
+    gradients, hessians = rows.newton_terms(scores)
+    chance_gain = _CHANCE_GAIN * np.square(gradients).sum() / hessians.sum()
     gain, losses, ridge, chosen = folds.gain(start), folds.losses(start), start, list[int]()
     for i in sorted(range(len(sets)), key=lambda i: -with_candidate(start, i)[0]):
         if len(taken | {*sets[i]}) <= most_terms:
             more, tried = with_candidate(ridge, i)
-            is_worth_it = more - gain > least_gain * len(sets[i])
+            is_worth_it = more - gain > max(least_gain * len(sets[i]), chance_gain)
             if is_worth_it and is_clearly_lower(new := folds.losses(tried), losses, _LEAST_Z):
                 gain, losses, ridge, chosen, taken = more, new, tried, [*chosen, i], taken | {*sets[i]}
     if not chosen:
         return None
     used = list(ridge)[stops[0] :]
     added = joined[..., used]
-    changes = _beside_the_trees(rows, added, np.array([ridge[j] for j in used]))[0]
+    changes, scores = _beside_the_trees(rows, added, np.array([ridge[j] for j in used]))
     *weights, shifts = np.split(changes[2:], np.cumsum([stops[i + 1] - stops[i] for i in chosen]))
-    return PairFit(dict(zip(chosen, weights, strict=True)), changes[:2], _constants(rows)[0] @ shifts)
+    # The mean must hold with the outliers too.
+    constants = _constants(all_rows)
+    shifts = shifts + _regress(all_rows, constants, scores, _one_row(all_rows, constants))
+    return PairFit(dict(zip(chosen, weights, strict=True)), changes[:2], constants[0] @ shifts)

@@ -129,6 +129,15 @@ def test_three_columns_pass_only_by_what_their_pairs_do_not_explain():
     assert not screening.screen(with_effects(rows, (0, 1), (1, 2), (0, 2)), [(0, 1, 2)], set())
 
 
+def test_one_huge_label_sets_no_weight():
+    random = np.random.default_rng(0)
+    labels, feature = random.normal(size=(2, 20_000, 1))
+    labels[[7, 12_000]], feature[[7, 12_000]] = 300, 40
+    rows = dataclasses.replace(noise(0, 20_000), task=tasks.REGRESSION, labels=labels, weights=np.ones(20_000))
+    found = fitting.fit(rows, [feature[..., None]], [[(0, 1)]], np.zeros((20_000, 1, 0)), set(), 36)
+    assert found is None or abs(found.weights[0].item()) < 0.05
+
+
 def test_validation_rows_choose_the_useful_candidates_once_and_find_their_weights():
     rows, random = noise(4, 20_000), np.random.default_rng(0)
     first, second, single, useless = random.normal(size=(4, 20_000, 1, 1))
