@@ -1,7 +1,8 @@
 """Tables of ids, at default settings: python benchmarks/ids.py [--peers] [TABLE...]
 
 The baseline is `shrunk_vectors.py`, for one pair of columns. `--peers` adds MLlib's ALS, CatBoost and tuned
-LightGBM, which take many times as long. The last fifth of the rows are test rows, and the error is 1 - AUC, or RMSE for a number.
+LightGBM, which take many times as long. The last fifth of the rows are test rows, and the error is 1 - AUC, or RMSE
+for a number.
 """
 
 import resource
