@@ -100,6 +100,7 @@ class PairSearch:
     factored_rows: int  # An SVD holds this many in one task.
     joint_rows: int  # And so does the joint fit of weak pairs.
     fitted_rows: int  # At most this many validation rows choose and weigh the terms.
+    least_z: float  # The standard errors by which all terms together must lower those rows' loss.
     most_columns: int  # Of one term.
     reads_whole_numbers: bool  # Whether a number may also have a table of its single values.
     fewest_rows_of_a_value: int  # In such a table.

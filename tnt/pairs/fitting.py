@@ -145,11 +145,13 @@ def fit(
     alone: np.ndarray,
     taken: set[Sources],
     most_terms: int,
+    least_z: float = 0.0,
 ) -> PairFit | None:
     """Add candidates one at a time, the best by itself first, wherever that helps. None if none does.
 
     Each candidate has its `features`, and the `sets` of columns of its terms. With those that are `taken`, there may
     be `most_terms` sets. `alone` has features that single columns give: what they could gain is no reason for a term.
+    All terms together must lower the loss by `least_z` standard errors.
     """
     all_rows, rows = rows, _without_outliers(rows)
     base = np.concatenate([rows.parts, _constants(rows), alone], axis=2, dtype=np.float32)
@@ -174,7 +176,7 @@ def fit(
             is_worth_it = more - gain > max(least_gain * len(sets[i]), chance_gain)
             if is_worth_it and is_clearly_lower(new := folds.losses(tried), losses, _LEAST_Z):
                 gain, losses, ridge, chosen, taken = more, new, tried, [*chosen, i], taken | {*sets[i]}
-    if not chosen:
+    if not chosen or not is_clearly_lower(losses, folds.losses(start), least_z):
         return None
     used = list(ridge)[stops[0] :]
     added = joined[..., used]

@@ -123,7 +123,7 @@ class _Search:
         features = [each.read().features(rows) for each in made.values()]
         none = np.zeros((*rows.scores.shape, 0))
         alone = np.concatenate([none, *(each.read().features(rows) for each in singles.values())], axis=2)
-        return fitting.fit(rows, features, [each.sets for each in made], alone, taken, most_terms)
+        return fitting.fit(rows, features, [each.sets for each in made], alone, taken, most_terms, self.plan.least_z)
 
     def terms(self, job: tuple[Made, dict[Proposal, np.ndarray]]) -> tuple[PairTerms, float]:
         """The candidates times their weights, and the largest share of the rows whose cells a table had no room for."""

@@ -266,6 +266,8 @@ class _Planner:
             factored_rows=min(counted, 8_000_000),
             joint_rows=min(counted, 250_000 // outputs),
             fitted_rows=min(counted, 200_000 // outputs),
+            # Beside pair terms a refit must keep its first trees, so there a doubtful gain would have a price.
+            least_z=2.0 if self.has_folds else 0.0,
             most_columns=most_columns,
             # A glass box's curves are drawn and edited as trees, which have no form for single values.
             reads_whole_numbers=most_columns > 2,
