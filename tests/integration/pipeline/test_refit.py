@@ -10,6 +10,7 @@ from sklearn.metrics import log_loss
 
 import tnt
 from tnt import tasks
+from tnt.model.fitted_trees import taken_apart
 from tnt.pipeline import units
 from tnt.pipeline.blend import HeldOut, best_shares
 from tnt.pipeline.resuming import load_prepared
@@ -67,7 +68,7 @@ def test_trees_come_back_from_the_users_units_as_they_were(runs):
     trees, _ = units.in_training_units(encoded, 0.5, model.parts.predictor)
     (shard,), encoding = encoded.split("test"), encoded.encoding.get()
     rows, stored = encoding.read(shard)[1], shards.read(f"{runs('regression')}/work", shard, trees.reads)
-    expected = model.parts.predictor.scores(encoding.encoder, rows)
+    expected = taken_apart(model.parts.predictor)[0].additive().scores(encoding.encoder, rows)
     np.testing.assert_allclose(units.as_model(encoded, 0.5, trees).scores(encoding.encoder, rows), expected)
     np.testing.assert_allclose(trees.scores(stored), encoded.labels.standard(expected - np.log(0.5)), atol=1e-4)
 

@@ -105,10 +105,11 @@ def test_model_mb_bounds_the_saved_model_and_each_limit_that_binds_is_named(tmp_
     model = tnt.train(frame, "y", tmp_path, settings=given | {"student.epochs": 1}, quiet=True)
     assert sum(path.stat().st_size for path in (tmp_path / "model").rglob("*.*")) < 1e6 * model_mb
     limits = {each["what"].split()[0]: each for each in record_of(tmp_path)["limits"]}
-    assert {"The", "Vectors"} <= set(limits) and limits["Vectors"]["setting"] == "model_mb"
-    if model_mb > 0.1:
-        assert factors_of(model).pairs == {(0, 1)}
+    assert limits["The"]["setting"] == "model_mb"
+    if model_mb > 0.1:  # The vectors have less room than usual, but more than the two numbers that they need.
+        assert factors_of(model).pairs == {(0, 1)} and "Vectors" not in limits
     else:
+        assert limits["Vectors"]["setting"] == "model_mb"
         known = model.parts.encoder.vocabulary.values(0).to_pylist()
         unknown = 1 - frame["user"].astype(str).isin(known).mean()
         assert limits["Category"]["share_of_rows"] == pytest.approx(unknown, abs=0.03) and unknown > 0.1
