@@ -5,6 +5,7 @@ LightGBM, which take many times as long. The last fifth of the rows are test row
 for a number.
 """
 
+import itertools
 import resource
 import sys
 import time
@@ -57,24 +58,26 @@ TABLES = {
 
 
 def by_als(train, test, pair):
-    """It fits the labels less their mean, at the best of three penalties on a tenth of the training rows."""
+    """A tenth of the training rows choose its penalty, and whether it fits the labels or those less their mean."""
     from pyspark.ml.recommendation import ALS
 
     from tnt.spark.session import session
 
     both, mean = pd.concat([train, test], ignore_index=True), train["label"].mean()
     rows = pd.DataFrame({"user": pd.factorize(both[pair[0]])[0], "item": pd.factorize(both[pair[1]])[0]})
-    rows = rows.assign(rating=both["label"] - mean, row=rows.index)
+    rows = rows.assign(rating=both["label"], row=rows.index)
     with session("local[2]", None) as spark:
 
-        def predicted(fitted, scored, penalty):
-            model = ALS(regParam=penalty, numUserBlocks=2, numItemBlocks=2, seed=0).fit(spark.createDataFrame(fitted))
-            found = model.transform(spark.createDataFrame(scored)).toPandas()
-            return found.sort_values("row")["prediction"].fillna(0).to_numpy(float)
+        def predicted(fitted, scored, penalty, center):
+            centered = spark.createDataFrame(fitted.assign(rating=fitted["rating"] - center))
+            model = ALS(regParam=penalty, numUserBlocks=2, numItemBlocks=2, seed=0).fit(centered)
+            found = model.transform(spark.createDataFrame(scored)).toPandas().sort_values("row")
+            return (found["prediction"] + center).fillna(mean).to_numpy(float)
 
         fitted, held = rows[: len(train) * 9 // 10], rows[len(train) * 9 // 10 : len(train)]
-        best = min((0.03, 0.1, 0.3), key=lambda each: np.square(predicted(fitted, held, each) - held["rating"]).mean())
-        return mean + predicted(rows[: len(train)], rows[len(train) :], best)
+        tried = itertools.product((0.05, 0.1, 0.2), (0, mean))
+        best = min(tried, key=lambda each: np.square(predicted(fitted, held, *each) - held["rating"]).mean())
+        return predicted(rows[: len(train)], rows[len(train) :], *best)
 
 
 def report(name, with_peers):
