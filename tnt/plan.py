@@ -24,6 +24,8 @@ class Descent:
     validation_rows: int  # At most this many decide when to stop. The final metrics use them all.
     least_epochs: int = 2
     rate_factor: float = 1.0  # A batch that has grown with the workers takes longer steps.
+    local_steps: int = 1  # With more than one, workers average their weights this often, and exchange no gradients.
+    suits_bfloat16: bool = False  # Whether a batch's matrix products are large enough to repay rounding on a CPU.
 
     def epochs(self, share: float = 1.0) -> int:
         """Enough for about this share of the steps."""

@@ -9,6 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tnt.kernels.compiled import fast_kernel
+from tnt.kernels.simd import lanes, load, store, vectors
+
+# A row of a value's Gram matrix is one vector of the processor's, of which the lanes past 1 + rank stay zero.
+MOST_RANK = lanes(np.float64) - 1
 
 
 class Beliefs(NamedTuple):
@@ -21,90 +25,77 @@ class Beliefs(NamedTuple):
 @fast_kernel
 def moments(cells: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """(2, n): the mean and the variance of each row's score. `cells` (n, sides) are rows of the other two arrays."""
-    out, width = np.empty((2, len(cells))), means.shape[1]
-    total, spread = np.empty(width, np.float32), np.empty(width, np.float32)
+    u, out = np.uint64, np.empty((2, len(cells)))
     for row in range(len(cells)):
-        _add_up(cells[row], 1, cells.shape[1], means, variances, total, spread)
-        hub = cells[row, 0]
-        mean, variance = means[hub, 0] + total[0], variances[hub, 0] + spread[0]
-        for k in range(1, width):
-            mean += means[hub, k] * total[k]
-            variance += variances[hub, k] * (total[k] ** 2 + spread[k]) + means[hub, k] ** 2 * spread[k]
+        hub = u(cells[row, 0])
+        mean, variance = means[hub, 0], variances[hub, 0]
+        for side in range(1, cells.shape[1]):
+            own = u(cells[row, side])
+            mean, variance = mean + means[own, 0], variance + variances[own, 0]
+        for k in range(u(1), u(means.shape[1])):
+            total, spread = np.float32(0), np.float32(0)
+            for side in range(1, cells.shape[1]):
+                total, spread = total + means[u(cells[row, side]), k], spread + variances[u(cells[row, side]), k]
+            mean += means[hub, k] * total
+            variance += variances[hub, k] * (total * total + spread) + means[hub, k] * means[hub, k] * spread
         out[0, row], out[1, row] = mean, variance
     return out
 
 
 @fast_kernel
-def _add_up(
-    cells: np.ndarray, first: int, stop: int, means: np.ndarray, variances: np.ndarray, total: np.ndarray,
-    spread: np.ndarray,
-) -> None:  # fmt: skip
-    """Write the summed means and variances of one row's sides from `first` up to `stop`."""
-    for k in range(len(total)):
-        total[k], spread[k] = means[cells[first], k], variances[cells[first], k]
-    for side in range(first + 1, stop):
-        for k in range(len(total)):
-            total[k] += means[cells[side], k]
-            spread[k] += variances[cells[side], k]
-
-
-@fast_kernel
-def _solve(gram: np.ndarray, pull: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> None:
-    """Write gram^-1 pull and the diagonal of gram^-1, by Gauss-Jordan elimination of `gram` in place.
-
-    For so small a matrix, a call to LAPACK takes several times as long.
-    """
-    size = len(pull)
-    for k in range(size):
-        pivot, gram[k, k] = 1 / gram[k, k], 1.0
-        for j in range(size):
-            gram[k, j] *= pivot
-        for i in range(size):
-            if i != k:
-                factor, gram[i, k] = gram[i, k], 0.0
-                for j in range(size):
-                    gram[i, j] -= factor * gram[k, j]
-    for i in range(size):
-        total = 0.0
-        for j in range(size):
-            total += gram[i, j] * pull[j]
-        mean[i], variance[i] = total, gram[i, i]
-
-
-@fast_kernel
-def _group_sums(
-    cells: np.ndarray, side: int, terms: np.ndarray, beliefs: Beliefs, inputs: np.ndarray, sums: np.ndarray
+def _add_rows(
+    cells: np.ndarray, side: int, terms: np.ndarray, beliefs: Beliefs, rows: tuple[int, int], sums: np.ndarray
 ) -> None:
-    """Add these rows, which share a value of `side`, to `sums` (width + 1, width): their Gram matrix and their pull.
+    """Add a span of rows that share a value of `side` to `sums`: their Gram matrix, and below it their pull.
 
-    `terms` (n, 2) has the loss's slope and curvature. Each row's inputs are left in `inputs`, which has a spare row.
+    `terms` (n, 2) has the loss's slope and curvature. `sums` has two more vectors, as scratch space.
     """
-    means, variances = beliefs
-    width, own = means.shape[1], cells[0, side]
+    u, (means, variances) = np.uint64, beliefs
+    width, own = u(means.shape[1]), u(cells[rows[0], side])
     first, stop = (1, cells.shape[1]) if side == 0 else (0, 1)  # The hub faces all partners, and each of them the hub.
-    spread = inputs[-1]
-    for row in range(len(cells)):
-        _add_up(cells[row], first, stop, means, variances, inputs[row], spread)
-        inputs[row, 0], spread[0], part = 1.0, 0.0, 0.0
+    pull, inputs, doubt = width, width + u(1), width + u(2)
+    store(sums, inputs, 0)
+    store(sums, doubt, 0)
+    sums[inputs, 0] = 1
+    for row in range(*rows):
+        slope, curvature, part = terms[row, 0], terms[row, 1], np.float64(means[own, 0])
+        for k in range(u(1), width):
+            total, spread = np.float32(0), np.float32(0)
+            for other in range(first, stop):
+                total, spread = total + means[u(cells[row, other]), k], spread + variances[u(cells[row, other]), k]
+            sums[inputs, k], part = total, part + total * means[own, k]
+            sums[doubt, k] += curvature * spread
+        vector = load(sums, inputs)
         for k in range(width):
-            part += inputs[row, k] * means[own, k]
-        slope, curvature = terms[row, 0], terms[row, 1]
-        for i in range(width):
-            weighted = curvature * inputs[row, i]
-            for j in range(width):
-                sums[i, j] += weighted * inputs[row, j]
-            sums[i, i] += curvature * spread[i]
-            sums[width, i] += (curvature * part - slope) * inputs[row, i]
+            store(sums, k, load(sums, k) + vector * (curvature * sums[inputs, k]))
+        store(sums, pull, load(sums, pull) + vector * (curvature * part - slope))
+    for k in range(width):
+        sums[k, k] += sums[doubt, k]
 
 
 @fast_kernel
 def _posterior(sums: np.ndarray, prior: Beliefs, value: int, mean: np.ndarray, variance: np.ndarray) -> None:
-    """It overwrites `sums`."""
+    """Write gram^-1 pull and the diagonal of gram^-1, by Gauss-Jordan elimination of `sums` in place.
+
+    For so small a matrix, a call to LAPACK takes several times as long.
+    """
     width, at = len(mean), value if len(prior.means) > 1 else 0
     for k in range(width):
         sums[k, k] += 1 / prior.variances[at, k]
         sums[width, k] += prior.means[at, k] / prior.variances[at, k]
-    _solve(sums[:width], sums[width], mean, variance)
+    for k in range(width):
+        pivot, sums[k, k] = 1 / sums[k, k], 1.0
+        scaled = load(sums, k) * pivot
+        for i in range(width):
+            factor = sums[i, k]
+            store(sums, i, load(sums, i) - scaled * factor)
+            sums[i, k] = -pivot * factor
+        store(sums, k, scaled)
+    for i in range(width):
+        total = 0.0
+        for j in range(width):
+            total += sums[i, j] * sums[width, j]
+        mean[i], variance[i] = total, sums[i, i]
 
 
 @fast_kernel
@@ -118,11 +109,10 @@ def posteriors(
     found: Beliefs,
 ) -> None:
     """Value i has the rows from `starts[i]` up to `starts[i + 1]`, and row i of `found` and of `prior`."""
-    width = beliefs.means.shape[1]
-    sums, inputs = np.empty((width + 1, width)), np.empty((np.diff(starts).max() + 1, width), np.float32)
+    sums = vectors(beliefs.means.shape[1] + 3, np.float64)
     for value in range(len(starts) - 1):
-        sums[:], rows = 0, slice(starts[value], starts[value + 1])
-        _group_sums(cells[rows], side, terms[rows], beliefs, inputs, sums)
+        sums[:] = 0
+        _add_rows(cells, side, terms, beliefs, (starts[value], starts[value + 1]), sums)
         _posterior(sums, prior, value, found.means[value], found.variances[value])
 
 
@@ -132,19 +122,25 @@ def changes(
     prior: Beliefs,
 ) -> np.ndarray:  # fmt: skip
     """How each row's score changes if its value learns nothing from its block. A value's rows are in order of block."""
-    out, width = np.zeros(len(cells), np.float32), beliefs.means.shape[1]
-    whole, part = np.empty((width + 1, width)), np.empty((width + 1, width))
-    inputs, (mean, variance) = np.empty((np.diff(starts).max() + 1, width), np.float32), np.empty((2, width))
+    out, (means, _) = np.zeros(len(cells), np.float32), beliefs
+    width, others = means.shape[1], (1, cells.shape[1]) if side == 0 else (0, 1)
+    whole, rest = vectors(width + 3, np.float64), vectors(width + 3, np.float64)
+    mean, variance = np.empty((2, width))
     for value in range(len(starts) - 1):
         first, end = starts[value], starts[value + 1]
         whole[:], own = 0, cells[first, side]
-        _group_sums(cells[first:end], side, terms[first:end], beliefs, inputs, whole)
+        _add_rows(cells, side, terms, beliefs, (first, end), whole)
         while first < end:
-            part[:], stop = 0, first + np.searchsorted(blocks[first:end], blocks[first], side="right")
-            _group_sums(cells[first:stop], side, terms[first:stop], beliefs, inputs, part)
-            _posterior(whole - part, prior, value, mean, variance)
+            rest[:], stop = 0, first + np.searchsorted(blocks[first:end], blocks[first], side="right")
+            _add_rows(cells, side, terms, beliefs, (first, stop), rest)
+            for k in range(width + 1):
+                store(rest, k, load(whole, k) - load(rest, k))
+            _posterior(rest, prior, value, mean, variance)
             for row in range(first, stop):
-                for k in range(width):
-                    out[row] += inputs[row - first, k] * (mean[k] - beliefs.means[own, k])
+                change = mean[0] - means[own, 0]
+                for other in range(*others):
+                    for k in range(1, width):
+                        change += means[cells[row, other], k] * (mean[k] - means[own, k])
+                out[row] = change
             first = stop
     return out

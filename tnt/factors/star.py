@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tnt.factors.beliefs import Beliefs, changes, moments, posteriors
+from tnt.factors.beliefs import MOST_RANK, Beliefs, changes, moments, posteriors
 from tnt.pairs.fitting import calibrated
 from tnt.pairs.rows import ScoredRows
 
@@ -35,6 +35,9 @@ class Star:
     beliefs: Beliefs
     priors: Beliefs  # A row for each side, which says what a value without rows is like.
     noise: float = 1.0  # The variance of the labels about their predictions, beside what the loss takes it to be.
+
+    def __post_init__(self) -> None:
+        assert self.rank <= MOST_RANK  # The kernels do not check their indices.
 
     @property
     def rank(self) -> int:

@@ -3,6 +3,8 @@
 Arrow's `index_in` builds its table anew for each call, and cannot be called from a kernel, as scoring one row needs.
 """
 
+import struct
+
 import numpy as np
 import pyarrow as pa
 
@@ -11,6 +13,7 @@ from tnt.kernels.compiled import inlined, kernel
 
 # Each column's slots begin with these two. Its values follow, the most frequent first.
 MISSING, UNSEEN, FIRST_VALUE = 0, 1, 2
+_SPACE = ord(" ")
 Index = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -61,18 +64,25 @@ def _find_each(index: Index, column: int, offsets: np.ndarray, data: np.ndarray,
 
 
 @kernel
-def find_joined(index: Index, joined: bytes, out: np.ndarray) -> int:
-    """Write the slots (columns, 1) of one row's values, each of which a NUL ends.
+def find_joined(
+    table: np.ndarray, starts: np.ndarray, offsets: np.ndarray, known: np.ndarray, joined: bytes, out: np.ndarray
+) -> int:
+    """Write the slots (columns, 1) of one row's values, which NULs keep apart. The first arguments are an `Index`.
 
-    Gives how many are unseen, or -1 if there are too many NULs.
+    Spaces around a value are left out. Gives how many are unseen, or -1 if there are too many NULs.
     """
     data, column, start, unseen = np.frombuffer(joined, np.uint8), 0, 0, 0
-    for stop in range(len(data)):
-        if data[stop] == 0:
+    for stop in range(len(data) + 1 if len(out) else 0):
+        if stop == len(data) or data[stop] == 0:
             if column == len(out):
                 return -1
-            out[column, 0] = _slot(index, column, data, start, stop - start)
-            unseen += out[column, 0] == index[1][column] + UNSEEN
+            end = stop
+            while start < end and data[start] == _SPACE:
+                start += 1
+            while start < end and data[end - 1] == _SPACE:
+                end -= 1
+            out[column, 0] = _slot((table, starts, offsets, known), column, data, start, end - start)
+            unseen += out[column, 0] == starts[column] + UNSEEN
             column, start = column + 1, stop + 1
     return unseen
 
@@ -111,6 +121,6 @@ class Vocabulary:
         _find_each(self.index, column, *text_buffers(text), out)
 
     def slot(self, column: int, value: str) -> int:
-        out = np.empty(1, np.int32)
-        self.find(column, pa.array([value], pa.large_string()), out)
+        out, data = np.empty(1, np.int32), np.frombuffer(value.encode(), np.uint8)
+        _find_each(self.index, column, np.frombuffer(struct.pack("2q", 0, len(data)), np.int64), data, out)
         return int(out[0])

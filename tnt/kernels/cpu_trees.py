@@ -10,7 +10,7 @@ import numpy as np
 
 from tnt.kernels.compiled import in_threads, kernel, spans
 from tnt.kernels.gates import gate, gate_slope, pass_down
-from tnt.kernels.simd import if_nan, lanes, load, store, total
+from tnt.kernels.simd import if_nan, lanes, load, store, total, vectors
 
 _BLOCK = lanes(np.float32)
 # This is fixed, so that sums do not depend on the number of threads.
@@ -29,19 +29,17 @@ def _forward(
 ) -> np.ndarray:
     u = np.uint64
     gates, outputs = feature.shape[1], leaves.shape[2]
-    out, reach = np.zeros((len(x), outputs, _BLOCK), np.float32), np.ones((2 * gates + 1, _BLOCK), np.float32)
-    queue = np.zeros(2 * gates + 2, np.uint64)
+    out, reach = np.zeros((len(x), outputs, _BLOCK), np.float32), vectors(2 * gates + 1, np.float32)
+    store(reach, 0, 1)
     for block in range(len(x)):
-        for tree in range(len(feature)):
-            head, tail = u(0), u(1)
-            while queue[head] < u(gates):
-                g = queue[head]
+        for tree in range(u(len(feature))):
+            for g in range(u(gates)):
                 z = (load(x, block * x.shape[1] + feature[tree, g]) - threshold[tree, g]) * sharpness[tree, g]
-                head, tail = head + u(1), pass_down(reach, g, gate(z, missing[tree, g]), queue, tail)
+                pass_down(reach, g, gate(z, missing[tree, g]))
             for k in range(outputs):
                 score = load(out, block * outputs + k)
-                for i in range(head, tail):
-                    score = score + load(reach, queue[i]) * leaves[tree, queue[i] - u(gates), k]
+                for leaf in range(u(gates + 1)):
+                    score = score + load(reach, u(gates) + leaf) * leaves[tree, leaf, u(k)]
                 store(out, block * outputs + k, score)
     return out
 
@@ -62,30 +60,26 @@ def _backward(
     u = np.uint64
     gates, outputs = feature.shape[1], leaves.shape[2]
     # One row for each node: first the probability of reaching it, then the derivative of the loss by that.
-    nodes = np.ones((2 * gates + 1, _BLOCK), np.float32)
-    opening, slope = np.empty((gates, _BLOCK), np.float32), np.empty((gates, _BLOCK), np.float32)
-    queue = np.zeros(2 * gates + 2, np.uint64)
+    nodes, opening, slope = vectors(2 * gates + 1, np.float32), vectors(gates, np.float32), vectors(gates, np.float32)
     for block in range(len(x)):
-        for tree in range(len(feature)):
+        for tree in range(u(len(feature))):
             store(nodes, 0, 1)
-            head, tail = u(0), u(1)
-            while queue[head] < u(gates):
-                g = queue[head]
+            for g in range(u(gates)):
                 z = (load(x, block * x.shape[1] + feature[tree, g]) - threshold[tree, g]) * sharpness[tree, g]
                 right = gate(z, missing[tree, g])
                 store(opening, g, right)
                 store(slope, g, load(nodes, g) * gate_slope(z))
-                head, tail = head + u(1), pass_down(nodes, g, right, queue, tail)
-            for i in range(head, tail):
-                reach, leaf = load(nodes, queue[i]), queue[i] - u(gates)
+                pass_down(nodes, g, right)
+            for leaf in range(u(gates + 1)):
+                reach = load(nodes, u(gates) + leaf)
                 worth = reach - reach
                 for k in range(outputs):
                     d_score = load(d_out, block * outputs + k)
-                    worth = worth + d_score * leaves[tree, leaf, k]
-                    d_leaves[tree, leaf, k] += total(reach * d_score)
-                store(nodes, queue[i], worth)
-            # A child that no row reaches keeps its zeros. That does no harm, since a shut gate has no slope.
-            for g in queue[:head][::-1]:
+                    worth = worth + d_score * leaves[tree, leaf, u(k)]
+                    d_leaves[tree, leaf, u(k)] += total(reach * d_score)
+                store(nodes, u(gates) + leaf, worth)
+            for from_last in range(u(gates)):
+                g = u(gates - 1) - from_last
                 left = load(nodes, g + g + u(1))
                 step = load(nodes, g + g + u(2)) - left
                 store(nodes, g, left + load(opening, g) * step)
@@ -94,10 +88,24 @@ def _backward(
                 d_sharpness[tree, g] += total(if_nan(apart, 0, d_z * apart))
 
 
+@kernel
+def _in_blocks(rows: np.ndarray) -> np.ndarray:
+    blocks, width = -(-len(rows) // _BLOCK), rows.shape[1]
+    out = vectors(blocks * width, np.float32).reshape(blocks, width, _BLOCK)
+    out[blocks - 1 :] = 0
+    for block in range(blocks):
+        own = rows[block * _BLOCK : (block + 1) * _BLOCK]
+        for column in range(width):
+            for i in range(len(own)):
+                out[block, column, i] = own[i, column]
+    return out
+
+
 def in_blocks(rows: np.ndarray) -> np.ndarray:
     """(n, width) to (blocks, width, _BLOCK), padded with zeros."""
-    padded = np.concatenate([rows, np.zeros((-len(rows) % _BLOCK, rows.shape[1]), np.float32)])
-    return np.ascontiguousarray(padded.reshape(-1, _BLOCK, rows.shape[1]).transpose(0, 2, 1))
+    rows = np.ascontiguousarray(rows, np.float32).view()
+    rows.flags.writeable = False  # numba would compile the kernel again for writable arrays.
+    return _in_blocks(rows)
 
 
 def _tasks(x: np.ndarray, feature: np.ndarray) -> list[slice]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tnt.kernels.compiled import inlined
-from tnt.kernels.simd import any_nonzero, clip, if_nan, lanes, load, store
+from tnt.kernels.simd import clip, if_nan, lanes, load, store
 
 BLOCK = lanes(np.float64)
 
@@ -14,14 +14,20 @@ GATE = "smoothstep"
 
 
 @inlined
-def gate(z: Any, missing: Any) -> Any:
-    """The probability of going right, for z = (value - threshold) * sharpness, or `missing` where that is NaN.
+def smoothstep(z: Any) -> Any:
+    """A cubic from 0 at z = -1 to 1 at z = 1.
 
-    A cubic from 0 at z = -1 to 1 at z = 1. It is as accurate as an S-curve with tails, needs no `exp` or division,
-    and leaves no doubt about a row that is far from the threshold.
+    It is as accurate as an S-curve with tails, needs no `exp` or division, and leaves no doubt about a row that is far
+    from the threshold.
     """
     z = clip(z, -1, 1)
-    return if_nan(z, missing, 0.5 + z * (0.75 - 0.25 * z * z))
+    return 0.5 + z * (0.75 - 0.25 * z * z)
+
+
+@inlined
+def gate(z: Any, missing: Any) -> Any:
+    """The probability of going right, for z = (value - threshold) * sharpness, or `missing` where that is NaN."""
+    return if_nan(z, missing, smoothstep(z))
 
 
 @inlined
@@ -31,19 +37,12 @@ def gate_slope(z: Any) -> Any:
 
 
 @inlined
-def pass_down(reach: np.ndarray, node: np.uint64, opening: Any, queue: np.ndarray, tail: np.uint64) -> np.uint64:
-    """Share a node's `reach` (nodes, lanes) between its children, and queue those that any row of the block reaches.
+def pass_down(reach: np.ndarray, node: np.uint64, opening: Any) -> None:
+    """Share a node's `reach` (nodes, lanes) between its children.
 
-    Most gates are fully open or shut, so a block reaches only some of a deep tree's nodes, and the others would add
-    exact zeros. The queue stays in heap order, and needs one spare place. Gives its new end.
+    The kernels visit every node. Keeping a list of those that some lane reaches takes about twice as long.
     """
-    u = np.uint64
-    child, right = node + node + u(1), load(reach, node) * opening
-    left = load(reach, node) - right
-    store(reach, child, left)
-    store(reach, child + u(1), right)
-    # A child is always written, and stays only if it is reached. That leaves no branch to mispredict.
-    queue[tail] = child
-    second = tail + u(any_nonzero(left))
-    queue[second] = child + u(1)
-    return second + u(any_nonzero(right))
+    whole = load(reach, node)
+    right = whole * opening
+    store(reach, node + node + np.uint64(1), whole - right)
+    store(reach, node + node + np.uint64(2), right)

@@ -16,12 +16,23 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
+from tnt.kernels.compiled import kernel
+
 # A vector spans several registers, so that their latencies overlap.
-_BYTES = 256
+_BYTES, _CACHE_LINE = 256, 64
 
 
 def lanes(dtype: type) -> int:
     return _BYTES // np.dtype(dtype).itemsize
+
+
+@kernel
+def vectors(count: int, dtype: Any) -> np.ndarray:
+    """An empty array (count, lanes) that starts on a cache line. Otherwise each register would straddle two."""
+    room = np.empty(count * _BYTES + _CACHE_LINE, np.uint8)
+    first = -np.int64(room.ctypes.data) % _CACHE_LINE
+    flat = room[first : first + count * _BYTES].view(dtype)
+    return flat.reshape(count, _BYTES // flat.itemsize)
 
 
 class Vector(types.Type):
@@ -67,6 +78,25 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
         builder.store(spread, _address(context, builder, array, *arguments[:2]), align=4)
 
     return (types.void(array, types.intp, value), emit) if array.layout == "C" else None
+
+
+@intrinsic
+def gather(_: Any, array: Any, places: Any, index: Any) -> Any:
+    """The elements of a C-ordered array, taken as flat, that row `index` of the unsigned `places` (rows, lanes) names."""
+    vector = Vector(array.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data, wanted = (
+            context.make_array(kind)(context, builder, arguments[i]).data for i, kind in enumerate((array, places))
+        )
+        found, word = context.get_value_type(vector)(ir.Undefined), ir.IntType(64)
+        first = builder.gep(wanted, [builder.mul(arguments[2], word(vector.lanes))])
+        for lane in range(vector.lanes):
+            place = builder.zext(builder.load(builder.gep(first, [word(lane)])), word)
+            found = builder.insert_element(found, builder.load(builder.gep(data, [place])), ir.IntType(32)(lane))
+        return found
+
+    return (vector(array, places, types.intp), emit) if array.layout == places.layout == "C" else None
 
 
 @intrinsic

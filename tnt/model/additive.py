@@ -1,6 +1,7 @@
 """The default student: a bias plus a sum of terms."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -26,9 +27,12 @@ class Additive(Predictor):
     bias: np.ndarray  # (outputs,)
     terms: tuple[Term, ...]  # At most one of each kind. Training always gives amounts and trees.
 
+    @cached_property
+    def _bias_as_row(self) -> np.ndarray:
+        return self.bias.astype(float)[None]
+
     def scores(self, encoder: Encoder, rows: Rows, signal: np.ndarray | None = None) -> np.ndarray:
-        out = np.empty((rows.numbers.shape[1], len(self.bias)))
-        out[:] = self.bias
+        out = self._bias_as_row.repeat(rows.numbers.shape[1], 0)
         for term in self.terms:
             term.add_scores(encoder, rows, out)
         return out

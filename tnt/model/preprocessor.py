@@ -78,7 +78,7 @@ class Preprocessor:
 
     def inputs(self, frame: Any) -> tuple[Rows, np.ndarray | None]:
         """The rows, and their signal."""
-        if type(frame) is dict and self._row_reader and (quick := self._row_reader(frame)):
+        if self._row_reader and (quick := self._row_reader(frame)):
             return quick[1], None
         dataset = self.dataset(frame)
         return self.table_rows(dataset.table), dataset.signal
@@ -118,5 +118,5 @@ class Preprocessor:
 
     def one_row(self, row: Any) -> tuple[dict[str, str], Rows] | None:
         """The canonical text of a dict's categories, and its row. None for anything but one dict of plain values."""
-        quick = self._row_reader(row) if type(row) is dict and self._row_reader else None
-        return quick and (dict(zip(self._categories, quick[0], strict=True)), quick[1])
+        quick = self._row_reader(row) if self._row_reader else None
+        return quick and (dict(zip(self._categories, map(str.strip, quick[0]), strict=True)), quick[1])

@@ -20,6 +20,7 @@ from tnt.features.vocabulary import UNSEEN, find_joined
 _PLAIN_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?Z?)?")
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
 _NUMBER_TYPES = frozenset([float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32])
+_TEXT_TYPES = frozenset([str])
 
 
 class _NotPlainError(Exception):
@@ -69,17 +70,32 @@ class RowReader:
             for i, column in enumerate(columns)
             if column.special
         }
-        self._unseen = (encoder.vocabulary.starts[:-1] + UNSEEN).tolist()
+        self._always_looks_closer = bool(self._dates or self._rounded_codes)
+        self._index, self._unseen = encoder.vocabulary.index, (encoder.vocabulary.starts[:-1] + UNSEEN).tolist()
 
-    def __call__(self, row: dict[str, Any]) -> tuple[list[str], Rows] | None:
-        """The canonical text of its categories, and its row. None if any value is not plain, or is absent."""
+    def __call__(self, row: Any) -> tuple[Sequence[str], Rows] | None:
+        """The text of its categories, canonical but for spaces around it, and its row.
+
+        It is None for anything but a dict that has a plain value for every column.
+        """
+        if type(row) is not dict:
+            return None
         try:
-            numbers = self._numbers(row)
-            texts = [value if type(value) is str else _text(value, self._missing) for value in self._values_of(row)]
+            numbers, texts = self._numbers_of(row), self._values_of(row)
+            if self._always_looks_closer or not _NUMBER_TYPES.issuperset(map(type, numbers)):
+                numbers = self._numbers(list(numbers))
+            if not (_TEXT_TYPES.issuperset(map(type, texts)) and self._tokens.isdisjoint(texts)):
+                texts = self._texts(texts)
         except (KeyError, _NotPlainError):
             return None
-        slots = self._slots(texts)
-        return None if slots is None else (texts, Rows(np.array(numbers, np.float64).reshape(-1, 1), slots))
+        rows = Rows(np.array(numbers, np.float64).reshape(-1, 1), np.empty((len(texts), 1), np.int32))
+        if (unseen := self._found(texts, rows.slots)) < 0:
+            return None
+        return self._tidied(list(texts), rows.slots) if unseen else texts, rows
+
+    def _texts(self, values: Sequence[Any]) -> list[str]:
+        texts = [value if type(value) is str else _text(value, self._missing) for value in values]
+        return ["" if text in self._tokens else text for text in texts] if self._tokens else texts
 
     def _parsed(self, text: Any, has_commas: bool) -> float | None:
         if type(text) is str and text in self._missing:
@@ -88,8 +104,7 @@ class RowReader:
             raise _NotPlainError
         return float(text)
 
-    def _numbers(self, row: dict[str, Any]) -> Sequence[Any]:
-        numbers = list(self._numbers_of(row))
+    def _numbers(self, numbers: list[Any]) -> Sequence[Any]:
         for i in self._dates:
             numbers[i] = None if type(numbers[i]) is str and numbers[i] in self._missing else _seconds(numbers[i])
         if not _NUMBER_TYPES.issuperset(map(type, numbers)):
@@ -100,25 +115,19 @@ class RowReader:
                 numbers[i] = by_type[type(numbers[i]) is np.float32].get(float(numbers[i]), numbers[i])
         return numbers
 
-    def _found(self, texts: list[str], slots: np.ndarray) -> int:
-        return find_joined(self._encoder.vocabulary.index, "\0".join([*texts, ""]).encode(), slots)
+    def _found(self, texts: Sequence[str], slots: np.ndarray) -> int:
+        return find_joined(*self._index, "\0".join(texts).encode(), slots)
 
-    def _slots(self, texts: list[str]) -> np.ndarray | None:
-        """Known values are canonical already, so only the others are tidied, in place. None if a value has a NUL."""
-        if not self._tokens.isdisjoint(texts):
-            texts[:] = ["" if text in self._tokens else text for text in texts]
-        slots = np.empty((len(texts), 1), np.int32)
-        if (count := self._found(texts, slots)) <= 0:
-            return None if count else slots
-        unknown = [i for i, slot in enumerate(slots.ravel().tolist()) if slot == self._unseen[i]]
-        tidied = ["" if texts[i].strip() in self._missing else tidy(texts[i]) for i in unknown]
-        if tidied != [texts[i] for i in unknown]:
-            for i, text in zip(unknown, tidied, strict=True):
-                texts[i] = text
-            self._found(texts, slots)
-            unknown = [i for i in unknown if slots[i, 0] == self._unseen[i]]
-        for i in unknown:
-            slots[i, 0] = slot = self._encoder.aliases[i].slot(texts[i])
-            if slot == self._unseen[i]:
+    def _tidied(self, texts: list[str], slots: np.ndarray) -> list[str]:
+        """Known values are canonical already, so only the others are tidied. Their slots are corrected in place."""
+        for i, slot in enumerate(slots.ravel().tolist()):
+            if slot != self._unseen[i]:
+                continue
+            given, texts[i] = texts[i], "" if texts[i].strip() in self._missing else tidy(texts[i])
+            found = slot if texts[i] == given else self._encoder.vocabulary.slot(i, texts[i])
+            found = self._encoder.aliases[i].slot(texts[i]) if found == slot else found
+            if found == slot:
                 self._warn(i, [texts[i]])
-        return slots
+            else:
+                slots[i, 0] = found
+        return texts

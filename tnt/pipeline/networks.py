@@ -119,11 +119,13 @@ def train(
     """On the workers. They also write the networks' scores for the `scored` shards, since they have the GPUs."""
     import torch
 
+    from tnt.runtime.devices import has_bfloat16
     from tnt.training.learner import weights_of
 
     blueprint, mixed = untrained.blueprint, trainer.training.mixed_precision
     if mixed is None:
-        mixed = process_group.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        device = process_group.device
+        mixed = has_bfloat16(device) and (device.type == "cuda" or trainer.descent.suits_bfloat16)
 
     def build() -> "Teacher":
         network = blueprint.build_teacher()

@@ -32,14 +32,11 @@ class Fit(NamedTuple):
     greedy: tuple[ScaledTrees, ...] = ()  # The trees of each shape that was tried, as they were grown.
 
 
-def _helps(booster: Booster, grown: Boosted) -> bool:
-    """Whether validation rows clearly gain by these trees, beyond the booster's earlier ones."""
+def _validation_losses(booster: Booster, grown: list[Boosted]) -> list[np.ndarray]:
+    """Each row's loss with the booster's earlier trees alone, and then with each of these as well."""
     task, held = booster.encoded.labels.target.task, as_sample(booster.validation(("bins",), booster.rows.validation))
-    before, after = (
-        held.weights * task.losses(held.in_context(scores), held.labels)
-        for scores in (np.zeros_like(held.labels), grown.scores(held.bins))
-    )
-    return is_clearly_lower(after, before)
+    scores = np.zeros_like(held.labels), *(each.scores(held.bins) for each in grown)
+    return [held.weights * task.losses(held.in_context(each), held.labels) for each in scores]
 
 
 def greedy_start(
@@ -60,9 +57,14 @@ def greedy_start(
         task = task.with_parameters({"levels": [0.5] * encoded.labels.target.outputs})
         booster = replace(booster, alpha=1.0, task_for_teacher=task)
     grown = booster.grow(run, plan.shapes)
-    best = int(np.argmin([each.validation_loss for each in grown]))
-    if earlier and not _helps(booster, grown[best]):
-        return Fit(earlier, [])
+    best = 0
+    if earlier or len(grown) > 1:
+        without, *losses = _validation_losses(booster, grown)
+        # Two more levels make a tree four times as slow to score, and sixteen times to explain. So a tie will not do.
+        for deeper in range(1, len(grown)):
+            best = deeper if is_clearly_lower(losses[deeper], losses[best], least_z=1) else best
+        if earlier and not is_clearly_lower(losses[best], without):
+            return Fit(earlier, [])
     greedy = tuple(softening.sharp(each, encoded.bins) for each in grown)
     trees = greedy[best]
     if plan.tuning:

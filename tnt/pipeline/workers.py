@@ -50,12 +50,10 @@ class Trainer:
     section: str
     train: list[Shard]
     validation: list[Shard]
-    batch_size: int
+    descent: Descent
     epochs: int
-    patience: int
     seed: int
     training: settings.Training
-    rate_factor: float = 1.0
     context: tuple[str, ...] = ()  # The columns that the loss needs beside labels and weights.
     deadline: float = math.inf  # The learners that are still to come share the time until then.
 
@@ -94,13 +92,14 @@ class Trainer:
         )
         schedule = loop.Schedule(
             self.section,
-            self.batch_size,
+            self.descent.batch_size,
             self.epochs,
             (self.seed, number),
             checkpoint,
             self.training.checkpoint_seconds,
-            patience=self.patience,
-            rate_factor=self.rate_factor,
+            patience=self.descent.patience,
+            rate_factor=self.descent.rate_factor,
+            local_steps=self.descent.local_steps,
             # A recorded step takes batches of one size.
             cuda_graphs=self.training.cuda_graphs and "query" not in self.context,
             deadline=share_until(self.deadline, 1 / (count - number)),
@@ -130,10 +129,8 @@ def trainer(
         section=section,
         train=encoded.split("train"),
         validation=shards.heads(encoded.split("validation"), descent.validation_rows),
-        batch_size=descent.batch_size,
+        descent=descent,
         epochs=descent.epochs(share),
-        patience=descent.patience,
-        rate_factor=descent.rate_factor,
         seed=run.settings.seed,
         training=run.settings.training,
         context=encoded.labels.context,

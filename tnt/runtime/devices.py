@@ -114,3 +114,11 @@ def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return f"GPU {device.index} ({torch.cuda.get_device_name(device)}) of {socket.gethostname()}"
     return f"the CPU of {socket.gethostname()} ({why_no_gpu() or 'training.device=cuda would use its GPU'})"
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether it multiplies such numbers itself. Older releases of torch cannot say that of a CPU."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

@@ -223,7 +223,7 @@ class Training(_Section):
     workers: Count = 1
     device: Literal["auto", "cpu", "cuda"] = "auto"
     reader: Literal["pyarrow", "petastorm"] = "pyarrow"
-    mixed_precision: bool | None = None  # bfloat16 in the teacher; None is on GPUs that have it
+    mixed_precision: bool | None = None  # bfloat16 in the teacher; None is where the hardware has it
     cuda_graphs: bool = False  # on a GPU, record a step once and replay it
     retries: Annotated[int, Field(ge=0)] = 2  # after a lost worker
     start_seconds: Positive = 120  # the longest wait for the first executor; for each further one, an eighth of it

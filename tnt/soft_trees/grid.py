@@ -44,7 +44,7 @@ def _row_entries(
                     left -= right
                     places[size], shares[size] = numbers[tree, g], right
                     size += right != 0
-                # As in `pass_down`, an entry is always written, and stays only if it is needed.
+                # An entry is always written, and stays only if it is needed. That leaves no branch to mispredict.
                 queue[tail], reach[tail] = 2 * g + 1, left
                 tail += (left != 0) & leads_to_one[tree, 2 * g + 1]
                 queue[tail], reach[tail] = 2 * g + 2, right

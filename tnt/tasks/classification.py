@@ -18,11 +18,12 @@ if TYPE_CHECKING:
 
 MAX_CLASSES = 500
 _LEAST_PROBABILITY = 1e-6
+_CERTAIN_LOGIT = 80.0  # Its probability rounds to 1, and its odds do not overflow even in float32.
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
-    small = np.exp(-np.abs(logits))  # This cannot overflow.
-    return np.asarray(np.where(logits >= 0, 1, small) / (1 + small))
+    odds = np.exp(np.minimum(logits, _CERTAIN_LOGIT))
+    return np.asarray(odds / (1.0 + odds))
 
 
 def logit(probabilities: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tnt.features.encoder import Encoder, Feature, Rows
+from tnt.kernels.compiled import inlined
 
 EDGES = 31
 MISSING_CODE = EDGES + 1
@@ -52,6 +53,17 @@ def column_codes(encoder: Encoder, rows: Rows, column: int, edges: np.ndarray) -
         is_whole = (np.abs(values) < WHOLE_LIMIT) & (np.floor(values) == values)
         return np.where(is_whole, values + WHOLE_LIMIT, 0).astype(np.int32)
     return np.where(np.isnan(values), MISSING_CODE, np.searchsorted(edges, values)).astype(np.int32)
+
+
+@inlined
+def number_code(value: float, edges: np.ndarray) -> int:
+    """`column_codes` for one number, in a kernel."""
+    if np.isnan(edges[0]):
+        return int(value + WHOLE_LIMIT) if abs(value) < WHOLE_LIMIT and np.floor(value) == value else 0
+    below = 0
+    for edge in range(EDGES):
+        below += edges[edge] < value
+    return MISSING_CODE if np.isnan(value) else below
 
 
 def key_bits(columns: int) -> int:

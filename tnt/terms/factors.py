@@ -15,21 +15,38 @@ from tnt.features.encoder import Encoder, Rows
 from tnt.kernels.compiled import kernel
 from tnt.terms.addends import Columns
 from tnt.terms.base import Term
-from tnt.terms.codes import column_codes
+from tnt.terms.codes import code_sources, number_code
 from tnt.terms.expressions import Code, Dot, Expression, LookUp
 
 
 @kernel
 def _add_products(
-    first: np.ndarray, second: np.ndarray, a: np.ndarray, b: np.ndarray, direction: np.ndarray, out: np.ndarray
+    term: tuple[np.ndarray, ...],
+    sources: np.ndarray,
+    slot_starts: np.ndarray,
+    numbers: np.ndarray,
+    slots: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    for row in range(len(out)):
-        if a[row] < len(first) and b[row] < len(second):
-            product = 0.0
-            for k in range(first.shape[1]):
-                product += np.float64(first[a[row], k]) * second[b[row], k]
-            for output in range(len(direction)):
-                out[row, output] += product * direction[output]
+    """`term` has the first six fields of `Factors`."""
+    columns, edges, hubs, directions, starts, vectors = term
+    places = np.empty((len(columns), len(out)), np.int64)  # Rows of `vectors`.
+    for side, column in enumerate(columns):
+        is_category, position, own, hub = sources[column, 0], sources[column, 1], edges[side], hubs[side]
+        for row in range(len(out)):
+            code = (
+                slots[position, row] - slot_starts[position]
+                if is_category
+                else number_code(numbers[position, row], own)
+            )
+            places[side, row] = starts[side] + code
+        for row in range(len(out) if hub != side else 0):
+            left, right, product = places[hub, row], places[side, row], 0.0
+            if left < starts[hub + 1] and right < starts[side + 1]:
+                for k in range(vectors.shape[1]):
+                    product += np.float64(vectors[left, k]) * vectors[right, k]
+                for output in range(out.shape[1]):
+                    out[row, output] += product * directions[side, output]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -77,10 +94,8 @@ class Factors(Term):
         return f"vectors for {len(self.pairs)} {'pair' if len(self.pairs) == 1 else 'pairs'} of columns"
 
     def add_scores(self, encoder: Encoder, rows: Rows, out: np.ndarray) -> None:
-        codes = [column_codes(encoder, rows, *each) for each in zip(self.columns.tolist(), self.edges, strict=True)]
-        for hub, side in self.links:
-            first, second = self.vectors[self.rows_of(hub)], self.vectors[self.rows_of(side)]
-            _add_products(first, second, codes[hub], codes[side], self.directions[side], out)
+        term = self.columns, self.edges, self.hubs, self.directions, self.starts, self.vectors
+        _add_products(term, code_sources(encoder), encoder.vocabulary.starts, *rows, out)
 
     def scaled(self, factor: float | np.ndarray) -> "Factors":
         return dataclasses.replace(self, directions=np.dot(self.directions, factor))

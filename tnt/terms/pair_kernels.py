@@ -3,7 +3,7 @@
 import numpy as np
 
 from tnt.kernels.compiled import inlined, kernel
-from tnt.terms.codes import EDGES, MISSING_CODE, PAIR_BITS, TRIPLE_BITS, WHOLE_LIMIT
+from tnt.terms.codes import PAIR_BITS, TRIPLE_BITS, number_code
 
 RANK = 40  # The length of a vector.
 Joined = tuple[np.ndarray, ...]  # The fields of `PairTerms`, in their order.
@@ -49,16 +49,10 @@ def _write_codes(
         if sources[columns[t, side], 0]:
             for i in range(size):
                 codes[side, i] = slots[position, begin + i] - slot_starts[position]
-        elif np.isnan(edges[t, side, 0]):
-            for i in range(size):
-                value = numbers[position, begin + i]
-                codes[side, i] = value + WHOLE_LIMIT if abs(value) < WHOLE_LIMIT and np.floor(value) == value else 0
         else:
+            own = edges[t, side]
             for i in range(size):
-                value, below = numbers[position, begin + i], 0
-                for edge in range(EDGES):
-                    below += edges[t, side, edge] < value
-                codes[side, i] = MISSING_CODE if np.isnan(value) else below
+                codes[side, i] = number_code(numbers[position, begin + i], own)
     return int(count)
 
 
@@ -71,6 +65,14 @@ def _write_keys(codes: np.ndarray, sides: int, keys: np.ndarray) -> None:
     for side in range(len(codes)):
         for i in range(len(keys) if sides >> side & 1 else 0):
             keys[i] = keys[i] << bits | min(codes[side, i], (1 << bits) - 1)
+
+
+@inlined
+def _product(vectors: np.ndarray, left: int, right: int) -> float:
+    product = 0.0
+    for r in range(RANK):
+        product += np.float64(vectors[left, r]) * vectors[right, r]
+    return product
 
 
 @inlined
@@ -87,10 +89,7 @@ def _add_term(
     for row in range(len(out) if first < end else 0):
         left, right = first + codes[0, row], second + codes[1, row]
         if left < second and right < end:
-            product = 0.0
-            for r in range(RANK):
-                product += np.float64(vectors[left, r]) * vectors[right, r]
-            out[row, 0] += product
+            out[row, 0] += _product(vectors, left, right)
 
 
 @kernel
@@ -111,6 +110,41 @@ def add_scores(
             codes, (1 << _write_codes(terms, t, sources, slot_starts, numbers, slots, begin, codes)) - 1, wanted
         )
         _add_term(terms, t, codes, wanted, places, scores)
+
+
+@kernel
+def add_score(
+    terms: Joined, sources: np.ndarray, slot_starts: np.ndarray, numbers: np.ndarray, slots: np.ndarray, out: np.ndarray
+) -> None:
+    """`add_scores` for a single row. Here it is the searches of all the terms that take each step together."""
+    columns, edges, key_starts, keys, amounts, vector_starts, vectors = terms
+    u, scratch = np.uint64, np.zeros((6, len(columns)), np.int64)
+    codes, wanted, places, sizes = scratch[:3], scratch[3], scratch[4], scratch[5]
+    for t in range(len(columns)):
+        bits = TRIPLE_BITS if columns.shape[1] == 3 and columns[t, 2] >= 0 else PAIR_BITS
+        for side in range(columns.shape[1]):
+            if columns[t, side] >= 0:
+                position = sources[columns[t, side], 1]
+                if sources[columns[t, side], 0]:
+                    codes[side, t] = slots[position, 0] - slot_starts[position]
+                else:
+                    codes[side, t] = number_code(numbers[position, 0], edges[t, side])
+                wanted[t] = wanted[t] << bits | min(codes[side, t], (1 << bits) - 1)
+        sizes[t] = key_starts[t + 1] - key_starts[t]
+        places[t] = key_starts[t] if sizes[t] else 0
+    largest = sizes.max()
+    while largest > 1:
+        largest -= largest // 2
+        for t in range(len(columns)):
+            half = sizes[t] >> 1
+            places[t] += half * (keys[u(places[t] + half)] <= wanted[t])
+            sizes[t] -= half
+    for t in range(len(columns)):
+        for output in range(out.shape[1] if sizes[t] and keys[places[t]] == wanted[t] else 0):
+            out[0, output] += amounts[places[t], output]
+        left, right = vector_starts[2 * t] + codes[0, t], vector_starts[2 * t + 1] + codes[1, t]
+        if left < vector_starts[2 * t + 1] and right < vector_starts[2 * t + 2]:
+            out[0, 0] += _product(vectors, left, right)
 
 
 @kernel

@@ -158,8 +158,8 @@ class PairTerms(Term):
         def add(span: tuple[int, int]) -> None:
             pair_kernels.add_scores(self.arrays, sources, starts, *rows, span[0], out[slice(*span)])
 
-        if len(out) <= _SPAN_ROWS:  # For one row, sharing out the work would cost as much as doing it.
-            pair_kernels.add_scores(self.arrays, sources, starts, *rows, 0, out)
+        if len(out) == 1:
+            pair_kernels.add_score(self.arrays, sources, starts, *rows, out)
         else:
             in_threads(add, spans(len(out), _SPAN_ROWS))
 

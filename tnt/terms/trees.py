@@ -12,7 +12,7 @@ import numpy as np
 from tnt.features.encoder import Encoder, Rows
 from tnt.kernels.compiled import in_threads, spans, threads
 from tnt.kernels.gates import BLOCK
-from tnt.soft_trees import algebra, one_row, polynomial, scoring, shapley
+from tnt.soft_trees import abreast, algebra, one_row, polynomial, scoring, shapley
 from tnt.soft_trees.algebra import Node
 from tnt.soft_trees.scoring import SoftTrees
 from tnt.terms.addends import Addend, Columns
@@ -40,8 +40,15 @@ class TreeSum(Term):
     def column_sets(self, encoder: Encoder) -> set[Columns]:
         return set(self._columns_by_tree(encoder))
 
+    @cached_property
+    def _abreast(self) -> abreast.Layout:
+        return abreast.laid_out(self.trees)
+
     def add_scores(self, encoder: Encoder, rows: Rows, out: np.ndarray) -> None:
-        scoring.add_scores(self.trees, encoder, rows, out)
+        if len(out) == 1:
+            abreast.add_score(*self._abreast, *encoder.feature_sources, *rows, out)
+        else:
+            scoring.add_scores(self.trees, encoder, rows, out)
 
     def scaled(self, factor: float | np.ndarray) -> Self:
         return type(self)(self.trees._replace(leaves=np.dot(self.trees.leaves, factor)))

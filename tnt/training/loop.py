@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ class Schedule:
     # Training stops after this many checks without a new best. The learning rate is cut half-way there.
     patience: int = 4
     rate_factor: float = 1.0  # It multiplies every learning rate.
+    local_steps: int = 1  # With more than one, workers average their weights this often, and exchange no gradients.
     cuda_graphs: bool = False
     deadline: float = math.inf  # In seconds since 1970. Training then ends as if it had run out of steps.
 
@@ -116,19 +118,25 @@ def fit(
     epoch, done = divmod(steps, per_epoch)
     epochs = (train.epoch(own_rows, (*schedule.seed, number)) for number in range(epoch, schedule.epochs))
     batches = itertools.islice(itertools.chain.from_iterable(epochs), done, None)
-    saved_at, step = time.monotonic(), stepper(learner, optimizer, own_rows, schedule.cuda_graphs)
+    is_alone = schedule.local_steps > 1 and process_group.size > 1
+    new_stepper = partial(stepper, learner, optimizer, own_rows, schedule.cuda_graphs, is_alone)
+    saved_at, step = time.monotonic(), new_stepper()
     while goes_on():
         if checks_since_best(curve) == schedule.patience // 2:
             optimizer.scale_rates(0.3)
-            step = stepper(learner, optimizer, own_rows, schedule.cuda_graphs)
+            step = new_stepper()
         torch.manual_seed(hash((*schedule.seed, steps, process_group.rank)))  # Dropout is the same after a resume.
         sample = train.epoch(own_rows, (*schedule.seed, schedule.epochs, steps))
         learner.before_steps(steps / last, sample, process_group.sum)
         learner.train()
-        for batch in itertools.islice(batches, between):
+        for number, batch in enumerate(itertools.islice(batches, between), 1):
             step(batch)
             steps += 1
-            if is_late := deadline < math.inf and steps % _STEPS_BETWEEN_CLOCKS == 0 and any_worker_is_late():
+            if number % max(schedule.local_steps, _STEPS_BETWEEN_CLOCKS) == 0:
+                is_late = deadline < math.inf and any_worker_is_late()
+            if is_alone and (number % schedule.local_steps == 0 or number == between or steps == last or is_late):
+                optimizer.agree()
+            if is_late:
                 break
         check()
         regroups = goes_on() and process_group.is_asked_to_stop()

@@ -53,6 +53,11 @@ def _step_rows(
             table[row, k] -= rate * mean / (np.sqrt(square) + f(1e-8))
 
 
+def _as_floats(ids: torch.Tensor) -> torch.Tensor:
+    """(n, 1). An id's bits ride along as a float's, so that one exchange carries both."""
+    return ids.int().view(torch.float32)[:, None]
+
+
 class RowAdam:
     """Adam on only those rows of a big table that a step touched, weight decay included.
 
@@ -64,16 +69,18 @@ class RowAdam:
         self.table, self.rate, self.decay = group["params"][0], group["lr"], group.get("weight_decay", 0)
         # A row's two moments lie side by side, so that one memory read fetches both.
         self.moments = self.table.new_zeros(len(self.table), 2, self.table.shape[1])
+        self._touched = self.table.new_zeros(len(self.table), dtype=torch.bool)
 
     def take_gradient(self) -> torch.Tensor:
-        """(rows touched, 1 + width). An id's bits ride along as a float's, so that one exchange carries both."""
+        """(rows touched, 1 + width), with the ids first."""
         ids, gradient = self.table.grad._indices()[0], self.table.grad._values()
         self.table.grad = None
-        return torch.cat([ids.int().view(torch.float32)[:, None], gradient], dim=1)
+        return torch.cat([_as_floats(ids), gradient], dim=1)
 
     def apply(self, pairs: torch.Tensor, number: torch.Tensor) -> None:
         """`pairs` has every worker's gradient, and `number` counts this step."""
         ids, gradient = summed_by_id(pairs[:, 0].view(torch.int32), pairs[:, 1:])
+        self._touched.index_fill_(0, ids, True)
         rate = self.rate * (1 - 0.999**number) ** 0.5 / (1 - 0.9**number)
         if ids.is_cpu:
             table, moments = self.table.detach().numpy(), self.moments.numpy()
@@ -84,6 +91,17 @@ class RowAdam:
         mean, square = moments[:, 0].lerp(gradient, 0.1), moments[:, 1].lerp(gradient.square(), 0.001)
         self.moments.index_copy_(0, ids, torch.stack([mean, square], dim=1))
         self.table.index_copy_(0, ids, weights.addcdiv_(mean.mul_(-rate), square.sqrt_().add_(1e-8)))
+
+    def agree(self, process_group: ProcessGroup) -> None:
+        """Each row and its moments become their mean over the workers that have touched it since the last time."""
+        ids = self._touched.nonzero()[:, 0]
+        self._touched.zero_()
+        own = [self.table.index_select(0, ids), self.moments.index_select(0, ids).flatten(1)]
+        rows = process_group.gather(torch.cat([_as_floats(ids), own[0].new_ones(len(ids), 1), *own], dim=1))
+        ids, sums = summed_by_id(rows[:, 0].view(torch.int32), rows[:, 1:])
+        means = (sums[:, 1:] / sums[:, :1]).view(len(ids), 3, self.table.shape[1])
+        self.table.index_copy_(0, ids, means[:, 0])
+        self.moments.index_copy_(0, ids, means[:, 1:])
 
 
 class DistributedAdam:
@@ -136,6 +154,17 @@ class DistributedAdam:
         share = (1 / (1 + self._number / 3).clamp(max=self.memory_steps)).float()
         for average, parameter in zip(self.average, self.dense, strict=True):
             average.lerp_(parameter, share)
+
+    @torch.no_grad()
+    def agree(self) -> None:
+        """After steps on their own gradients, the workers take the mean of their weights and of Adam's moments."""
+        moments = (moment for group in self.groups for own in group.moments for moment in own[:2])
+        state = [*self.dense, *self.average, *moments]
+        means = self.process_group.sum(torch.cat([each.flatten() for each in state])) / self.process_group.size
+        for each, mean in zip(state, means.split([each.numel() for each in state]), strict=True):
+            each.copy_(mean.view_as(each))
+        for table in self.tables:
+            table.agree(self.process_group)
 
     def swap_average(self) -> None:
         """Put the averaged weights into the learner, or the working ones back."""

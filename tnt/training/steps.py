@@ -48,13 +48,17 @@ def padded(batch: Batch, size: int) -> Batch:
 
 
 def stepper(
-    learner: Learner, optimizer: DistributedAdam, own_rows: int, may_replay: bool = True
+    learner: Learner, optimizer: DistributedAdam, own_rows: int, may_replay: bool = True, is_alone: bool = False
 ) -> Callable[[Batch], None]:
-    """Gives the function that learns from one batch. Make a new one when the learning rates change."""
+    """Gives the function that learns from one batch. Make a new one when the learning rates change.
+
+    A worker that `is_alone` steps by its own gradients, and exchanges nothing.
+    """
     group = optimizer.process_group
+    rows = own_rows * (1 if is_alone else group.size)
 
     def gradients(batch: Batch) -> Gradients:
-        (learner.losses(batch) @ batch["weight"] / (own_rows * group.size)).backward()
+        (learner.losses(batch) @ batch["weight"] / rows).backward()
         return optimizer.take_gradients()
 
     def update(summed: Gradients) -> Tensors:
@@ -67,6 +71,7 @@ def stepper(
     first, second = (Replayed(each) if is_replayed else each for each in (gradients, update))
 
     def step(batch: Batch) -> None:
-        second(optimizer.exchange(first(padded(batch, own_rows) if is_replayed else batch), is_replayed))
+        own = first(padded(batch, own_rows) if is_replayed else batch)
+        second(own if is_alone else optimizer.exchange(own, is_replayed))
 
     return step

@@ -26,6 +26,7 @@ from tnt.settings import Settings
 NETWORK_STEPS, _TUNING_STEPS = 4000, 2000
 _LARGEST_QUERY_BATCH = 8192
 _FEWEST_STEPS_AN_EPOCH = 100  # A batch grows with the workers only as long as there are so many.
+_LOCAL_STEPS, _BFLOAT16_BATCH = 16, 512
 # A cell is one feature of one row. It takes two bytes, since boosting holds the rows by row and by column.
 _DRIVER_CELLS, _WORKER_CELLS = 100_000_000, 400_000_000
 _CELLS_AN_OUTPUT = 14  # A row's labels, scores and gradients count as this many.
@@ -90,6 +91,8 @@ class _Planner:
         growth = 1
         if self.is_large and not config.batch_size:
             growth = max(min(self.given.training.workers, rows // batch_size // _FEWEST_STEPS_AN_EPOCH), 1)
+        # Two workers can each go their own way for a while. More would drift too far apart: see docs/benchmarks.md.
+        averages = growth == self.given.training.workers == 2
         # Tuning starts from trees that fit already, and on so many rows one pass finds nearly all that is left.
         is_brief = self.is_large and isinstance(config, settings.Student)
         return Descent(
@@ -97,7 +100,10 @@ class _Planner:
             batch_size=config.batch_size or growth * batch_size,
             steps=steps // growth // (2 if is_brief else 1),
             least_epochs=1 if is_brief else 2,
-            rate_factor=math.sqrt(growth),
+            # Adam scales a step by the noise of the gradient, and a worker that steps alone has more of that.
+            rate_factor=growth if averages else math.sqrt(growth),
+            local_steps=_LOCAL_STEPS if averages else 1,
+            suits_bfloat16=(config.batch_size or batch_size) >= _BFLOAT16_BATCH,
             set_epochs=config.epochs,
             patience=2 if self.is_large else 4,
             validation_rows=2 * _HURRIED_ROWS if self.given.time_budget else 500_000,
