@@ -90,7 +90,7 @@ class VectorSearch:
     rank: int  # At most.
     most_numbers: int  # Over all vectors. A lower rank keeps them within this.
     bucket_rows: int
-    is_in_one_task: bool  # Otherwise each step of a sweep is a job.
+    is_on_driver: bool  # Otherwise each step of a sweep is a job.
     recounts: bool  # Whether the saved vectors learn from the validation rows too.
 
 

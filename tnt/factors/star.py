@@ -6,8 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tnt.factors.beliefs import MOST_RANK, Beliefs, changes, moments, posteriors
+from tnt.kernels.compiled import spans
 from tnt.pairs.fitting import calibrated
 from tnt.pairs.rows import ScoredRows
+
+_CACHED_ROWS = 2**15  # The arrays of so many rows stay in the processor's cache from one operation to the next.
 
 
 class Solved(NamedTuple):
@@ -70,13 +73,15 @@ class Star:
         They are means over the score's uncertainty, taken one standard deviation to either side. At the mean alone, a
         value whose few rows all have one class would look surer than it is.
         """
-        terms, squares = np.zeros((len(rows), 2)), 0.0
-        for scores in own[0] + np.sqrt(own[1]) * [[-1], [1]]:
-            slopes, curvatures = rows.newton_terms(rows.scores + scores[:, None] * self.direction)
-            slopes, curvatures = slopes @ self.direction, curvatures @ self.direction**2
-            terms[:, 0] += slopes / 2
-            terms[:, 1] += curvatures / 2
-            squares += slopes @ (slopes / np.maximum(rows.weights, 1e-12)) / 2
+        terms, squares, parts = np.zeros((len(rows), 2)), 0.0, len(rows) // _CACHED_ROWS + 1
+        for span in (slice(*each) for each in spans(len(rows), -(-len(rows) // parts))):
+            part = rows.take(span)
+            for scores in own[0, span] + np.sqrt(own[1, span]) * [[-1], [1]]:
+                slopes, curvatures = part.newton_terms(part.scores + scores[:, None] * self.direction)
+                slopes, curvatures = slopes.dot(self.direction), curvatures.dot(self.direction**2)
+                terms[span, 0] += slopes / 2
+                terms[span, 1] += curvatures / 2
+                squares += 0 if rows.task.has_classes else slopes @ (slopes / np.maximum(part.weights, 1e-12)) / 2
         # A class's probability says all there is to say of its noise.
         curvature = terms[:, 1].sum()
         sums = np.array([curvature if rows.task.has_classes else squares, curvature])

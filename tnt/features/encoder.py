@@ -241,6 +241,10 @@ class Encoder:
     def rows(self, columns: list[Canonical]) -> Rows:
         return self._fill(self._empty_rows(len(columns[0])), range(len(self.columns)), columns.__getitem__)
 
+    def some_rows(self, size: int, columns: dict[int, Canonical]) -> Rows:
+        """All columns but these are taken as missing."""
+        return self._fill(self.missing_rows(size), list(columns), columns.__getitem__)
+
     def _empty_rows(self, size: int) -> Rows:
         return Rows(np.empty((len(self.number_owners), size)), np.empty((len(self.categories), size), np.int32))
 

@@ -71,11 +71,12 @@ def hash_rows(columns: list[np.ndarray | pa.Array], seeds: list[int]) -> np.ndar
     """A uint64 for each row of canonical columns. It adds up the columns, so their order does not matter."""
     total = np.zeros(len(columns[0]), np.uint64)
     for column, seed in zip(columns, seeds, strict=True):
-        keys = np.full(len(total), seed, np.uint64)
         if isinstance(column, np.ndarray):
             # Equal values need equal bits: one NaN, and no negative zero.
-            total += _mix_each(keys, np.where(np.isnan(column), np.nan, column + 0.0).view(np.uint64))
+            bits = np.where(np.isnan(column), np.nan, column + 0.0).view(np.uint64)
+            total += _mix_each(np.full(len(total), seed, np.uint64), bits)
+        elif pa.types.is_dictionary(column.type):
+            total += hash_rows([column.dictionary.cast(pa.large_string())], [seed])[column.indices.to_numpy()]
         else:
-            text = column.cast(pa.large_string()) if pa.types.is_dictionary(column.type) else column
-            total += _hash_each(keys, *text_buffers(text))
+            total += _hash_each(np.full(len(total), seed, np.uint64), *text_buffers(column))
     return total

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tnt.errors import SHARED_ROWS, InputError, masked, shown
-from tnt.features.values import DATE, NUMBER, Kind, folded
+from tnt.features.values import DATE, NUMBER, Kind, folded, to_categories
 
 _EXAMPLES = 25
 # 12 kg, $5 or 7%, in a column that could not be read as numbers.
@@ -21,12 +22,17 @@ class DistinctCells(NamedTuple):
     values: pa.Array  # As `folded` gives them, so two may be equal.
     counts: pa.Array
     is_number: pa.Array
+    places: pa.Array  # For each row, the place of its cell among these.
 
     @classmethod
     def of(cls, text: pa.Array) -> "DistinctCells":
-        counted = pc.value_counts(text)
-        values = folded(counted.field("values"))
-        return cls(counted.field("values"), values, counted.field("counts"), pc.match_substring_regex(values, NUMBER))
+        coded = text.dictionary_encode("encode")
+        values, counts = folded(coded.dictionary), pa.array(np.bincount(coded.indices.to_numpy()))
+        return cls(coded.dictionary, values, counts, pc.match_substring_regex(values, NUMBER), coded.indices)
+
+    def as_categories(self, name: str) -> pa.Array:
+        """The rows in canonical form, as a dictionary array."""
+        return pa.DictionaryArray.from_arrays(self.places, to_categories(name, self.cells), safe=False)
 
     def rows(self, mask: pa.Array) -> int:
         return int(pc.sum(self.counts.filter(mask)).as_py() or 0)

@@ -79,13 +79,14 @@ def _backward(
                     d_leaves[tree, leaf, u(k)] += total(reach * d_score)
                 store(nodes, u(gates) + leaf, worth)
             for from_last in range(u(gates)):
-                g = u(gates - 1) - from_last
-                left = load(nodes, g + g + u(1))
-                step = load(nodes, g + g + u(2)) - left
-                store(nodes, g, left + load(opening, g) * step)
-                d_z, apart = step * load(slope, g), load(x, block * x.shape[1] + feature[tree, g]) - threshold[tree, g]
-                d_threshold[tree, g] -= total(d_z) * sharpness[tree, g]
-                d_sharpness[tree, g] += total(if_nan(apart, 0, d_z * apart))
+                at = u(gates - 1) - u(from_last)
+                left = load(nodes, at + at + u(1))
+                step = load(nodes, at + at + u(2)) - left
+                store(nodes, at, left + load(opening, at) * step)
+                d_z = step * load(slope, at)
+                apart = load(x, block * x.shape[1] + feature[tree, at]) - threshold[tree, at]
+                d_threshold[tree, at] -= total(d_z) * sharpness[tree, at]
+                d_sharpness[tree, at] += total(if_nan(apart, 0, d_z * apart))
 
 
 @kernel

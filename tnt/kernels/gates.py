@@ -37,12 +37,12 @@ def gate_slope(z: Any) -> Any:
 
 
 @inlined
-def pass_down(reach: np.ndarray, node: np.uint64, opening: Any) -> None:
+def pass_down(reach: np.ndarray, node: int | np.uint64, opening: Any) -> None:
     """Share a node's `reach` (nodes, lanes) between its children.
 
     The kernels visit every node. Keeping a list of those that some lane reaches takes about twice as long.
     """
     whole = load(reach, node)
     right = whole * opening
-    store(reach, node + node + np.uint64(1), whole - right)
-    store(reach, node + node + np.uint64(2), right)
+    store(reach, 2 * np.int64(node) + 1, whole - right)
+    store(reach, 2 * np.int64(node) + 2, right)

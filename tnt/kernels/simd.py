@@ -82,7 +82,7 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 @intrinsic
 def gather(_: Any, array: Any, places: Any, index: Any) -> Any:
-    """The elements of a C-ordered array, taken as flat, that row `index` of the unsigned `places` (rows, lanes) names."""
+    """The elements of `array`, taken as flat, that row `index` of the unsigned `places` (rows, lanes) names."""
     vector = Vector(array.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -49,7 +49,7 @@ class ScoredRows:
     def __len__(self) -> int:
         return len(self.weights)
 
-    def take(self, rows: np.ndarray) -> "ScoredRows":
+    def take(self, rows: np.ndarray | slice) -> "ScoredRows":
         """Some of the rows, with their scores no longer in parts."""
         codes = {source: own[rows] for source, own in self.codes.items()}
         return ScoredRows(self.task, codes, self.scores[rows], self.labels[rows], self.weights[rows], self.blocks[rows])

@@ -38,21 +38,29 @@ class _Cells(NamedTuple):
 
 @kernel
 def _cell_tests(
-    keys: np.ndarray, residuals: np.ndarray, block_ends: np.ndarray, sums: np.ndarray
+    keys: np.ndarray, residuals: np.ndarray, block_ends: np.ndarray, places: np.ndarray, sums: np.ndarray
 ) -> tuple[float, float, float]:
     """The fields of `_Cells`, for rows in the order of their blocks.
 
     Copies, the rows of one group and those of one moment share a block. They would agree in any cell, and say nothing
-    of new rows. `sums` (a power of two, 8) is scratch space, which must be zero, and is left so. Cells share its rows
-    by a hash, and a few that collide do a test no harm.
+    of new rows. `places` (a power of two,) and `sums` (rows + 1, 9) are scratch space, which must be zero, and is left
+    so. Cells find their row of `sums` by a hash, and a few that collide do a test no harm.
     """
-    cells, start = np.empty(len(keys), np.int64), 0
+    u, start, count = np.uint64, 0, np.uint64(0)
+    # An entry of these two lists is always written, and stays only if it is new. That leaves no branch to mispredict.
+    hashes, in_block = np.empty(len(keys) + 1, np.uint32), np.empty(len(keys) + 1, np.uint32)
     for stop in block_ends:
-        for i in range(start, stop):
-            cell = cells[i] = np.int64(mix(keys[i], 0) & np.uint64(len(sums) - 1))
+        met = u(0)
+        for i in range(u(start), u(stop)):
+            hashes[count] = at = mix(keys[i], 0) & u(len(places) - 1)
+            is_new = u(places[at] == 0)
+            count += is_new
+            in_block[met] = places[at] = cell = places[at] + is_new * count
+            met += u(sums[cell, 0] == 0)
             sums[cell, 0] += 1
             sums[cell, 1] += residuals[i]
-        for cell in cells[start:stop]:
+            sums[cell, 8] += residuals[i] ** 2
+        for cell in in_block[:met]:
             # The block's own rows and total join the sums over earlier blocks of those, and of their products.
             rows, total = sums[cell, 0], sums[cell, 1]
             sums[cell, 5] += rows * sums[cell, 2]
@@ -63,20 +71,19 @@ def _cell_tests(
             sums[cell, 4] += total**2
             sums[cell, 0] = sums[cell, 1] = 0
         start = stop
-    sizes = np.empty(len(cells))
-    for i, cell in enumerate(cells):
-        sizes[i] = np.log(sums[cell, 2])
-    products = (sizes - sizes.mean()) * residuals
-    couples, agreement, variance = 1e-30, 0.0, 1e-30
-    for cell in cells:
-        weight = 1 / (sums[cell, 2] + _PRIOR_ROWS)
-        couples += weight * sums[cell, 5]
-        agreement += weight * sums[cell, 6]
-        variance += weight**2 * sums[cell, 7]
-        for field in range(2, 8):
-            sums[cell, field] = 0
-    count_z = abs(products.sum()) / np.sqrt((products**2).sum() + 1e-30)
-    return agreement / couples, np.sqrt(variance) / couples, count_z
+    cells = sums[1 : count + u(1)]
+    sizes = np.log(cells[:, 2])
+    mean_size = (sizes.astype(np.float64) * cells[:, 2]).sum() / len(keys)
+    couples, agreement, variance, following, spread = 1e-30, 0.0, 1e-30, 0.0, 1e-30
+    for i in range(count):
+        weight, size = 1 / (cells[i, 2] + _PRIOR_ROWS), sizes[i] - mean_size
+        couples += weight * cells[i, 5]
+        agreement += weight * cells[i, 6]
+        variance += weight**2 * cells[i, 7]
+        following, spread = following + size * cells[i, 3], spread + size**2 * cells[i, 8]
+        places[hashes[i]] = 0
+    cells[:] = 0
+    return agreement / couples, np.sqrt(variance) / couples, abs(following) / np.sqrt(spread)
 
 
 def _table_test(cells: Callable[[Sources], _Cells], sources: Sources) -> float:
@@ -97,13 +104,14 @@ def _vector_test(rows: ScoredRows, columns: Sources, matrix: svd.Matrix) -> Pass
 
 def screen(rows: ScoredRows, sets: list[Sources], factored: set[int], deadline: float = math.inf) -> list[Passed]:
     """What passes a test. Only two `factored` columns are tried for an SVD. It stops at the deadline."""
-    sums, found = np.zeros((2 ** (2 * len(rows)).bit_length(), 8), np.float32), []
+    scratch = np.zeros(2 ** (2 * len(rows)).bit_length(), np.uint32), np.zeros((len(rows) + 1, 9), np.float32)
+    found = []
     order, block_ends = np.argsort(rows.blocks, kind="stable"), np.bincount(rows.blocks).cumsum()
     codes = {source: own[order] for source, own in rows.codes.items()}
 
     def tester(residuals: np.ndarray) -> Callable[[Sources], _Cells]:
         def test(sources: Sources) -> _Cells:
-            return _Cells(*_cell_tests(cell_keys([codes[each] for each in sources]), residuals, block_ends, sums))
+            return _Cells(*_cell_tests(cell_keys([codes[each] for each in sources]), residuals, block_ends, *scratch))
 
         return cache(test)
 

@@ -70,7 +70,7 @@ class HeldOut(NamedTuple):
         columns = {"label", "weight", *context, *(name for member in members.values() for name in member.reads)}
 
         def of_shard(shard: Shard) -> "HeldOut":
-            rows = shards.sample(work, [shard], columns, shard.rows)
+            rows = shards.read_head(work, shard, columns)
             scores = [in_context(member.scores(rows), rows["weight"], rows) for member in members.values()]
             return cls(np.array(scores), rows["label"], rows["weight"])
 

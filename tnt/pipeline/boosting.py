@@ -75,7 +75,7 @@ class Booster:
         wanted = {*kept, *(["soft"] if is_taught else ()), *(self.earlier.reads if self.earlier else ())}
 
         def of_shard(shard: Shard) -> Arrays:
-            rows = shards.sample(self.work, [shard], wanted, shard.rows)
+            rows = shards.read_head(self.work, shard, wanted)
             found = {name: rows[name] for name in kept}
             if is_taught:
                 predicted = task.predictions(in_context(rows["soft"], rows["weight"], rows))

@@ -1,6 +1,6 @@
 """The rows that pair terms and vectors are found on, with their codes and the trees' scores."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -103,13 +103,16 @@ def edges_of(encoded: Encoded, columns: list[int]) -> dict[int, np.ndarray]:
     return edges
 
 
-def whole_numbers(run: Run, encoded: Encoded, columns: list[int]) -> dict[int, np.ndarray]:
-    """The sources, with their edges, of the numbers that might be categories as well: whole, and of many values."""
+def whole_numbers(encoded: Encoded, columns: list[int], plain: Collection[str]) -> dict[int, np.ndarray]:
+    """The sources, with their edges, of the numbers that might be categories as well: whole, and of many values.
+
+    `plain` names the columns that the user wants read only as numbers.
+    """
     encoding, found = encoded.encoding.get(), dict[int, np.ndarray]()
     numbers = encoding.read(shards.heads(encoded.split("train"), 20_000)[0])[1].numbers
     for i in columns:
         column = encoding.encoder.columns[i]
-        if column.kind == "number" and column.name not in run.settings.columns.numeric:
+        if column.kind == "number" and column.name not in plain:
             values = numbers[encoding.encoder.position[i]]
             values = np.unique(values[np.isfinite(values)])
             found |= {~i: BY_VALUE} if len(values) > EDGES and not (values % 1).any() else {}
@@ -145,9 +148,9 @@ def write_rows(
 
     def write(shard: Shard) -> None:
         encoding, (trees, star) = encoded.encoding.get(), shared.get()
-        table, rows = encoding.read(shard)
+        table, rows = encoding.read_only(shard, set(map(column_of, edges)))
         weights, truth = labels.of(table)
-        stored = shards.sample(work, [shard], [*trees.reads, *labels.context], shard.rows)
+        stored = shards.read_head(work, shard, [*trees.reads, *labels.context])
         if alpha:
             given = labels.standard(task.scores(table["teacher"].to_numpy()[:, None]))
             truth = alpha * task.predictions(given) + (1 - alpha) * truth

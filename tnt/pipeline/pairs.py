@@ -61,12 +61,12 @@ def fit_pairs(
 
     An update keeps its model's terms, and adds to each what the new rows show.
     """
-    encoded, earlier = prepared.encoded, prepared.encoded.earlier_pairs()
+    earlier = prepared.encoded.earlier_pairs()
     if not run.plan.pairs:
         return FittedPairs(earlier) if earlier else None
     if not earlier:
-        return _search(run, encoded, trees, allowed, folder)
-    found = _search(run, encoded, trees, list(map(pair_rows.sources_of, earlier.each())), f"{folder}/more")
+        return _search(run, prepared, trees, allowed, folder)
+    found = _search(run, prepared, trees, list(map(pair_rows.sources_of, earlier.each())), f"{folder}/more")
     if found is None:
         return FittedPairs(earlier)
     return found._replace(terms=merging.added_pairs(earlier, found.terms, run.plan.pairs.most_cells))
@@ -171,15 +171,34 @@ def _svd_codes(encoded: Encoded, proposals: list[Proposal], room: int) -> int:
     return int(max(shares.max(initial=0), 0))
 
 
+def _proposals(
+    run: Run, encoded: Encoded, store: Store, sources: list[int], train: list[Shard], allowed: Collection[Sources]
+) -> list[Proposal]:
+    """What passes the quick tests, which get half of the time."""
+    plan, most_terms = run.plan.pairs, configuration.student(run.settings).pair_terms
+    assert plan
+    encoder, earlier = encoded.encoding.get().encoder, encoded.earlier_pairs()
+    sample, halfway = shards.heads(train, plan.screened_rows), share_until(run.plan.timetable.deadline("pairs"), 0.5)
+    proposals = pair_proposals.screened(run.engine, store, plan, sample, encoder, sources, allowed, halfway)
+    # A term has room for one set of vectors.
+    has_vectors = {term.columns for term in earlier.each() if len(term.vectors[0])} if earlier else set()
+    proposals = [each for each in proposals if each.kind == "table" or each.sets[0] not in has_vectors][:most_terms]
+    if plan.tries_weak_pairs and time.time() < halfway:
+        sample, categories = shards.heads(train, plan.joint_rows), [i for i in sources if i in encoder.categories]
+        proposals += pair_proposals.joint_fits(run.engine, store, plan, sample, categories, allowed, most_terms)
+    return proposals
+
+
 def _search(
-    run: Run, encoded: Encoded, trees: ScaledTrees, allowed: Collection[Sources], folder: str
+    run: Run, prepared: Prepared, trees: ScaledTrees, allowed: Collection[Sources], folder: str
 ) -> FittedPairs | None:
     plan, most_terms, engine = run.plan.pairs, configuration.student(run.settings).pair_terms, run.engine
     assert plan
-    encoder, earlier = encoded.encoding.get().encoder, encoded.earlier_pairs()
+    encoded, earlier = prepared.encoded, prepared.encoded.earlier_pairs()
     columns, deadline = _columns(run, encoded, trees), run.plan.timetable.deadline("pairs")
     edges = pair_rows.edges_of(encoded, columns)
-    edges |= pair_rows.whole_numbers(run, encoded, columns) if plan.reads_whole_numbers else {}
+    if plan.reads_whole_numbers:
+        edges |= pair_rows.whole_numbers(encoded, columns, prepared.statistics.roles.numeric)
     if len(edges) < 2:
         return None
     store, train = Store.of(run, encoded, folder), shards.heads(encoded.split("train"), plan.counted_rows)
@@ -187,16 +206,11 @@ def _search(
     validation = validation if plan.recounts else shards.heads(validation, plan.fitted_rows)
     write_rows(run, encoded, trees, edges, train + validation, folder)
 
-    sample, halfway = shards.heads(train, plan.screened_rows), share_until(deadline, 0.5)
-    proposals = pair_proposals.screened(engine, store, plan, sample, encoder, list(edges), allowed, halfway)
-    # A term has room for one set of vectors.
-    has_vectors = {term.columns for term in earlier.each() if len(term.vectors[0])} if earlier else set()
-    proposals = [each for each in proposals if each.kind == "table" or each.sets[0] not in has_vectors][:most_terms]
-    categories = [column for column in columns if column in encoder.categories]
-    if plan.tries_weak_pairs and time.time() < halfway:
-        sample = shards.heads(train, plan.joint_rows)
-        proposals += pair_proposals.joint_fits(engine, store, plan, sample, categories, allowed, most_terms)
+    proposals = _proposals(run, encoded, store, list(edges), train, allowed)
+    categories = [column for column in columns if column in encoded.encoding.get().encoder.categories]
     search = _Search(store, plan, edges, _svd_codes(encoded, proposals, plan.most_numbers))
+    if not search.svd_codes and any(each.kind in svd.MATRICES for each in proposals):
+        run.left_out.append(Omission("the SVDs of pairs", "model_mb leaves no room for their vectors"))
     proposals = [each for each in proposals if search.svd_codes or each.kind not in svd.MATRICES]
     # A table also gains by what its columns do alone, so it must do better than the same fit of single columns.
     singles = Proposal("joint", tuple((column,) for column in categories))

@@ -120,5 +120,5 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether it multiplies such numbers itself. Older releases of torch cannot say that of a CPU."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()
+    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

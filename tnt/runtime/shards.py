@@ -1,15 +1,14 @@
 """Row-aligned Parquet shards. Each stage writes its own columns for the same rows, in the same order."""
 
-import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tnt.kernels.compiled import spans
+from tnt.kernels.compiled import kernel
 from tnt.runtime import storage
 from tnt.runtime.sources import ParquetSource, Source
 
@@ -34,6 +33,7 @@ _FEWEST_CODED_ROWS = 4096
 # Most columns of these matrices have few different values. Stored apart, each with its own dictionary, they take half
 # the room and read twice as fast. Column 3 of `features` is then called `features__3`.
 _STORED_APART, APART = ("features", "fields"), "__"
+_TILE = 64
 
 
 class Shard(NamedTuple):
@@ -57,7 +57,7 @@ def to_arrow(values: np.ndarray) -> pa.Array:
 
 
 def to_numpy(column: pa.ChunkedArray) -> np.ndarray:
-    array = column.combine_chunks()
+    array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()  # That would copy even one.
     if pa.types.is_fixed_size_binary(array.type):
         width = array.type.byte_width
         return np.frombuffer(array.buffers()[1], np.uint8, len(array) * width, array.offset * width).reshape(-1, width)
@@ -80,12 +80,14 @@ def write_table(path: str, table: pa.Table) -> None:
         )
 
 
-def read_table(path: str, columns: Iterable[str] | None = None, coded: list[str] | None = None) -> pa.Table:
+def read_table(
+    path: str, columns: Iterable[str] | None = None, coded: list[str] | None = None, without: Collection[str] = ()
+) -> pa.Table:
     """The text columns named in `coded` come as dictionary arrays, so that work on a value need be done only once."""
     with ParquetSource(Source(path), read_dictionary=coded) as file:
-        names = None if columns is None else list(columns)
-        file.fetch(file.schema_arrow.names if names is None else names)
-        return file.read(names, use_threads=False)
+        names = [name for name in (file.schema_arrow.names if columns is None else columns) if name not in without]
+        file.fetch(names)
+        return file.read(None if columns is None and not without else names, use_threads=False)
 
 
 def write(path: str, arrays: Mapping[str, np.ndarray]) -> None:
@@ -116,11 +118,15 @@ def rejoined(stored: Arrays) -> Arrays:
     return arrays
 
 
+@kernel
 def _transposed(matrix: np.ndarray) -> np.ndarray:
-    """A copy, made in tiles that fit the processor's cache. For most shards NumPy's own takes 2 to 3 times as long."""
-    out = np.empty(matrix.shape[::-1], matrix.dtype)
-    for rows, columns in itertools.product(*(spans(size, 512) for size in matrix.shape)):
-        out[slice(*columns), slice(*rows)] = matrix[slice(*rows), slice(*columns)].T
+    """A copy, made in tiles that fit the processor's cache. For most shards NumPy's own takes 5 times as long."""
+    u, out = np.uint64, np.empty(matrix.shape[::-1], matrix.dtype)
+    for top in range(0, matrix.shape[0], _TILE):
+        for left in range(0, matrix.shape[1], _TILE):
+            for column in range(u(left), u(min(left + _TILE, matrix.shape[1]))):
+                for row in range(u(top), u(min(top + _TILE, matrix.shape[0]))):
+                    out[column, row] = matrix[row, column]
     return out
 
 
@@ -153,5 +159,10 @@ def heads(shards: list[Shard], rows: int) -> list[Shard]:
     return taken
 
 
+def read_head(work: str, shard: Shard, columns: Iterable[str]) -> Arrays:
+    """The rows of a shard that `heads` may have cut short. They may be read-only."""
+    return take(read(work, shard, columns), slice(shard.rows))
+
+
 def sample(work: str, shards: list[Shard], columns: Iterable[str], rows: int) -> Arrays:
-    return concatenate([take(read(work, shard, columns), slice(shard.rows)) for shard in heads(shards, rows)])
+    return concatenate([read_head(work, shard, columns) for shard in heads(shards, rows)])

@@ -22,7 +22,7 @@ class ScaledTrees(NamedTuple):
 
     @property
     def reads(self) -> tuple[str, ...]:
-        return "features", "fields"
+        return ("features",) if self.amounts is None else ("features", "fields")
 
     def leaf_sums(self, blocks: np.ndarray, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The sum of the chosen trees alone, for features that `cpu_trees.in_blocks` has laid out."""

@@ -39,9 +39,12 @@ class Clues:
 
     def add(self, text: pa.Array, date_format: str | None) -> None:
         cells = filled_cells(text)
+        # A column of a few words is never ruled out, and each try has a cost of its own, however few its cells.
+        if not self.has_many_values and len(cells) < _MANY_VALUES and self.values.issuperset(cells.to_pylist()):
+            return
         self.values = _first({*self.values, *cells[:_MANY_VALUES].to_pylist()}, _MANY_VALUES)
         # A few cells usually rule a kind out, and the rest then need not be tried as that kind.
-        for part in (cells[:_FIRST_LOOK], cells[_FIRST_LOOK:]):
+        for part in filter(len, (cells[:_FIRST_LOOK], cells[_FIRST_LOOK:])):
             if len(self.not_numbers) <= _MOST_STRAYS:
                 self.not_numbers.update(self.numbers.add(part)[: _MOST_STRAYS + 1].to_pylist())
             if len(self.not_dates) <= _MOST_STRAYS:

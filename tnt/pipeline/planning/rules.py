@@ -251,7 +251,7 @@ class _Planner:
             most_numbers=self.most_numbers,
             bucket_rows=max(500_000 // table.outputs, 50_000),
             # A job has a cost of its own, and a fit would take about fifty.
-            is_in_one_task=self.machine.is_distributed and table.train_rows <= 2_000_000,
+            is_on_driver=self.machine.is_distributed and table.train_rows <= 2_000_000,
             recounts=self.recounts and not self.given.columns.time,
         )
 
@@ -268,7 +268,7 @@ class _Planner:
         return PairSearch(
             counted,
             bucket_rows=1_000_000 // outputs,
-            screened_rows=screened_rows(rows, outputs),
+            screened_rows=min(counted, screened_rows(rows, outputs)),
             factored_rows=min(counted, 8_000_000),
             joint_rows=min(counted, 250_000 // outputs),
             fitted_rows=min(counted, 200_000 // outputs),

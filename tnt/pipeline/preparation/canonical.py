@@ -18,10 +18,14 @@ from tnt.tasks.ranking import MAX_QUERY_ROWS
 _LARGEST_LOGARITHM = 50
 
 
+def input_of(table: pa.Table, number: int) -> Canonical:
+    """One of a shard's canonical input columns."""
+    column = table[f"x{number}"]
+    return column.to_numpy() if pa.types.is_floating(column.type) else column.combine_chunks()
+
+
 def inputs(table: pa.Table, count: int) -> list[Canonical]:
-    """A shard's canonical input columns."""
-    columns = [table[f"x{i}"].combine_chunks() for i in range(count)]
-    return [column.to_numpy() if pa.types.is_floating(column.type) else column for column in columns]
+    return [input_of(table, i) for i in range(count)]
 
 
 def cell_hashes(table: pa.Table, count: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Fitting vocabularies, encodings and bins on training rows, and writing every shard's features."""
 
 import dataclasses
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,7 +15,7 @@ from tnt.features.encoder import Encoder, Rows, possible_features
 from tnt.features.vocabulary import FIRST_VALUE, Vocabulary
 from tnt.pipeline.planning import costs, rules, sizes
 from tnt.pipeline.preparation.bags import FittedBag, fit_bag
-from tnt.pipeline.preparation.canonical import inputs
+from tnt.pipeline.preparation.canonical import input_of, inputs
 from tnt.pipeline.preparation.labels import Labels, fit_labels
 from tnt.pipeline.preparation.statistics import TableStatistics
 from tnt.pipeline.preparation.vocabularies import fit_categories
@@ -47,6 +48,14 @@ class Encoding:
         coded = [f"x{i}" for i in self.encoder.categories]
         table = shards.read_table(shard.path(self.rows_folder), coded=coded).slice(0, shard.rows)
         return table, self.encoder.rows(inputs(table, len(self.encoder.columns)))
+
+    def read_only(self, shard: Shard, columns: Collection[int]) -> tuple[pa.Table, Rows]:
+        """As `read`, but the other inputs are not read, and count as missing. Lists and text are always read."""
+        wanted = sorted({*columns, *self.encoder.bag_of})
+        others = {f"x{i}" for i in range(len(self.encoder.columns))} - {f"x{i}" for i in wanted}
+        coded = [f"x{i}" for i in self.encoder.categories if i in columns]
+        table = shards.read_table(shard.path(self.rows_folder), coded=coded, without=others).slice(0, shard.rows)
+        return table, self.encoder.some_rows(len(table), {i: input_of(table, i) for i in wanted})
 
     def as_trained(self, shard: Shard, table: pa.Table, rows: Rows) -> tuple[Encoder, Rows]:
         """An encoder and rows that give the features as training sees them: out of fold, for a training row."""

@@ -20,7 +20,7 @@ from tnt.features.target import Target
 from tnt.pairs.rows import held_out, z_score
 from tnt.pipeline.planning.facts import VALUES_OF_AN_ID
 from tnt.pipeline.planning.rules import screened_rows
-from tnt.pipeline.preparation.canonical import inputs
+from tnt.pipeline.preparation.canonical import input_of, inputs
 from tnt.pipeline.preparation.statistics import TableStatistics
 from tnt.runtime.engine import Engine
 from tnt.runtime.shuffle import Shuffle
@@ -65,7 +65,8 @@ def _is_id(table: pa.Table, target: Target, column: int, finer: list[int], partn
     held = held_out(table["block"].to_numpy())
     if held.all():
         return False
-    codes = {i: np.unique(table[str(i)].to_numpy(), return_inverse=True)[1] for i in {column, *finer, *partners}}
+    coded = {i: table[str(i)].combine_chunks().dictionary_encode() for i in {column, *finer, *partners}}
+    codes = {i: each.indices.to_numpy().astype(np.int64) for i, each in coded.items()}
     ranges = _ranges(table["value"].to_numpy())
 
     def alone(own: np.ndarray, values: np.ndarray) -> float:
@@ -113,7 +114,7 @@ def find(
 
     def tables(part: Any) -> Iterator[pa.Table]:
         table = read(part)
-        values = inputs(table, len(columns))
+        values = {i: input_of(table, i) for i in ranked}
         hashes = {i: hash_rows([values[i]], [0]) for i in ranked}
         common = table.select(["key", "block", "label"])
         for i, own in hashes.items():

@@ -71,8 +71,9 @@ class Counts:
                 continue
             kind = declared_kind(name, column.type)
             cells = plain(column)
-            if is_text(cells.type):
-                totals.add_text(name, cells, distinct := DistinctCells.of(cells))
+            distinct = DistinctCells.of(cells) if is_text(cells.type) else None
+            if distinct:
+                totals.add_text(name, cells, distinct)
                 if not kind and name in profiled:
                     self.texts.setdefault(name, TextProfile()).add(distinct)
             else:
@@ -82,8 +83,12 @@ class Counts:
             self.bag_bytes += cells.nbytes if name in roles.text or kind in ("list", "vector") else 0
             if kind in ("list", "vector"):
                 self.lengths.setdefault(name, set()).update(_lengths(cells))
-            exact = is_text(column.type) or pa.types.is_integer(column.type) or pa.types.is_decimal(column.type)
-            hashed.append(canonical(name, cells, "category" if exact or not kind else kind))
+            if distinct:
+                hashed.append(distinct.as_categories(name))
+            elif pa.types.is_integer(column.type) or pa.types.is_decimal(column.type):
+                hashed.append(canonical(name, cells, "category"))  # As floats, large ones would lose digits.
+            else:
+                hashed.append(canonical(name, cells, kind or "category"))
         keys = salted(hash_rows(hashed, name_seeds(batch.schema.names)), 0)
         labels = label_text(roles.label, batch[roles.label])
         counted = pc.value_counts(labels.drop_null())

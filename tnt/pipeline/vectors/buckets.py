@@ -18,7 +18,7 @@ from tnt.pairs.rows import ScoredRows
 from tnt.pipeline.pair_rows import ROWS_AT_ONCE, Store, as_arrays, in_order
 from tnt.plan import VectorSearch
 from tnt.runtime import shards, storage, work_files
-from tnt.runtime.engine import Engine, LocalEngine, deal
+from tnt.runtime.engine import Engine, LocalEngine, deal, local_slots
 from tnt.runtime.run import Shared
 from tnt.runtime.shards import Arrays, Shard
 from tnt.runtime.shuffle import Shuffle
@@ -31,8 +31,8 @@ Result = TypeVar("Result")
 
 
 def run_sweeps(engine: Engine, plan: VectorSearch, sweeps: Callable[[Engine], Result]) -> Result:
-    """Give `sweeps` the engine that it is to use: the run's own, or a local one inside a single task."""
-    return engine.map(lambda _: sweeps(LocalEngine()), [None])[0] if plan.is_in_one_task else sweeps(engine)
+    """Give `sweeps` the engine that it is to use: the run's own, or the driver's threads, with a bucket in each."""
+    return sweeps(LocalEngine(local_slots()) if plan.is_on_driver else engine)
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,8 @@ class Buckets:
         arrays = work_files.read(f"{self.store.folder}/_bucket-{bucket}.safetensors")
         rows, is_training = self.store.rows(arrays, list(self.columns)), arrays["shard"] >= 0
         weights = rows.weights * (is_training | self.uses_validation_rows)
-        return replace(rows, weights=weights * self.fading ** (self.store.blocks - 1.0 - rows.blocks)), arrays
+        faded = self.fading ** (self.store.blocks - 1.0 - np.arange(self.store.blocks))
+        return replace(rows, weights=weights * faded[rows.blocks]), arrays
 
     def solve(self, engine: Engine, star: Star, side: int, prior: Beliefs | None) -> Solved:
         shared = Shared.write(f"{self.store.folder}/_star.safetensors", (star, prior))
