@@ -1,6 +1,7 @@
 """How fast the teacher and the student train, beside eager torch, and on one worker against two."""
 
 import dataclasses
+import itertools
 import os
 import tempfile
 import time
@@ -15,11 +16,13 @@ from runs import prepared
 from sklearn.metrics import roc_auc_score
 
 import tnt
-from tnt import settings
+from tnt import settings, tasks
 from tnt.kernels.eager_trees import eager_trees
 from tnt.pipeline.networks import inputs_of
-from tnt.pipeline.planning.rules import default_batch_size
+from tnt.pipeline.planning.facts import Machine, TableShape
+from tnt.pipeline.planning.rules import make_plan
 from tnt.runtime import shards
+from tnt.runtime.devices import has_bfloat16
 from tnt.runtime.process_group import ProcessGroup
 from tnt.spark.engine import SparkEngine
 from tnt.spark.session import session
@@ -54,16 +57,18 @@ class WaitedRows(WorkerRows):
 
 
 class Epoch:
-    """One epoch of a teacher on the first `rows` training rows of the 1M run."""
+    """One epoch of a teacher on a run's first `rows` training rows, as the plan has it for so many `workers`."""
 
-    def __init__(self, rows=1_000_000, leaves=True, growth=1):
-        _, self.work, encoded, forest = prepared(1_000_000)
+    def __init__(self, rows=1_000_000, leaves=True, workers=1, table_rows=1_000_000):
+        _, self.work, encoded, forest = prepared(table_rows)
         self.inputs = inputs_of(encoded, forest)
         self.config = settings.Teacher(leaves=leaves, weight_decay=30 / encoded.rows("train"))
         self.train, self.test = shards.heads(encoded.split("train"), rows), encoded.split("test")
         self.validation = shards.heads(encoded.split("validation"), 4096)
         self.rows = sum(shard.rows for shard in self.train)
-        self.batch_size, self.rate_factor = growth * default_batch_size(encoded.rows("train")), growth**0.5
+        shape = TableShape(tasks.BINARY, *map(encoded.rows, shards.SPLITS), features=len(encoded.bins.sizes))
+        self.descent = make_plan(settings.resolve({"training.workers": workers}), shape, Machine()).teacher.descent
+        self.batch_size = self.descent.batch_size
         self.columns = (*DeepFM(self.inputs, self.config).reads, "label", "weight")
         self.all_columns = (*self.columns, "leaves", "out_of_bag")  # the eager network gets these two unpacked
 
@@ -79,6 +84,7 @@ class Epoch:
         DeepFM(self.inputs, self.config).losses(first).sum().backward()  # loads the kernels
         torch.manual_seed(0)
         network, checks, sent, spent = DeepFM(self.inputs, self.config), [], {"sum": 0, "gather": 0}, []
+        network.mixed_precision = has_bfloat16(process_group.device)
 
         def counted(name, exchange, tensor, *options):
             sent[name] += tensor.nbytes
@@ -91,7 +97,8 @@ class Epoch:
         )
         train = WaitedRows(self.work, self.train, self.columns, process_group.rank, process_group.size)
         validation = WorkerRows(self.work, self.validation, self.columns, process_group.rank, process_group.size)
-        schedule = loop.Schedule("teacher", self.batch_size, 1, (0,), rate_factor=self.rate_factor)
+        growth = {"rate_factor": self.descent.rate_factor, "local_steps": self.descent.local_steps}
+        schedule = loop.Schedule("teacher", self.batch_size, 1, (0,), **growth)
         loop.fit(network, train, validation, process_group, schedule, lambda *_: checks.append(time.perf_counter()))
         seconds, steps = checks[-1] - checks[0], self.rows / self.batch_size
         sizes = [size / steps for size in sent.values()]
@@ -123,7 +130,7 @@ def teacher():
             with on_one_core():
                 results = {"one core": (epoch.by_tnt(ProcessGroup()), epoch.by_eager(1, sparse))}
             if leaves:
-                results["two cores"] = epoch.on_spark(spark, "ddp"), epoch.by_eager(2, sparse)
+                results["two cores"] = Epoch(workers=2).on_spark(spark, "ddp"), epoch.by_eager(2, sparse)
             for cores, ((ours, waiting, auc, *_), (theirs, their_auc)) in results.items():
                 leads[f"teacher {name}, {cores} / eager"] = ours / theirs
                 figures = f"{ours:,.0f}", f"{waiting:.1%}", f"{auc:.4f}", f"{theirs:,.0f}", f"{their_auc:.4f}"
@@ -155,16 +162,22 @@ def workers():
     columns = "rows/s", "over one worker", "AUC", "exchanging", "kB a step: summed, gathered"
     print_row("teacher, one epoch", *columns, heading=True)
     with tempfile.TemporaryDirectory() as scratch, session("local[2]", scratch) as spark:
-        # As in the plan, the batch grows with the workers. The largest is what 32 workers get at this size.
         with on_one_core():
             results = {"one worker": Epoch().by_tnt(ProcessGroup())}
-            results["one worker, four times the batch"] = Epoch(growth=4).by_tnt(ProcessGroup())
-        results |= {f"two, {backend}": Epoch(growth=2).on_spark(spark, backend) for backend in BACKENDS}
+        results |= {f"two, {backend}": Epoch(workers=2).on_spark(spark, backend) for backend in BACKENDS}
         for name, (speed, _, auc, exchanging, sent) in results.items():
             gain, kilobytes = speed / results["one worker"][0], ", ".join(f"{size / 1000:,.0f}" for size in sent)
             gains |= {f"{name} / one worker": gain} if name.startswith("two") else {}
             print_row(name, f"{speed:,.0f}", f"{gain:.2f}", f"{auc:.4f}", f"{exchanging:.0%}", kilobytes)
     return gains
+
+
+def batches(counts=(1_000_000, 10_000_000)):
+    """The AUC at the batch of 32 workers. They would exchange gradients, so one worker can take the same steps."""
+    print_row("rows", "workers", "rows in a step", "AUC after one epoch", heading=True)
+    for rows, count in itertools.product(counts, (1, 32)):
+        epoch = Epoch(rows, workers=count, table_rows=rows)
+        print_row(f"{rows:,}", count, f"{epoch.batch_size:,}", f"{epoch.by_tnt(ProcessGroup()).auc:.4f}")
 
 
 def student():

@@ -1,7 +1,8 @@
 """Whole commands against those of the last release: scripts/isolated python benchmarks/release.py [PART...]
 
 Both versions run in turn, at their defaults, with their kernels compiled beforehand. The small tables go through the
-local engine, and the generated rows through Spark with two DDP workers. `prepare` stops after that stage, on 10M rows.
+local engine. A number stands for so many generated rows, which go through Spark with two DDP workers, and `prepare`
+stops after that stage, on 1M of them.
 """
 
 import json
@@ -37,9 +38,9 @@ def python(source, *arguments):
 
 def arguments_for(part):
     if part == "prepare":
-        return runs.data(10_000_000), "--label", "label", "--until", "prepare", *SPARK
-    if part == "generated":
-        return runs.data(1_000_000), "--label", "label", "--test", runs.data(runs.TEST_ROWS), *SPARK
+        return runs.data(1_000_000), "--label", "label", "--until", "prepare", *SPARK
+    if part.isdigit():
+        return runs.data(int(part)), "--label", "label", "--test", runs.data(runs.TEST_ROWS), *SPARK
     train, test, label, _ = splits(part)[0]
     for name, frame in {"train": train, "test": test}.items():
         frame.to_parquet(CACHE / f"{name}.parquet", index=False)
@@ -61,7 +62,7 @@ if __name__ == "__main__":
     for source in sources():
         python(source, "-m", "tnt.precompile")
     print_row("table", f"{RELEASE}: s", "AUC", "MB", "now: s", "AUC", "MB", "ratio of times", heading=True)
-    for part in sys.argv[1:] or ("wdbc", "adult", "amazon", "courses", "generated", "prepare"):
+    for part in sys.argv[1:] or ("wdbc", "adult", "amazon", "courses", "prepare", "1000000", "10000000"):
         arguments = arguments_for(part)
         old, new = (measure(source, arguments) for source in sources())
         cells = (cell for seconds, auc, size in (old, new) for cell in (f"{seconds:.0f}", auc, f"{size:,.0f}"))

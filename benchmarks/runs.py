@@ -44,25 +44,25 @@ def train(source, out, assignments, *flags):
     return usage, json.loads((out / "metrics.json").read_text())
 
 
-def one_epoch(rows):
+def default_run(rows):
     """The run's folder, usage and metrics. A finished one is kept until its folder is deleted."""
-    out = CACHE / f"one-epoch-{rows}"
+    out = CACHE / f"default-{rows}"
     if not (out / "usage.json").exists():
-        train(data(rows), out, ONE_EPOCH, "--test", data(TEST_ROWS))
+        train(data(rows), out, (), "--test", data(TEST_ROWS))
     usage, metrics = (json.loads((out / name).read_text()) for name in ("usage.json", "metrics.json"))
     return out, Usage(*usage), metrics
 
 
 def prepared(rows):
     """That run's folder, work folder, encoded rows and forest."""
-    out = one_epoch(rows)[0]
+    out = default_run(rows)[0]
     forest = work_files.read(str(out / "work/forest/_result.safetensors"))
     return str(out), f"{out}/work", load_prepared(f"{out}/work").encoded, forest
 
 
 def encoded(rows):
     """A work folder, and the encoded rows of a table of that size: cut from a larger run, if only that one is there."""
-    size = next((each for each in SIZES if each >= rows and (CACHE / f"one-epoch-{each}/usage.json").exists()), rows)
+    size = next((each for each in SIZES if each >= rows and (CACHE / f"default-{each}/usage.json").exists()), rows)
     _, work, whole, _ = prepared(size)
     train = whole.split("train")
     return work, dataclasses.replace(whole, shards=[*train[: round(len(train) * rows / size)], *whole.split("test")])

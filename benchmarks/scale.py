@@ -21,6 +21,7 @@ PARTS = {
     "vocabulary": networks.vocabulary,
     "student": networks.student,
     "workers": networks.workers,
+    "batches": networks.batches,
     "wide": jobs.wide,
     "traffic": jobs.traffic,
 }

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,10 +20,12 @@ from tables import TABLES, split
 
 import tnt
 from tnt.explain.explainer import Explainer
+from tnt.export.onnx import to_onnx
 from tnt.features.vocabulary import Vocabulary
 from tnt.model.preprocessor import Preprocessor
 
-ROWS, EXPLAINED_ROWS = 100_000, 20_000
+ROWS, EXPLAINED_ROWS = 100_000, 5000
+SCORER = Path(__file__).resolve().parents[1] / "deploy/OnnxScorer.java"
 FIRST_CALL = """
 import sys, time, tnt
 model = tnt.load(sys.argv[1])
@@ -43,6 +46,18 @@ def latencies(title, model, peer, rows):
     times = np.array([[timed(partial(f, row))[0] for f in (model.predict, peer.predict_row)] for row in rows])
     for name, level in (("median", 50), ("99th percentile", 99)):
         compare(f"{title}, {name}", *np.percentile(1e6 * times, level, axis=0), "µs")
+
+
+def from_java(model, frame):
+    """The median microseconds for a row of the ONNX export. It needs a JDK, and JNA where Debian puts it."""
+    (library,) = Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so*")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "model.onnx").write_bytes(to_onnx(model).SerializeToString())
+        frame[model.columns].to_csv(f"{folder}/rows.tsv", sep="\t", index=False)
+        command = "java", "-cp", "/usr/share/java/jna.jar", SCORER, library, "model.onnx", "rows.tsv"
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
+    np.testing.assert_allclose(np.array(done.stdout.split(), float), model.predict(frame), atol=1e-9)
+    return int(done.stderr.split()[-1])
 
 
 def fill_vocabulary(model, peer, size):
@@ -81,6 +96,7 @@ def speed(name):
     print_row("one row with three reasons, median", f"{1e6 * np.median(reasons):,.0f} µs", "", "")
     first = float(subprocess.run([sys.executable, "-c", FIRST_CALL, run], capture_output=True, check=True).stdout)
     print_row("first call after loading", f"{first:,.0f} µs", "", "")
+    print_row("one row of the ONNX export from Java, median", f"{from_java(model, many[:3000]):,} µs", "", "")
     some = many[:EXPLAINED_ROWS]
     theirs = timed(lambda: peer.booster.predict(peer.encode(some), pred_contrib=True))[0]
     compare(f"explain {EXPLAINED_ROWS:,}", timed(partial(model.explain, some))[0], theirs, "s")

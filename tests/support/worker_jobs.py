@@ -12,6 +12,8 @@ from tnt.runtime.shards import Shard
 from tnt.training import loop
 from tnt.training.batches import WorkerRows
 from tnt.training.learner import Learner
+from tnt.training.optimizer import DistributedAdam
+from tnt.training.steps import stepper
 from tnt.training.tables import DENSE_LIMIT, EmbeddingTable
 
 COLUMNS = ["key", "fields", "features", "label", "weight"]
@@ -57,7 +59,9 @@ class Small(Learner):
         ]
 
 
-def train(work, parts, process_group, epochs=1, batch_size=50, rate=0.05, progress=lambda *_: None, name="checkpoint"):
+def train(
+    work, parts, process_group, epochs=1, batch_size=50, rate=0.05, progress=lambda *_: None, name="checkpoint", **more
+):
     learner = Small(rate)
     rows = [
         WorkerRows(work, part, COLUMNS, process_group.rank, process_group.size, device=process_group.device)
@@ -70,6 +74,7 @@ def train(work, parts, process_group, epochs=1, batch_size=50, rate=0.05, progre
         (0,),
         f"{work}/{name}",
         0 if process_group.size == 1 or process_group.team else 1e9,
+        **more,
     )
     curve = loop.fit(learner, *rows, process_group, schedule, progress)
     weights = torch.cat([learner.table.weight[:50].flatten(), learner.linear.weight.flatten(), learner.linear.bias])
@@ -81,9 +86,29 @@ def train(work, parts, process_group, epochs=1, batch_size=50, rate=0.05, progre
     }
 
 
-def both_ways(work, parts, process_group):
-    """In small batches, and in one batch that holds every row."""
-    return train(work, parts, process_group), train(work, parts[::-1][:1] * 2, process_group, epochs=5, batch_size=302)
+def each_way(work, parts, process_group):
+    """In small batches, in one batch that holds every row, and in steps that each worker takes alone."""
+    whole = train(work, parts[::-1][:1] * 2, process_group, epochs=5, batch_size=302)
+    alone = train(work, parts[:1] * 2, process_group, epochs=3, local_steps=6)
+    return train(work, parts, process_group), whole, alone, agreed(process_group)
+
+
+def agreed(process_group):
+    """A worker's state after a step of its own, and after the workers have agreed. Both touch row 9 of the table."""
+    learner, rank = Small(), process_group.rank
+    optimizer = DistributedAdam(learner, process_group, 10)
+    batch = {"fields": torch.tensor([[rank, 9]]), "features": torch.full((1, 3), 1.0 - 3 * rank)}
+    batch |= {"label": torch.tensor([[1.0 * rank]]), "weight": torch.ones(1), "key": torch.zeros(1)}
+    stepper(learner, optimizer, 1, is_alone=True)(batch)
+
+    def state():
+        rows = torch.cat([learner.table.weight, optimizer.tables[0].moments.flatten(1)], dim=1)[:10]
+        dense = torch.cat([learner.linear.weight, *optimizer.groups[0].moments[0][:2], optimizer.average[0]])
+        return rows.detach().numpy(), dense.detach().numpy()
+
+    before = state()
+    optimizer.agree()
+    return before, state()
 
 
 def refuse(process_group):

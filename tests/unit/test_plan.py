@@ -46,7 +46,8 @@ def test_a_small_table_has_folds_and_a_larger_one_two_students():
 )
 def test_a_large_tables_batch_and_rate_grow_with_the_workers(rows, workers, batch, growth):
     descent = plan_for(rows, {"training.workers": workers}).teacher.descent
-    assert (descent.batch_size, descent.rate_factor) == (batch, math.sqrt(growth))
+    assert (descent.local_steps > 1) == (workers == 2)
+    assert (descent.batch_size, descent.rate_factor) == (batch, growth if workers == 2 else math.sqrt(growth))
     as_set = plan_for(rows, {"training.workers": workers, "teacher.batch_size": 64}).teacher.descent
     assert (as_set.batch_size, as_set.rate_factor) == (64, 1)
 

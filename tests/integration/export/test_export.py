@@ -1,5 +1,10 @@
 """ONNX and SQL, run for real, against `tnt.load`."""
 
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
 import duckdb
 import numpy as np
 import onnx
@@ -7,7 +12,7 @@ import onnxruntime
 import pandas as pd
 import pyarrow as pa
 import pytest
-from helpers import ODD, QUICK, assert_agrees, assert_same_reasons, hard_rows, mixed_table
+from helpers import ODD, QUICK, ROOT, assert_agrees, assert_same_reasons, hard_rows, mixed_table, need
 from task_tables import SETTINGS, task_table
 
 import tnt
@@ -42,6 +47,23 @@ def test_onnx(cli, runs, task, tmp_path):
             for each in session.get_inputs()
         }
         assert_agrees(session.run(None, inputs)[0], tnt.load(runs(task)).predict(rows))
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass"])
+def test_onnx_from_java(cli, runs, task, tmp_path):
+    jna = Path(os.environ.get("JNA_JAR", "/usr/share/java/jna.jar"))
+    need(shutil.which("javac") and jna.exists(), "A JDK with JNA")
+    assert cli("export", runs(task), "--to", "onnx", "--out", tmp_path / "model.onnx")[0] == 0
+    frame = hard_rows()
+    cells = frame.assign(when=(frame["when"] - pd.Timestamp(0)).dt.total_seconds(), member=frame["member"] * 1)
+    cells = cells.astype(str).replace({"inf": "Infinity", "-inf": "-Infinity"}).where(frame.notna(), "")
+    (tmp_path / "rows.tsv").write_text("\n".join(map("\t".join, [cells.columns, *cells.to_numpy()])), "utf-8")
+    (library,) = Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.*[0-9]*")
+    source = ROOT / "deploy/OnnxScorer.java"
+    command = "java", "-Djna.encoding=UTF-8", "-cp", jna, source, library, "model.onnx", "rows.tsv"
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert_agrees(np.loadtxt(done.stdout.splitlines()), tnt.load(runs(task)).predict(frame))
 
 
 @pytest.fixture

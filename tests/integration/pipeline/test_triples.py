@@ -62,7 +62,7 @@ def test_both_are_found_and_the_record_says_so(folder):
 
 
 @pytest.mark.parametrize(
-    ("given", "sizes"), [({"columns.numeric": ["price"]}, {3}), ({"student.max_features_per_tree": 2}, set())]
+    ("given", "sizes"), [({"columns.numeric": ["Price"]}, {3}), ({"student.max_features_per_tree": 2}, set())]
 )
 def test_settings_keep_a_number_a_number_and_a_glass_box_a_glass_box(tmp_path, given, sizes):
     model = tnt.train(visits(12_000), "y", tmp_path, settings=BRIEF | given, quiet=True)

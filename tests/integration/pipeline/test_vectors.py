@@ -88,7 +88,7 @@ def test_buckets_on_spark_give_the_vectors_of_one_task(spark, tmp_path, monkeypa
     # Few sweeps will do to compare, and each takes two jobs.
     monkeypatch.setattr("tnt.factors.sweeps._MOST_SWEEPS", 1)
     whole = factors_of(tnt.train(frame, "y", tmp_path / "whole", settings=given, quiet=True))
-    small = {"bucket_rows": 2000, "is_in_one_task": False, "most_stars": 1}
+    small = {"bucket_rows": 2000, "is_on_driver": False, "most_stars": 1}
     change_plans(monkeypatch, lambda plan: replace(plan, vectors=replace(plan.vectors, **small), pairs=None))
     local, on_spark = (
         factors_of(tnt.train(frame, "y", tmp_path / engine, settings=given, engine=engine, quiet=True))

@@ -116,6 +116,19 @@ def test_screening_passes_over_noise(seed):
     assert screening.screen(rows, sets, set(range(6))) == []
 
 
+def test_the_cell_tests_are_sums_over_couples_of_rows_and_leave_their_scratch_space_clean():
+    random = np.random.default_rng(0)
+    keys, residuals, blocks = random.integers(25, size=300), random.normal(size=300), np.arange(300) // 60
+    scratch = np.zeros(2**16, np.uint32), np.zeros((301, 9), np.float32)
+    agreement, _, count_z = screening._cell_tests(keys, residuals, np.arange(60, 301, 60), *scratch)
+    counts = np.bincount(keys)[keys]
+    couples = ((keys[:, None] == keys) & (blocks[:, None] > blocks)) / (counts + 20)
+    products = (np.log(counts) - np.log(counts).mean()) * residuals
+    assert agreement == pytest.approx(residuals @ couples @ residuals / couples.sum(), rel=1e-4)
+    assert count_z == pytest.approx(abs(products.sum()) / np.linalg.norm(products), rel=1e-4)
+    assert not any(each.any() for each in scratch)
+
+
 def test_copies_of_rows_are_no_evidence():
     rows = noise(0, sizes=(400, 300))
     twice = [np.concatenate([each, each]) for each in (rows.scores, rows.labels, rows.weights, rows.blocks)]

@@ -37,11 +37,18 @@ def test_two_workers_end_with_identical_weights(request, spark, data, tmp_path, 
     if backend == "horovod":
         request.getfixturevalue("horovod")
     training = settings.Training(backend=backend, workers=2, timeout_seconds=120)
-    (first, whole), (second, _) = SparkEngine(spark, str(tmp_path)).run_workers(
-        partial(worker_jobs.both_ways, *data), training, str(tmp_path)
-    )
-    np.testing.assert_array_equal(first["weights"], second["weights"])
-    assert first["curve"] == second["curve"] and len(first["curve"]) > 1
+    found = SparkEngine(spark, str(tmp_path)).run_workers(partial(worker_jobs.each_way, *data), training, str(tmp_path))
+    (first, second), (whole, _), averaged, states = zip(*found, strict=True)
+    for one, other in (first, second), averaged:
+        np.testing.assert_array_equal(one["weights"], other["weights"])
+        assert one["curve"] == other["curve"] and len(one["curve"]) > 1
+    assert averaged[0]["loss"] < 0.9 * averaged[0]["curve"][0]["loss"]
+    (rows, dense), (other_rows, other_dense) = (before for before, _ in states)
+    expected = np.vstack([rows[:1], other_rows[1:9], (rows[9:] + other_rows[9:]) / 2])
+    assert (rows[[0, 1, 9]] != other_rows[[0, 1, 9]]).all() and (dense != other_dense).any()
+    for _, after in states:
+        np.testing.assert_allclose(after[0], expected, rtol=1e-6)
+        np.testing.assert_allclose(after[1], (dense + other_dense) / 2, rtol=1e-6)
     assert sorted(first["seen"] + second["seen"]) == list(range(1001))
     # When a batch is all the rows, two workers must take exactly the steps that one takes.
     alone = worker_jobs.train(data[0], [data[1][1]] * 2, ProcessGroup(), epochs=5, batch_size=302)
