@@ -61,8 +61,9 @@ def greedy_start(
     if earlier or len(grown) > 1:
         without, *losses = _validation_losses(booster, grown)
         # Two more levels make a tree four times as slow to score, and sixteen times to explain. So a tie will not do.
-        for deeper in range(1, len(grown)):
-            best = deeper if is_clearly_lower(losses[deeper], losses[best], least_z=1) else best
+        for other in range(1, len(grown)):
+            is_deeper = plan.shapes[other].depth > plan.shapes[best].depth
+            best = other if is_clearly_lower(losses[other], losses[best], least_z=float(is_deeper)) else best
         if earlier and not is_clearly_lower(losses[best], without):
             return Fit(earlier, [])
     greedy = tuple(softening.sharp(each, encoded.bins) for each in grown)
