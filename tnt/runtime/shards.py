@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tnt.kernels.compiled import kernel
+from tnt.kernels.compiled import kernel, spans
 from tnt.runtime import storage
 from tnt.runtime.sources import ParquetSource, Source
 
@@ -114,13 +114,16 @@ def rejoined(stored: Arrays) -> Arrays:
     """A file's columns, with those that were stored apart as one matrix again."""
     arrays = {name: values for name, values in stored.items() if APART not in name}
     for name, width in Counter(name.partition(APART)[0] for name in stored if APART in name).items():
-        arrays[name] = _transposed(np.stack([stored[f"{name}{APART}{i}"] for i in range(width)]))
+        columns = [stored[f"{name}{APART}{i}"] for i in range(width)]
+        arrays[name] = np.empty((len(columns[0]), width), columns[0].dtype)
+        for rows in (slice(*span) for span in spans(len(columns[0]), _FEWEST_CODED_ROWS)):  # These stay in the cache.
+            arrays[name][rows] = _transposed(np.array([column[rows] for column in columns]))
     return arrays
 
 
 @kernel
 def _transposed(matrix: np.ndarray) -> np.ndarray:
-    """A copy, made in tiles that fit the processor's cache. For most shards NumPy's own takes 5 times as long."""
+    """A copy, made in tiles that fit the processor's cache, which NumPy's own does not do."""
     u, out = np.uint64, np.empty(matrix.shape[::-1], matrix.dtype)
     for top in range(0, matrix.shape[0], _TILE):
         for left in range(0, matrix.shape[1], _TILE):

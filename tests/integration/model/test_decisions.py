@@ -114,7 +114,7 @@ def test_a_released_run_has_metrics_and_the_package_lists_its_names():
 
 
 def test_a_search_can_vary_single_settings_and_the_estimator_keeps_the_cut_off():
-    frame = mixed_table(400)
+    frame = mixed_table(1500)  # With fewer, chance in the validation rows can stop six trees at one.
     x, grid = frame.drop(columns="y"), {"student__trees": [1, 6], "decision.threshold": [0.3]}
     search = GridSearchCV(TNTClassifier(BRIEF), grid, cv=2, scoring="roc_auc").fit(x, frame["y"])
     best = search.best_estimator_

@@ -98,7 +98,7 @@ class _Planner:
         return Descent(
             rows=rows,
             batch_size=config.batch_size or growth * batch_size,
-            steps=steps // growth // (2 if is_brief else 1),
+            steps=steps // growth // (2 if self.is_large else 1),
             least_epochs=1 if is_brief else 2,
             # Adam scales a step by the noise of the gradient, and a worker that steps alone has more of that.
             rate_factor=growth if averages else math.sqrt(growth),

@@ -1,6 +1,7 @@
 """The pass over a table that settles how its text columns spell numbers and dates."""
 
 import dataclasses
+import itertools
 from typing import Any
 
 import pyarrow as pa
@@ -114,6 +115,11 @@ def _gather(engine: Engine, files: Files, names: list[str], config: settings.Inp
 
     texts = [name for name in names if is_text(files.schema.field(name).type)] if files.paths else []
     total: dict[str, Clues] = {}
+    if texts and len(files.pieces()) > engine.slots:
+        # The first rows rule most columns out, and then no task need read those.
+        first = learning.gather(itertools.islice(files.read(files.pieces()[0], texts), 1), config.date_format)
+        total = {name: clues for name, clues in first.items() if clues.is_other_text}
+        texts = [name for name in texts if name not in total]
     for found in engine.map(of_piece, files.pieces()) if texts else ():
         for name, clues in found.items():
             total.setdefault(name, Clues()).merge(clues)
