@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Mapping
+from functools import cache
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -59,6 +60,11 @@ def _keys_set(layer: dict[str, Any]) -> set[str]:
     return {key for key in keys if key in given or values[key] != DEFAULTS[key]}
 
 
+@cache
+def _validator() -> TypeAdapter[Settings]:
+    return TypeAdapter(Settings)
+
+
 def resolve(*layers: Mapping[str, Any] | None) -> Settings:
     """Validate settings given as nested or dotted keys. Later layers win."""
     tree: dict[str, Any] = {}
@@ -78,7 +84,7 @@ def resolve(*layers: Mapping[str, Any] | None) -> Settings:
     if {"decision.threshold", "decision.false_negative_cost"} <= given:
         raise InputError("Settings decision.threshold and decision.false_negative_cost both set the cut-off. Keep one.")
     try:
-        return TypeAdapter(Settings).validate_python(tree | {"given": sorted(given)})
+        return _validator().validate_python(tree | {"given": sorted(given)})
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"][: 2 if first["loc"][0] in SECTIONS else 1]))

@@ -185,7 +185,9 @@ def test_negative_predictions_of_an_amount_get_a_warning(cli, tmp_path):
 
 
 def test_a_small_table_of_quantiles_is_refitted_by_the_estimator():
-    frame = task_table("quantile", 400)[0]
-    settings = QUICK | {"task": "quantile", "quantiles": 0.9, "student.refit": True, "report": False}
-    predicted = TNTRegressor(settings).fit(frame.drop(columns="y"), frame["y"]).predict(frame.drop(columns="y"))
-    assert predicted.shape == (400,) and np.mean(frame["y"] <= predicted) == pytest.approx(0.9, abs=0.06)
+    settings, covered = QUICK | {"task": "quantile", "quantiles": 0.9, "student.refit": True, "report": False}, []
+    for seed in range(3):  # One table's 40 validation rows settle its level only to within about 0.05.
+        frame = task_table("quantile", 400, seed=seed)[0]
+        predicted = TNTRegressor(settings).fit(frame.drop(columns="y"), frame["y"]).predict(frame.drop(columns="y"))
+        covered.append(frame["y"].to_numpy() <= predicted)
+    assert predicted.shape == (400,) and np.mean(covered) == pytest.approx(0.9, abs=0.06)
