@@ -112,9 +112,13 @@ class Epoch:
         batches = list(WorkerRows(self.work, self.train, self.all_columns, 0, 1).epoch(self.batch_size, (0,)))
         return self.rows / timed(lambda: network.fit(batches))[0], self.auc(network)
 
+    def fastest(self, process_group):
+        """Of three tries, since an epoch is brief enough for one stall to spoil it."""
+        return max(self.by_tnt(process_group) for _ in range(3))
+
     def on_spark(self, spark, backend):
         training = settings.Training(backend=backend, workers=2)
-        return SparkEngine(spark).run_workers(self.by_tnt, training, self.work)[0]
+        return SparkEngine(spark).run_workers(self.fastest, training, self.work, self.descent.local_steps)[0]
 
 
 def teacher():
@@ -163,7 +167,7 @@ def workers():
     print_row("teacher, one epoch", *columns, heading=True)
     with tempfile.TemporaryDirectory() as scratch, session("local[2]", scratch) as spark:
         with on_one_core():
-            results = {"one worker": Epoch().by_tnt(ProcessGroup())}
+            results = {"one worker": Epoch().fastest(ProcessGroup())}
         results |= {f"two, {backend}": Epoch(workers=2).on_spark(spark, backend) for backend in BACKENDS}
         for name, (speed, _, auc, exchanging, sent) in results.items():
             gain, kilobytes = speed / results["one worker"][0], ", ".join(f"{size / 1000:,.0f}" for size in sent)

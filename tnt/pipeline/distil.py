@@ -50,4 +50,6 @@ def distil(
         tuned = [tuner.tune(process_group, number, len(tuners)) for number, tuner in enumerate(tuners)]
         return tuned if process_group.rank == 0 else []
 
-    return workers.run_job(run, job, folder, update) if tuners else starts
+    if not tuners:
+        return starts
+    return workers.run_job(run, job, folder, update, local_steps=tuners[0].trainer.descent.local_steps)

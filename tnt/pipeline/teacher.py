@@ -75,7 +75,7 @@ def _train_fold(
         trees = tuner.tune(process_group, count, count + 1) if tuner else None
         return Fold(trained, trees) if process_group.rank == 0 else None
 
-    fold = workers.run_job(run, job, folder, update)
+    fold = workers.run_job(run, job, folder, update, local_steps=plan.descent.local_steps)
     assert fold
     return fold
 

@@ -183,7 +183,7 @@ def _attempt(
         threading.Thread(target=watch_for_room, daemon=True).start()
     try:
         return run.engine.run_workers(
-            partial(_as_worker, job, team), replace(training, workers=team.size), team.folder
+            partial(_as_worker, job, team), replace(training, workers=team.size), team.folder, team.local_steps
         )[0]
     finally:
         finished.set()
@@ -202,13 +202,14 @@ def run_job(
     folder: str,
     update: Update,
     training: settings.Training | None = None,
+    local_steps: int = 1,
 ) -> Result:
     """Rank 0's result. The job runs on as many workers as the cluster has room for, which may change meanwhile."""
     training, engine = training or run.settings.training, run.engine
     finished = f"{folder}/_finished-{uuid.uuid4().hex}"
     size, tries, kept = engine.count_workers(training, "start"), training.retries, None
     while True:
-        team = Team(folder, size, size < training.workers, finished if engine.is_distributed else None)
+        team = Team(folder, size, size < training.workers, finished if engine.is_distributed else None, local_steps)
         if team.is_short:
             run.reporter.warn(f"There is room for only {size} of {training.workers} workers. More can join later.")
         try:

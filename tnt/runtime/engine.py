@@ -49,9 +49,12 @@ class Engine(Protocol):
         """How many of `training.workers` there is room for, and at least one."""
 
     def run_workers(
-        self, job: Callable[["ProcessGroup"], Result], training: settings.Training, folder: str
+        self, job: Callable[["ProcessGroup"], Result], training: settings.Training, folder: str, local_steps: int = 1
     ) -> list[Result]:
-        """Run a job on all workers at once; results are in rank order. They may meet through files in `folder`."""
+        """Run a job on all workers at once; results are in rank order. They may meet through files in `folder`.
+
+        `local_steps` says how many steps they will take between exchanges.
+        """
 
 
 def local_slots() -> int:
@@ -102,7 +105,7 @@ class LocalEngine:
         return training.workers
 
     def run_workers(
-        self, job: Callable[["ProcessGroup"], Result], training: settings.Training, folder: str
+        self, job: Callable[["ProcessGroup"], Result], training: settings.Training, folder: str, local_steps: int = 1
     ) -> list[Result]:
         from tnt.runtime import devices
         from tnt.runtime.process_group import ProcessGroup

@@ -13,6 +13,7 @@ class Team:
     size: int
     is_short: bool  # Whether more workers are wanted. Only then do these look for the stop file.
     finished: str | None  # A folder for the learners that are done, which the job's next team need not train again.
+    local_steps: int = 1  # How many the workers take between exchanges.
 
     @property
     def stop_file(self) -> str:

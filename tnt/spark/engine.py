@@ -123,9 +123,9 @@ class SparkEngine:
             return max(min(tasks.slots(), wanted), 1)
 
     def run_workers(
-        self, job: Callable[["ProcessGroup"], Result], training: settings.Training, folder: str
+        self, job: Callable[["ProcessGroup"], Result], training: settings.Training, folder: str, local_steps: int = 1
     ) -> list[Result]:
         if training.backend == "horovod":
-            return horovod.run(self.spark, job, training, self._log)
+            return horovod.run(self.spark, job, training, self._log, local_steps)
         with self._watched():
             return ddp.run(self.spark, self._workers(training), job, training, folder)

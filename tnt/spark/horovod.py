@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tnt.runtime.process_group import ProcessGroup
 
 Result = TypeVar("Result")
+_LONG_CYCLE_MS = 5
 
 
 def _horovod_worker(
@@ -131,12 +132,19 @@ def _interface(spark: SparkSession, workers: int) -> list[str] | None:
 
 
 def run(
-    spark: SparkSession, job: Callable[["ProcessGroup"], Result], training: settings.Training, log: str
+    spark: SparkSession,
+    job: Callable[["ProcessGroup"], Result],
+    training: settings.Training,
+    log: str,
+    local_steps: int,
 ) -> list[Result]:
     import horovod.spark
 
     seconds = max(1, round(training.timeout_seconds))
     interface = _interface(spark, training.workers)
+    # Horovod's own thread asks the other workers for news once a cycle, and takes that time from training. But an
+    # exchange waits for the next cycle, so only workers that exchange seldom gain by a longer one than the default.
+    cycle = {"HOROVOD_CYCLE_TIME": str(_LONG_CYCLE_MS)} if local_steps > 1 else {}
     os.makedirs(os.path.dirname(log), exist_ok=True)
     try:
         with (
@@ -155,8 +163,7 @@ def run(
                 # The driver's Python may not exist on the executors.
                 executable=spark.sparkContext.pythonExec,
                 nics=interface,
-                # The cycle time keeps its default: with a shorter one, Horovod's thread takes the core from training.
-                env={"HOROVOD_GLOO_TIMEOUT_SECONDS": str(seconds)},
+                env={"HOROVOD_GLOO_TIMEOUT_SECONDS": str(seconds), **cycle},
                 stdout=output,
                 stderr=output,
                 verbose=0,

@@ -105,7 +105,7 @@ class RowAdam:
 
 
 class DistributedAdam:
-    """Every worker applies the same summed gradients, so their weights stay identical.
+    """Every worker applies the same summed gradients, so their weights stay identical, or its own until they `agree`.
 
     Big tables are left out of the running average, so that a step's cost does not grow with the vocabulary.
     `torch.optim.swa_utils.AveragedModel` would copy them, and average them whole.
