@@ -142,6 +142,16 @@ def test_three_columns_pass_only_by_what_their_pairs_do_not_explain():
     assert not screening.screen(with_effects(rows, (0, 1), (1, 2), (0, 2)), [(0, 1, 2)], set())
 
 
+def test_two_candidates_that_are_nearly_alike_get_no_huge_weights_that_cancel():
+    rows, (common, apart) = noise(0, rows=40_000), np.random.default_rng(1).normal(size=(2, 40_000, 1, 1))
+    logits = common[:, 0] + 0.3 * apart[:, 0]
+    rows = dataclasses.replace(rows, labels=(logits + np.random.default_rng(2).logistic(size=logits.shape) > 0) * 1.0)
+    twins = [np.float32(common), np.float32(common + 0.03 * apart)]  # The best weights would be -9 and 10.
+    found = fitting.fit(rows, twins, [[(0, 1)], [(0, 2)]], np.zeros((len(rows), 1, 0)), set(), 5)
+    weights = np.concatenate(list(found.weights.values()))
+    assert np.abs(weights).max() < 1.5 and weights.sum() == pytest.approx(1, abs=0.1)
+
+
 def test_one_huge_label_sets_no_weight():
     random = np.random.default_rng(0)
     labels, feature = random.normal(size=(2, 20_000, 1))
