@@ -74,7 +74,7 @@ class Star:
         value whose few rows all have one class would look surer than it is.
         """
         terms, squares, parts = np.zeros((len(rows), 2)), 0.0, len(rows) // _CACHED_ROWS + 1
-        for span in (slice(*each) for each in spans(len(rows), -(-len(rows) // parts))):
+        for span in (slice(*each) for each in spans(len(rows), len(rows) // parts + 1)):
             part = rows.take(span)
             for scores in own[0, span] + np.sqrt(own[1, span]) * [[-1], [1]]:
                 slopes, curvatures = part.newton_terms(part.scores + scores[:, None] * self.direction)

@@ -34,7 +34,12 @@ def test_the_path_of_a_table_of_many_millions_of_rows(tmp_path, monkeypatch):
 
     plans = change_plans(monkeypatch, with_short_windows, train_rows=50_000_000)
     jobs, run_job = [], workers.run_job
-    monkeypatch.setattr(workers, "run_job", lambda *given: jobs.append(given[2].rpartition("/")[2]) or run_job(*given))
+
+    def noted(*given, **options):
+        jobs.append(given[2].rpartition("/")[2])
+        return run_job(*given, **options)
+
+    monkeypatch.setattr(workers, "run_job", noted)
     model = tnt.train(mixed_table(2500), "y", tmp_path, settings={"forest.trees": 6, "report": False}, quiet=True)
     assert jobs == ["boosting", "teacher", "boosting", "student"] and plans[0].pairs.counted_rows > 50_000_000
     assert set(metrics_of(tmp_path)["test"]) >= {"forest", "network", "teacher", "distilled", "undistilled"}
