@@ -109,10 +109,10 @@ def whole_numbers(encoded: Encoded, columns: list[int], plain: Collection[str]) 
     `plain` names the columns that the user wants read only as numbers.
     """
     encoding, found = encoded.encoding.get(), dict[int, np.ndarray]()
-    numbers = encoding.read(shards.heads(encoded.split("train"), 20_000)[0])[1].numbers
-    for i in columns:
-        column = encoding.encoder.columns[i]
-        if column.kind == "number" and column.name not in plain:
+    only = [i for i in columns if encoding.encoder.columns[i].kind == "number"]
+    numbers = encoding.read(shards.heads(encoded.split("train"), 20_000)[0], only)[1].numbers
+    for i in only:
+        if encoding.encoder.names[i] not in plain:
             values = numbers[encoding.encoder.position[i]]
             values = np.unique(values[np.isfinite(values)])
             found |= {~i: BY_VALUE} if len(values) > EDGES and not (values % 1).any() else {}
@@ -148,7 +148,7 @@ def write_rows(
 
     def write(shard: Shard) -> None:
         encoding, (trees, star) = encoded.encoding.get(), shared.get()
-        table, rows = encoding.read_only(shard, set(map(column_of, edges)))
+        table, rows = encoding.read(shard, only=set(map(column_of, edges)))
         weights, truth = labels.of(table)
         stored = shards.read_head(work, shard, [*trees.reads, *labels.context])
         if alpha:

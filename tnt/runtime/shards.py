@@ -33,7 +33,7 @@ _FEWEST_CODED_ROWS = 4096
 # Most columns of these matrices have few different values. Stored apart, each with its own dictionary, they take half
 # the room and read twice as fast. Column 3 of `features` is then called `features__3`.
 _STORED_APART, APART = ("features", "fields"), "__"
-_TILE = 64
+_TILE, _CACHED_ROWS = 64, 4096  # Matrices are turned in pieces of these sizes, which stay in the processor's cache.
 
 
 class Shard(NamedTuple):
@@ -116,7 +116,7 @@ def rejoined(stored: Arrays) -> Arrays:
     for name, width in Counter(name.partition(APART)[0] for name in stored if APART in name).items():
         columns = [stored[f"{name}{APART}{i}"] for i in range(width)]
         arrays[name] = np.empty((len(columns[0]), width), columns[0].dtype)
-        for rows in (slice(*span) for span in spans(len(columns[0]), _FEWEST_CODED_ROWS)):  # These stay in the cache.
+        for rows in (slice(*span) for span in spans(len(columns[0]), _CACHED_ROWS)):
             arrays[name][rows] = _transposed(np.array([column[rows] for column in columns]))
     return arrays
 

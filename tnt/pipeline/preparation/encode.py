@@ -43,19 +43,19 @@ class Encoding:
     shrinkage: dict[str, dict[str, float]]  # Of each category column's means, for the record.
     bags: list[FittedBag]
 
-    def read(self, shard: Shard) -> tuple[pa.Table, Rows]:
-        """The shard's rows, with its categories as dictionary arrays, and the same rows ready for the kernels."""
-        coded = [f"x{i}" for i in self.encoder.categories]
-        table = shards.read_table(shard.path(self.rows_folder), coded=coded).slice(0, shard.rows)
-        return table, self.encoder.rows(inputs(table, len(self.encoder.columns)))
+    def read(self, shard: Shard, only: Collection[int] | None = None) -> tuple[pa.Table, Rows]:
+        """The shard's rows, with its categories as dictionary arrays, and the same rows ready for the kernels.
 
-    def read_only(self, shard: Shard, columns: Collection[int]) -> tuple[pa.Table, Rows]:
-        """As `read`, but the other inputs are not read, and count as missing. Lists and text are always read."""
-        wanted = sorted({*columns, *self.encoder.bag_of})
-        others = {f"x{i}" for i in range(len(self.encoder.columns))} - {f"x{i}" for i in wanted}
-        coded = [f"x{i}" for i in self.encoder.categories if i in columns]
+        With `only`, the other inputs are not read, and count as missing. Lists and text are always read.
+        """
+        encoder, columns = self.encoder, range(len(self.encoder.columns))
+        wanted = set(columns if only is None else (*only, *encoder.bag_of))
+        coded = [f"x{i}" for i in encoder.categories if i in wanted]
+        others = {f"x{i}" for i in columns if i not in wanted}
         table = shards.read_table(shard.path(self.rows_folder), coded=coded, without=others).slice(0, shard.rows)
-        return table, self.encoder.some_rows(len(table), {i: input_of(table, i) for i in wanted})
+        if not others:
+            return table, encoder.rows(inputs(table, len(columns)))
+        return table, encoder.some_rows(len(table), {i: input_of(table, i) for i in sorted(wanted)})
 
     def as_trained(self, shard: Shard, table: pa.Table, rows: Rows) -> tuple[Encoder, Rows]:
         """An encoder and rows that give the features as training sees them: out of fold, for a training row."""
