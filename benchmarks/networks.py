@@ -59,7 +59,8 @@ class WaitedRows(WorkerRows):
 class Epoch:
     """One epoch of a teacher on a run's first `rows` training rows, as the plan has it for so many `workers`."""
 
-    def __init__(self, rows=1_000_000, leaves=True, workers=1, table_rows=1_000_000):
+    def __init__(self, rows=1_000_000, leaves=True, workers=1, table_rows=1_000_000, may_round=True):
+        self.may_round = may_round
         _, self.work, encoded, forest = prepared(table_rows)
         self.inputs = inputs_of(encoded, forest)
         self.config = settings.Teacher(leaves=leaves, weight_decay=30 / encoded.rows("train"))
@@ -84,7 +85,7 @@ class Epoch:
         DeepFM(self.inputs, self.config).losses(first).sum().backward()  # loads the kernels
         torch.manual_seed(0)
         network, checks, sent, spent = DeepFM(self.inputs, self.config), [], {"sum": 0, "gather": 0}, []
-        network.mixed_precision = has_bfloat16(process_group.device)
+        network.mixed_precision = self.may_round and has_bfloat16(process_group.device)
 
         def counted(name, exchange, tensor, *options):
             sent[name] += tensor.nbytes
@@ -112,29 +113,30 @@ class Epoch:
         batches = list(WorkerRows(self.work, self.train, self.all_columns, 0, 1).epoch(self.batch_size, (0,)))
         return self.rows / timed(lambda: network.fit(batches))[0], self.auc(network)
 
-    def fastest(self, process_group):
-        """Of three tries, since an epoch is brief enough for one stall to spoil it."""
-        return max(self.by_tnt(process_group) for _ in range(3))
+    def fastest(self, process_group, tries=3):
+        """An epoch is brief enough for one stall to spoil it."""
+        return max(self.by_tnt(process_group) for _ in range(tries))
 
-    def on_spark(self, spark, backend):
-        training = settings.Training(backend=backend, workers=2)
-        return SparkEngine(spark).run_workers(self.fastest, training, self.work, self.descent.local_steps)[0]
+    def on_spark(self, spark, backend, tries=3):
+        training, job = settings.Training(backend=backend, workers=2), partial(self.fastest, tries=tries)
+        return SparkEngine(spark).run_workers(job, training, self.work, self.descent.local_steps)[0]
 
 
 def teacher():
-    """Gives TNT's leads over eager torch."""
+    """Gives TNT's leads over eager torch. Both train in float32, and get one try."""
     leads = {}
     columns = "rows/s", "waiting", "AUC", "eager, rows/s", "AUC", "lead"
     print_row("teacher, one epoch of 1M generated rows", *columns, heading=True)
     with tempfile.TemporaryDirectory() as scratch, session("local[2]", scratch) as spark:
         for leaves in (True, False):
-            epoch, name = Epoch(leaves=leaves), "with leaves" if leaves else "no leaves"
+            epoch, name = Epoch(leaves=leaves, may_round=False), "with leaves" if leaves else "no leaves"
             brief = Epoch(40_000, leaves)
             sparse = max((True, False), key=lambda sparse: brief.by_eager(1, sparse)[0])
             with on_one_core():
                 results = {"one core": (epoch.by_tnt(ProcessGroup()), epoch.by_eager(1, sparse))}
             if leaves:
-                results["two cores"] = Epoch(workers=2).on_spark(spark, "ddp"), epoch.by_eager(2, sparse)
+                two = Epoch(workers=2, may_round=False)
+                results["two cores"] = two.on_spark(spark, "ddp", tries=1), epoch.by_eager(2, sparse)
             for cores, ((ours, waiting, auc, *_), (theirs, their_auc)) in results.items():
                 leads[f"teacher {name}, {cores} / eager"] = ours / theirs
                 figures = f"{ours:,.0f}", f"{waiting:.1%}", f"{auc:.4f}", f"{theirs:,.0f}", f"{their_auc:.4f}"
